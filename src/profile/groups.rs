@@ -1,4 +1,4 @@
-//! The thread and the group that each row of one input belongs to, and the sections that groups divide a profile into.
+//! Divides a profile into sections by thread, process, CPU, input file or label.
 
 use super::tables::GroupId;
 use super::{Group, Orientation, Profile, ProfileTables, ThreadInfo, ThreadRef, Tree, TreeOptions};
@@ -32,6 +32,7 @@ pub enum Grouping {
 pub struct Section<'p> {
     pub(crate) profile: &'p Profile,
     pub(crate) group: &'p Group,
+    /// The indexes of its samples in the profile.
     pub(crate) samples: Vec<u32>,
 }
 
@@ -63,7 +64,7 @@ impl<'p> Section<'p> {
     }
 }
 
-/// The group of each of the `values` of the label `key`.
+/// Makes a group for each of the `values` of the label `key`. The result is indexed like `values`.
 pub fn label_groups(tables: &mut ProfileTables, key: &str, values: &Strings) -> Vec<GroupId> {
     let group = |value: u32| {
         let frame = match &values[StrId(value)] {
@@ -78,16 +79,20 @@ pub fn label_groups(tables: &mut ProfileTables, key: &str, values: &Strings) -> 
     (0..values.len() as u32).map(group).collect()
 }
 
+/// Finds the thread and the group of each aggregate row of one input, and adds them to the
+/// profile's tables when they are first seen.
 pub struct Grouper<'a> {
     catalog: &'a Catalog,
     shared_tids: &'a SharedTids,
     grouping: Grouping,
     file_name: &'a str,
+    /// The profile's id for each of the input's threads that has been seen.
     threads: Vec<Option<ThreadRef>>,
+    /// The groups that have been seen, by thread or by CPU. The other half of the key is zero.
     groups: Map<(ThreadId, u32), GroupId>,
     /// The group of every row, where the grouping does not divide an input.
     only_group: Option<GroupId>,
-    /// By process and thread id, the last name seen.
+    /// The last name that each thread had, by process id and thread id.
     last_names: Map<(Option<u32>, u64), StrId>,
 }
 
@@ -119,6 +124,7 @@ impl<'a> Grouper<'a> {
         self.catalog.conventions.recorder == Recorder::Osv
     }
 
+    /// The profile's id for the input's thread `id`.
     #[inline]
     pub fn thread(&mut self, tables: &mut ProfileTables, id: ThreadId) -> ThreadRef {
         if let Some(known) = self.threads[id.index()] {
@@ -159,13 +165,13 @@ impl<'a> Grouper<'a> {
     fn new_group(&self, row: &Row) -> Group {
         let thread = self.catalog[row.thread];
         let is_osv = self.is_osv();
-        let shown = |name: StrId| {
+        let display_name = |name: StrId| {
             Some(&self.catalog.strings[name])
                 .filter(|name| !name.is_empty() || is_osv)
                 .unwrap_or("[unknown]")
         };
-        let named = |id: u64| {
-            shown(
+        let last_name = |id: u64| {
+            display_name(
                 self.last_names
                     .get(&(thread.pid, id))
                     .copied()
@@ -176,7 +182,7 @@ impl<'a> Grouper<'a> {
             self.catalog
                 .process_names
                 .get(&pid)
-                .map_or_else(|| named(pid.into()), |&name| shown(name))
+                .map_or_else(|| last_name(pid.into()), |&name| display_name(name))
         };
         let process = || {
             thread.pid.map_or("[unknown]".to_owned(), |pid| {
@@ -186,12 +192,12 @@ impl<'a> Grouper<'a> {
         let (heading, frame) = match self.grouping {
             Grouping::None => ("", String::new()),
             Grouping::File => ("File ", self.file_name.to_owned()),
-            Grouping::ThreadName => ("Thread ", shown(thread.name).to_owned()),
+            Grouping::ThreadName => ("Thread ", display_name(thread.name).to_owned()),
             Grouping::Thread => (
                 "Thread ",
                 format!(
                     "{} ({})",
-                    named(thread.id),
+                    last_name(thread.id),
                     self.shared_tids.key(thread).text(is_osv)
                 ),
             ),

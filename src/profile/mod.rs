@@ -1,10 +1,50 @@
-//! A view of a recording: weights on named stacks, and the trees, tables and differences that reports take from them.
+//! A [`Profile`] is one [`View`] of a recording: weights on symbolized call stacks. Every report is
+//! computed from one. [`build`] lists the steps that make it.
+//!
+//! # Entries and rows
+//!
+//! A recording's stacks are lists of locations, which are addresses with their functions and lines
+//! (see [`crate::recording`]). A profile's stacks are lists of *entries*. An entry ([`EntryId`]) is
+//! a frame with only the detail that the view keeps. Two addresses in `parse` are one entry in a
+//! view by function, and two entries in a view by line if their lines differ. A location with
+//! inlined calls gives one entry for each. An entry can also be plain text, such as `[unknown]`.
+//!
+//! A *row* is what a table shows on one line, and what a node of a tree stands for. Most entries
+//! have a row to themselves, but one function can have several symbols, as the instances of a
+//! generic function and the tiers of JIT-compiled code do. Folded stacks and exports must give each
+//! name as the input had it, while `top` must add them up. So they are separate entries on one row.
+//! A row has no id type of its own: it is known by the first entry that is on it.
+//!
+//! ```text
+//! location   symbol            entry   row
+//! 0x1010     parse             2       2
+//! 0x1024     parse             2       2     another address, the same entry
+//! 0x2008     sum<i32>          3       3
+//! 0x3008     sum<f64>          4       3     another entry, the same row
+//! ```
+//!
+//! (The `Row` of the analysis layer is something else: a sum of events on one recorded stack.
+//! Comments here call it an *aggregate row*.)
+//!
+//! # Samples, series and tables
+//!
+//! A *sample* ([`SampleRow`]) is a weight and a count of events on one stack, thread and group. It
+//! usually stands for many recorded events. A [`Series`] is all the samples of one weight, with
+//! their unit. Samples hold only ids, and [`ProfileTables`] holds the stacks, entries, threads and
+//! groups that those ids refer to. Reports pass subsets of a profile around as lists of `u32`
+//! indexes into its samples.
+//!
+//! ```text
+//! series   sample 0: stack 0, thread 0, 3 hits, weight 3,000,000 ns
+//! tables   stack 0:  [entry 4, entry 2]      innermost first: sum<f64>, called by parse
+//! ```
 
 pub(crate) mod build;
 pub(crate) mod frames;
 mod groups;
 pub(crate) mod query;
-mod run;
+mod rules;
+mod run_info;
 mod samples;
 pub(crate) mod tables;
 mod tree;
@@ -13,7 +53,7 @@ mod view;
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use build::filter::{FrameLimit, RootFunction, StackFilter, StackRules, StackVerdict};
+pub(crate) use build::filter::{StackFilter, StackVerdict};
 pub(crate) use frames::entries::{Entries, EntryId};
 pub(crate) use frames::format::FrameFormat;
 pub use frames::format::Granularity;
@@ -23,7 +63,8 @@ pub(crate) use frames::pattern::parse_suppressions;
 pub(crate) use frames::strip::StripPolicy;
 pub(crate) use frames::wait_reasons::WaitReason;
 pub use groups::{Grouping, Section};
-use run::RunInfo;
+pub(crate) use rules::{FrameLimit, RootFunction, StackRules};
+use run_info::RunInfo;
 pub use samples::{Sample, StackFrame};
 use tables::GroupId;
 pub(crate) use tables::{Group, NamedStackId, ProfileTables, ThreadInfo, ThreadRef};
@@ -37,19 +78,24 @@ use crate::analysis::{HeapFacts, HeapRow, HeapUsage};
 use crate::diagnostics::{Error, Result, Scope, Warning};
 use crate::model::{Addressing, StackSummaries, StrId, TimeRange, Unit, Weight, limits, prefetch};
 
-/// Events that are alike, or one event, on a named stack.
+/// One sample of a profile: one event, or the sum of several that the view does not tell apart.
+/// [`Sample`] is its public face.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct SampleRow {
     pub stack: NamedStackId,
     pub group: GroupId,
     pub thread: ThreadRef,
+    /// The CPU's number, or `NO_CPU` if that is unknown. It may be 0 unless the view goes by CPU.
     pub cpu: u32,
-    /// The name of the event or span.
+    /// The name of the event or span, in [`ProfileTables::strings`].
     pub name: StrId,
     /// Whether the weight is the length of a span that starts at `time`.
     pub is_span: bool,
+    /// The number of events, spans or blocks that were added up.
     pub hits: u64,
+    /// The sum of their weights, in the unit of the series.
     pub weight: u64,
+    /// The time of the event in nanoseconds, if the view keeps times.
     pub time: u64,
 }
 
@@ -60,7 +106,7 @@ pub(crate) struct SourcePosition<'p> {
     pub line: u32,
 }
 
-/// One weight's values, without the tables that they refer to.
+/// The samples of one weight. Their ids refer to a [`ProfileTables`], which is kept apart.
 #[derive(Debug, Clone)]
 pub(crate) struct Series {
     pub weight: Weight,
@@ -70,8 +116,10 @@ pub(crate) struct Series {
     /// Whether the events that it counts are the allocator's calls, whatever the weight.
     pub counts_heap_calls: bool,
     pub samples: Vec<SampleRow>,
-    /// For heap weights, one for each sample.
+    /// For a heap weight, all the heap's counters for each sample, in the order of `samples`. Empty
+    /// for any other weight.
     pub heap: Arc<Vec<HeapRow>>,
+    /// What is known of the heap as a whole.
     pub heap_facts: HeapFacts,
 }
 
@@ -80,12 +128,12 @@ pub(crate) struct Series {
 pub struct Profile {
     pub(crate) tables: ProfileTables,
     pub(crate) series: Series,
-    /// The stretch of time that it covers, if the input has times.
+    /// The range of time that the profile covers, if the input has times.
     pub(crate) extent: Option<TimeRange>,
     pub(crate) run: RunInfo,
     pub(crate) warnings: Vec<Warning>,
     pub(crate) why_empty: Option<String>,
-    /// By entry. They are made when a report first asks for one.
+    /// The label of each row, indexed by entry. They are made when a report first asks for one.
     pub(crate) labels: OnceLock<Vec<Box<str>>>,
 }
 
@@ -122,13 +170,14 @@ impl Profile {
         self.series.samples.iter().map(|sample| sample.hits).sum()
     }
 
-    /// What makes the profile incomplete or may mislead, and notes on the choices made. Show these to the user.
+    /// What makes the profile incomplete or may mislead, and notes on the choices made. Show these
+    /// to the user.
     pub fn warnings(&self) -> &[Warning] {
         &self.warnings
     }
 
-    /// Whether a part of the program is missing from the recording, so that the true total may be higher than this one.
-    /// The [warnings](Self::warnings) say which part.
+    /// Whether a part of the program is missing from the recording, so that the true total may be
+    /// higher than this one. The [warnings](Self::warnings) say which part.
     pub fn is_incomplete(&self) -> bool {
         let is_heap = self.weight().is_heap() || self.series.counts_heap_calls;
         self.warnings
@@ -165,7 +214,7 @@ impl Profile {
         self.counted().into_iter().map(sample)
     }
 
-    /// One for each group that has any weight, heaviest first.
+    /// The profile's sections, one for each group that has any weight, heaviest first.
     pub fn sections(&self) -> Vec<Section<'_>> {
         let section = |group| Section {
             profile: self,
@@ -188,20 +237,21 @@ impl Profile {
         StackFrame::of(self, row)
     }
 
-    /// What scripts know a row by. Namesakes have the same.
+    /// The name of a row, by which scripts know it. Different functions may share a name.
     pub(crate) fn name(&self, row: EntryId) -> &str {
         self.tables.entries.row_name(row)
     }
 
-    /// What people read for a row that some sample has. No two functions have the same.
+    /// The text that people read for a row. Different functions have different labels. It is empty
+    /// for a row that is on no sample's stack.
     pub(crate) fn label(&self, row: EntryId) -> &str {
         let make =
             || frames::labels::labels(&self.tables.code, &self.tables.entries, &self.shown_rows());
         &self.labels.get_or_init(make)[row.index()]
     }
 
-    /// The label of a row, with its module if it is a bare address in an OSv guest. Trees and folded stacks keep the
-    /// bare address, as `trace.py` has it.
+    /// The label of a row, with its module if it is a bare address in an OSv guest. Trees and
+    /// folded stacks keep the bare address, as `trace.py` has it.
     pub(crate) fn label_with_module(&self, row: EntryId) -> Cow<'_, str> {
         let code = &self.tables.code;
         let label = self.label(row);
@@ -218,7 +268,8 @@ impl Profile {
         }
     }
 
-    /// The function of a row, without its place or its cause.
+    /// The name of a row's function, without a source position or a wait reason. `None` if the row
+    /// is not code.
     pub(crate) fn function_of(&self, row: EntryId) -> Option<&str> {
         let entries = &self.tables.entries;
         entries
@@ -226,6 +277,7 @@ impl Profile {
             .map(|_| &entries.texts[entries.facts(row).bare_name])
     }
 
+    /// The wait reason that a row stands for, in a view by cause.
     pub(crate) fn cause_of(&self, row: EntryId) -> Option<WaitReason> {
         self.tables.entries.cause(row)
     }
@@ -243,7 +295,7 @@ impl Profile {
         })
     }
 
-    /// By entry, whether it is a row of some sample's stack.
+    /// For each entry, whether it is a row on some sample's stack.
     pub(crate) fn shown_rows(&self) -> Vec<bool> {
         let is_heap = !self.series.heap.is_empty();
         let mut is_shown = vec![false; self.tables.entries.len()];
@@ -263,7 +315,7 @@ impl Profile {
         is_shown
     }
 
-    /// The indexes of the samples that count for something.
+    /// The indexes of the samples that have any hits or weight.
     pub(crate) fn counted(&self) -> Vec<u32> {
         (0..)
             .zip(&self.series.samples)
@@ -276,7 +328,7 @@ impl Profile {
         &self.series.samples[index as usize]
     }
 
-    /// A sample's rows, innermost first.
+    /// The rows of the stack of the sample at `index`, innermost first.
     pub(crate) fn rows_of(&self, index: u32) -> impl Iterator<Item = EntryId> + Clone {
         self.tables
             .stacks
@@ -284,17 +336,18 @@ impl Profile {
             .map(|frame| self.tables.row(frame))
     }
 
-    /// The same as a list.
+    /// Collects [`rows_of`](Self::rows_of) into a list.
     pub(crate) fn stack_of(&self, index: u32) -> Vec<EntryId> {
         self.tables.stack(self.sample(index).stack)
     }
 
-    /// The same, with each frame as the input spelt it.
+    /// The entries of the stack of the sample at `index`, innermost first. Unlike rows, they keep
+    /// each symbol's name as the input had it.
     pub(crate) fn spelt_stack_of(&self, index: u32) -> Vec<EntryId> {
         self.tables.stacks.to_vec(self.sample(index).stack)
     }
 
-    /// Those of `samples` whose stacks have a row that `is_wanted`.
+    /// Keeps those of `samples` whose stacks have a row for which `is_wanted` is true.
     pub(crate) fn passing_through(
         &self,
         mut samples: Vec<u32>,
@@ -311,7 +364,8 @@ impl Profile {
         samples
     }
 
-    /// Says that the stacks of `samples` will be read in that order. To be called before each.
+    /// Starts loading into the CPU's cache the stacks that will soon be read. Call it before
+    /// reading each sample, with the indexes that are still to be read, in order.
     #[inline]
     pub(crate) fn prefetch(&self, samples: &[u32]) {
         let sample = |ahead: usize| self.series.samples.get(*samples.get(ahead)? as usize);
@@ -328,6 +382,8 @@ impl Profile {
 }
 
 impl SampleRow {
+    /// Whether the sample has any hits or weight. A heap's series also keeps samples with neither,
+    /// for the sake of their other counters.
     pub fn counts(&self) -> bool {
         self.hits > 0 || self.weight > 0
     }
@@ -358,7 +414,8 @@ impl Series {
         !self.samples.iter().any(SampleRow::counts)
     }
 
-    /// Makes sure that no later sum can overflow, whichever samples it takes.
+    /// Fails if the total of the weights or of the hits overflows. After this check, reports can
+    /// add up any of the samples without checking again.
     pub fn check_sums(&self) -> Result<()> {
         let add = |sum: Sum, one: &SampleRow| {
             Some(Sum {
@@ -379,7 +436,7 @@ impl Series {
     }
 }
 
-/// A weight in a unit that has more decimals.
+/// Converts a weight to a unit with more decimals. `factor` comes from [`Unit::factor_to`].
 #[inline]
 pub(crate) fn rescaled(weight: u64, factor: u64) -> Result<u64> {
     weight

@@ -1,4 +1,4 @@
-//! One question about some inputs, in one step.
+//! [`Query`]: loads some inputs and evaluates one view of them, in one step.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,7 +8,8 @@ use crate::diagnostics::Result;
 use crate::model::{TimeBound, Weight};
 use crate::recording::{Inputs, Retain, load};
 
-/// Some [`Inputs`] and one [`View`] of them. To ask more than once, [`load`] a [`Recording`](crate::Recording).
+/// Some [`Inputs`] and one [`View`] of them. To ask more than once, [`load`] a
+/// [`Recording`](crate::Recording).
 ///
 /// Start with [`Query::file`] or [`Query::bytes`], narrow it down, and [`run`](Query::run) it.
 #[derive(Debug, Clone)]
@@ -33,7 +34,8 @@ impl Query {
         Self { inputs, view }
     }
 
-    /// Reads the recording at `path`. Its format is recognised by content, and it may be compressed.
+    /// Reads the recording at `path`. Its format is recognised by content, and it may be
+    /// compressed.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self {
             inputs: Inputs::file(path),
@@ -57,7 +59,7 @@ impl Query {
         }
     }
 
-    /// Counts `weight` rather than the input's own.
+    /// Counts `weight` rather than the input's default.
     pub fn weight(self, weight: Weight) -> Self {
         Self {
             view: self.view.weight(weight),
@@ -97,7 +99,8 @@ impl Query {
         }
     }
 
-    /// Takes names from the binary at `path`, before any that the recording points to. Each call adds a binary.
+    /// Takes symbols from the binary at `path`, in preference to any that the recording points to.
+    /// Each call adds a binary.
     pub fn executable(self, path: impl Into<PathBuf>) -> Self {
         Self {
             inputs: self.inputs.executable(path),
@@ -113,7 +116,7 @@ impl Query {
         }
     }
 
-    /// Takes the Linux kernel's names from this copy of `/proc/kallsyms`.
+    /// Takes the Linux kernel's symbols from this copy of `/proc/kallsyms`.
     pub fn kallsyms(self, path: impl Into<PathBuf>) -> Self {
         Self {
             inputs: self.inputs.kallsyms(path),
@@ -133,8 +136,9 @@ impl Query {
     ///
     /// # Errors
     ///
-    /// If a recording or a binary that was asked for cannot be read at all, or the question does not fit the input.
-    /// Damage part of the way through a recording is not an error: see [`Profile::warnings`].
+    /// If a recording or a binary that was asked for cannot be read at all, or the view does
+    /// not fit the input. Damage part of the way through a recording is not an error: see
+    /// [`Profile::warnings`].
     pub fn run(&self) -> Result<Profile> {
         load(&self.inputs, Retain::exactly(&self.view))?.view(&self.view)
     }

@@ -6,29 +6,33 @@ use super::frames::entries::{Entries, EntryId};
 use crate::model::{Code, Interner, Stacks, StrId, Strings, ThreadKey, ids};
 
 ids! {
-    /// A list of entries, innermost first.
+    /// A stack of a profile: a list of entries, innermost first.
     NamedStackId,
-    /// One value of a grouping.
+    /// One value of a grouping, such as one thread or one CPU. It indexes
+    /// [`ProfileTables::groups`].
     GroupId,
-    /// A thread of any source, under one of its names.
+    /// A thread of any input. It indexes [`ProfileTables::threads`], where a thread that was
+    /// renamed appears once for each name.
     ThreadRef,
 }
 
+/// The stacks of a profile. Stacks with the same callers share the storage for them.
 pub type StackTable = Stacks<EntryId, NamedStackId>;
 
-/// A thread under one of its names.
+/// A thread, with one of the names that it had.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct ThreadInfo {
     pub id: u64,
     pub pid: Option<u32>,
     pub name: StrId,
-    /// The id is an address, as in OSv.
+    /// Whether the id is an address, as in OSv, and so is written in hexadecimal.
     pub is_address: bool,
-    /// Another process has a thread with the same id.
+    /// Whether another process has a thread with the same id, so that the pid is needed too.
     pub is_id_shared: bool,
 }
 
 impl ThreadInfo {
+    /// What tells this thread from the others: its id, and its pid if the id is not unique.
     pub fn key(&self) -> ThreadKey {
         ThreadKey {
             id: self.id,
@@ -50,11 +54,13 @@ pub struct Group {
     pub frame: String,
 }
 
+/// What the ids in a profile's samples refer to. The large tables are shared between profiles.
 #[derive(Debug, Clone)]
 pub struct ProfileTables {
+    /// The recording's modules, functions and locations.
     pub code: Arc<Code>,
     pub entries: Arc<Entries>,
-    /// With each frame as the input spelt it. Two of them may be equal.
+    /// Stacks of entries, not of rows. Two ids may have equal stacks, so do not compare by id.
     pub stacks: Arc<StackTable>,
     /// The names of threads, events and allocators.
     pub strings: Strings,
@@ -74,20 +80,21 @@ impl ProfileTables {
         }
     }
 
-    /// The row that trees and tables show a frame on.
+    /// The row on which trees and tables show the entry `frame`.
     #[inline(always)]
     pub fn row(&self, frame: EntryId) -> EntryId {
         self.entries.row_of(frame)
     }
 
-    /// Its rows, innermost first.
+    /// The rows of `stack`, innermost first.
     pub fn stack(&self, stack: NamedStackId) -> Vec<EntryId> {
         let mut rows = Vec::new();
         self.gather_rows(stack, &mut rows);
         rows
     }
 
-    /// The same, in place of what `buffer` has.
+    /// Replaces the contents of `buffer` with the rows of `stack`, innermost first, and returns
+    /// them.
     #[inline]
     pub fn gather_rows<'b>(
         &self,

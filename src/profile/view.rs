@@ -1,25 +1,27 @@
-//! A question for a recording: what to count, which slice of it, and how to show its stacks.
+//! [`View`]: what to count in a recording, which slice of it to keep, and how to show its stacks.
 
-use super::build::filter::{RootFunction, StackRules};
 use super::frames::format::FrameFormat;
+use super::rules::{RootFunction, StackRules};
 use super::{Granularity, Grouping, Orientation, Pattern};
 use crate::analysis::{Detail, EventOptions, Request, Split, StatisticsRequest, WaitDetail};
 use crate::diagnostics::Result;
 use crate::model::{TimeBound, Weight};
 use crate::recording::{Retain, Wanted};
 
-/// What to ask of a [`Recording`](crate::Recording). A new one counts the inputs' own weight over all their time.
+/// The options that turn a [`Recording`](crate::Recording) into a [`Profile`](crate::Profile). A
+/// new view counts the inputs' default weight over all their time.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct View {
-    /// The grouping may need more detail than this has: see [`request`](Self::request).
+    /// The options for the analysis. The grouping may need more detail than these ask for, which
+    /// [`request`](Self::request) adds.
     pub(crate) events: EventOptions,
-    /// Count only what is on the critical path.
+    /// Whether to count only what is on the critical path.
     pub(crate) critical_path: bool,
     pub(crate) grouping: Grouping,
     pub(crate) rules: StackRules,
     pub(crate) frame_format: FrameFormat,
-    /// A summary also measures every call and wait.
+    /// Whether a summary also measures the duration of every call and wait.
     pub(crate) times_spans: bool,
 }
 
@@ -29,7 +31,7 @@ impl View {
         Self::default()
     }
 
-    /// Counts `weight` rather than the inputs' own.
+    /// Counts `weight` rather than the inputs' default.
     pub fn weight(mut self, weight: Weight) -> Self {
         self.events.weight = Some(weight);
         self
@@ -95,13 +97,15 @@ impl View {
         self
     }
 
-    /// Hides all functions but those whose module or source file has a path that matches this or an earlier pattern.
+    /// Hides all functions but those whose module or source file has a path that matches this or an
+    /// earlier pattern.
     pub fn only_in(mut self, pattern: Pattern) -> Self {
         self.rules.only_in.push(pattern);
         self
     }
 
-    /// Whether to hide the kernel, system libraries, the language's runtime and downloaded packages.
+    /// Whether to hide the kernel, system libraries, the language's runtime and downloaded
+    /// packages.
     pub fn mine(mut self, chosen: bool) -> Self {
         self.rules.mine = chosen;
         self
@@ -119,7 +123,8 @@ impl View {
         self
     }
 
-    /// Keeps the stacks through the function called `name`, as a tree in `orientation` that starts from it needs them.
+    /// Keeps only the stacks that pass through the function called `name`, and cuts them there, so
+    /// that a tree in `orientation` has that function at its root.
     pub fn function(mut self, name: &str, orientation: Orientation) -> Self {
         self.rules.root = Some(RootFunction {
             function: name.to_owned(),
@@ -135,7 +140,8 @@ impl View {
         self
     }
 
-    /// Divides the profile into sections by the value of a pprof label, a span's argument or an event's field.
+    /// Divides the profile into sections by the value of a pprof label, a span's argument or an
+    /// event's field.
     pub fn group_by_label(mut self, key: &str) -> Self {
         self.grouping = Grouping::None;
         self.events.label = Some(key.to_owned());
@@ -160,22 +166,25 @@ impl View {
         self
     }
 
-    /// Whether the stack of each wait goes on with a frame `[woken by THREAD]` and the stack that woke it.
+    /// Whether the stack of each wait goes on with a frame `[woken by THREAD]` and the stack that
+    /// woke it.
     pub fn wakers(mut self, shown: bool) -> Self {
         self.events.detail.linking.wakers = shown;
         self
     }
 
-    /// Whether to count only the critical path: the chain of work and waiting that set the elapsed time.
+    /// Whether to count only the critical path: the chain of work and waiting that set the elapsed
+    /// time.
     ///
-    /// It is walked back from the end of the slice or, if an [event](Self::event) is named, of its slowest call. A choice
-    /// of threads or processes then says where the walk starts.
+    /// It is walked back from the end of the slice or, if an [event](Self::event) is named, of its
+    /// slowest call. A choice of threads or processes then says where the walk starts.
     pub fn critical(mut self, chosen: bool) -> Self {
         self.critical_path = chosen;
         self
     }
 
-    /// What the analysis has to give, with as much detail as the grouping needs.
+    /// The request for the analysis layer, with as much detail as the grouping and the granularity
+    /// need.
     pub(crate) fn request(&self) -> Request {
         let asked = self.events.detail;
         let by_thread = matches!(
@@ -209,11 +218,12 @@ impl View {
         }
     }
 
-    /// Refuses the options for events that would make no difference under `weight`.
+    /// Fails if the view has an event option that would make no difference under `weight`.
     pub(crate) fn check_weight(&self, weight: &Weight) -> Result<()> {
         self.request_with(self.events.clone()).check(weight)
     }
 
+    /// The request for the counts that a summary of this view shows.
     pub(crate) fn statistics_request(&self) -> StatisticsRequest {
         let filter = self.events.filter.clone();
         StatisticsRequest {
@@ -222,13 +232,15 @@ impl View {
         }
     }
 
+    /// Whether source files, lines or inlined calls must be looked up for this view.
     pub(crate) fn needs_debug_data(&self) -> bool {
-        self.frame_format.needs_debug_data() || self.rules.goes_by_paths()
+        self.frame_format.needs_debug_data() || self.rules.needs_paths()
     }
 }
 
 impl Retain {
-    /// Just enough for `view`, and for those that differ from it only in their choice of stacks and frames.
+    /// Just enough for `view`, and for those that differ from it only in their choice of stacks and
+    /// frames.
     pub fn only(view: &View) -> Self {
         Self {
             wanted: Wanted::Result(view.request()),
@@ -237,17 +249,21 @@ impl Retain {
         }
     }
 
-    /// Just enough for `view` itself.
+    /// Just enough for `view` itself. If it does not tell inputs apart, they may be added up as
+    /// they are read.
     pub(crate) fn exactly(view: &View) -> Self {
-        let is_one_sum = view.grouping == Grouping::None
-            && matches!(view.request(), Request::Weights(options) if options.detail == Detail::default());
+        let is_plain_sum = match view.request() {
+            Request::Weights(options) => options.detail == Detail::default(),
+            Request::Schedule(_) => false,
+        };
         Self {
-            pools_inputs: is_one_sum,
+            pools_inputs: is_plain_sum && view.grouping == Grouping::None,
             ..Self::only(view)
         }
     }
 
-    /// Enough for `view` under any weight. The fields of events are most of their size, and few views read them.
+    /// Enough for `view` under any weight. The fields of events are most of their size, and few
+    /// views read them.
     pub(crate) fn every_weight(view: &View) -> Self {
         Self {
             fields: view.events.filter.condition.is_some() || view.events.label.is_some(),
@@ -257,7 +273,8 @@ impl Retain {
 
     /// Just enough for the [summary](crate::Recording::summary) of `view`.
     pub fn summary(view: &View) -> Self {
-        // Whether a frame has a name does not depend on what was inlined there, which is slow to find out.
+        // Whether a frame has a symbol does not depend on what was inlined there, which is slow to
+        // find out.
         Self {
             wanted: Wanted::Statistics(view.statistics_request()),
             debug_data: false,

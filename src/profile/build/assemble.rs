@@ -1,4 +1,5 @@
-//! From a recording and a view to a profile.
+//! Drives the building of a profile, and turns each input's aggregate rows into samples and
+//! warnings. The [parent module](super) lists the steps.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -18,12 +19,11 @@ use crate::diagnostics::{
 use crate::model::{EventName, NO_CPU, SharedTids, StrId, TimeRange, beside};
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::groups::{Grouper, label_groups};
-use crate::profile::tables::NamedStackId;
 use crate::profile::{Grouping, Profile, ProfileTables, RunInfo, SampleRow, Series, View};
 use crate::recording::{Recording, not_retained};
 
-/// Below this many rows, starting a thread costs more than it saves.
-const WORTH_A_THREAD: usize = 1 << 14;
+/// Below this many aggregate rows, checking the stacks on a second thread costs more than it saves.
+const MIN_ROWS_FOR_THREAD: usize = 1 << 14;
 
 impl Recording {
     /// The weight of each call stack that `view` picks. This does no I/O.
@@ -72,12 +72,12 @@ impl Recording {
         }
         let strips = self.has_names && !view.rules.no_strip;
         let mut policies = Vec::new();
-        let mut all = Vec::new();
+        let mut sources = Vec::new();
         for (index, (source, result)) in self.sources.iter().zip(results).enumerate() {
             let weigh_path = |schedule: &_| {
                 critical::weigh(schedule, source, view, &mut StackClassifier::new(self))
             };
-            all.push(SourceWeights::new(
+            sources.push(SourceWeights::new(
                 index,
                 source,
                 result,
@@ -86,28 +86,33 @@ impl Recording {
                 &mut policies,
             ));
         }
-        let shaped = ViewStacks::new(self, view, &all, &policies)?;
-        let mut assembly = Assembly::new(self, view, &shaped, &all)?;
-        let mut waits = Vec::new();
-        for weights in &all {
-            assembly.add(weights)?;
+        let view_stacks = ViewStacks::new(self, view, &sources, &policies)?;
+        let mut builder = ProfileBuilder::new(self, view, &view_stacks, &sources)?;
+        let mut origins = Vec::new();
+        for weights in &sources {
+            builder.add(weights)?;
             if view.events.detail.linking.locks {
-                waits.extend(shaped.kept(weights).map(|(row, ..)| SampleOrigin {
-                    source: weights.index,
-                    wait: weights.weighted.links[row],
-                }));
+                origins.extend(
+                    view_stacks
+                        .kept_rows(weights)
+                        .map(|(row, ..)| SampleOrigin {
+                            source: weights.index,
+                            wait: weights.weighted.links[row],
+                        }),
+                );
             }
         }
         Ok(Assembled {
-            profile: assembly.finish(&all)?,
-            origins: waits,
+            profile: builder.finish(&sources)?,
+            origins,
         })
     }
 }
 
+/// A profile, with what the report on locks needs to know about each sample.
 pub(crate) struct Assembled {
     pub profile: Profile,
-    /// In a view of locks, one for each sample.
+    /// The origin of each sample in a view of locks. Empty in any other view.
     pub origins: Vec<SampleOrigin>,
 }
 
@@ -117,44 +122,36 @@ pub(crate) struct SampleOrigin {
     pub wait: AttributedWait,
 }
 
-struct Assembly<'a> {
+/// Collects the samples and the warnings of a profile, one input at a time.
+struct ProfileBuilder<'a> {
     recording: &'a Recording,
     view: &'a View,
-    shaped: &'a ViewStacks,
+    view_stacks: &'a ViewStacks,
     shared_tids: SharedTids,
     tables: ProfileTables,
     series: Series,
     merger: SampleMerger,
     warnings: Vec<Warning>,
-    /// For each source that gave nothing, why.
-    empty: Vec<String>,
-    /// The first kind of event that was sampled, to which others are added.
+    /// An explanation for each input that gave no weight.
+    empty_reasons: Vec<String>,
+    /// The name of the first sampled event, so that an input that sampled another gets a warning.
     sampled_event: Option<&'a str>,
 }
 
-impl ViewStacks {
-    /// The rows of a source that are shown, each with its index and its stack.
-    fn kept<'s>(
-        &'s self,
-        weights: &'s SourceWeights<'s>,
-    ) -> impl Iterator<Item = (usize, &'s Row, NamedStackId)> {
-        let rows = weights.rows().iter().zip(self.fates(weights)).enumerate();
-        rows.filter_map(|(index, (row, fate))| Some((index, row, self.shown(fate.stack?)?)))
-    }
-}
-
-impl<'a> Assembly<'a> {
+impl<'a> ProfileBuilder<'a> {
+    /// The weight and the unit come from the inputs that contribute rows. It fails if their units
+    /// cannot be added.
     fn new(
         recording: &'a Recording,
         view: &'a View,
-        shaped: &'a ViewStacks,
-        all: &[SourceWeights<'_>],
+        view_stacks: &'a ViewStacks,
+        sources: &[SourceWeights<'_>],
     ) -> Result<Self> {
-        let contributing: Vec<_> = all
+        let contributing: Vec<_> = sources
             .iter()
-            .filter(|weights| shaped.kept(weights).next().is_some())
+            .filter(|weights| view_stacks.kept_rows(weights).next().is_some())
             .collect();
-        let first = contributing.first().copied().unwrap_or(&all[0]);
+        let first = contributing.first().copied().unwrap_or(&sources[0]);
         let heap_facts = |weights: &SourceWeights<'_>| {
             weights
                 .heap
@@ -171,7 +168,7 @@ impl<'a> Assembly<'a> {
         let detail = view.events.detail;
         let merges =
             detail.times == TimeDetail::Summed && !detail.linking.locks && first.heap.is_none();
-        let most_samples = all
+        let max_samples = sources
             .iter()
             .map(|weights| weights.rows().len())
             .max()
@@ -179,21 +176,22 @@ impl<'a> Assembly<'a> {
         Ok(Self {
             recording,
             view,
-            shaped,
+            view_stacks,
             shared_tids: recording.shared_tids(),
             tables: ProfileTables::new(
                 recording.code.clone(),
-                shaped.entries.clone(),
-                shaped.stacks.clone(),
+                view_stacks.entries.clone(),
+                view_stacks.stacks.clone(),
             ),
             series,
-            merger: SampleMerger::new(merges, most_samples),
+            merger: SampleMerger::new(merges, max_samples),
             warnings: Vec::new(),
-            empty: Vec::new(),
+            empty_reasons: Vec::new(),
             sampled_event: None,
         })
     }
 
+    /// Adds the samples and the warnings of one input.
     fn add(&mut self, weights: &SourceWeights<'a>) -> Result<()> {
         let source = weights.source;
         let mut warnings = [
@@ -211,16 +209,18 @@ impl<'a> Assembly<'a> {
             warnings.extend(self.add_heap_rows(weights, heap));
         }
         let Self {
-            shaped, recording, ..
+            view_stacks,
+            recording,
+            ..
         } = *self;
-        let check = || shaped.check_stacks(recording, weights);
-        let (doubts, has_weight) = if weights.rows().len() < WORTH_A_THREAD {
+        let check = || view_stacks.check_stacks(recording, weights);
+        let (stack_warnings, has_weight) = if weights.rows().len() < MIN_ROWS_FOR_THREAD {
             (check(), self.add_samples(weights, first_heap_row))
         } else {
             beside(check, || self.add_samples(weights, first_heap_row))
         };
         let has_weight = has_weight?;
-        warnings.extend(doubts);
+        warnings.extend(stack_warnings);
         let lacks_wakers = || {
             weights
                 .weighted
@@ -246,14 +246,14 @@ impl<'a> Assembly<'a> {
                 .weighted
                 .labels
                 .as_ref()
-                .is_some_and(|all| all.len() <= 1)
+                .is_some_and(|values| values.len() <= 1)
         }) {
             warnings.push(AnalysisNotice::NoSuchLabel { key }.into());
         }
         if self.view.grouping == Grouping::Cpu
             && self
-                .shaped
-                .kept(weights)
+                .view_stacks
+                .kept_rows(weights)
                 .any(|(_, row, _)| row.cpu == NO_CPU)
         {
             warnings.push(AnalysisNotice::NoCpus.into());
@@ -266,7 +266,7 @@ impl<'a> Assembly<'a> {
         if has_weight {
             self.note_mixed_events(weights);
         } else if !source.is_pooled {
-            self.empty.push(
+            self.empty_reasons.push(
                 weights
                     .result
                     .run
@@ -276,7 +276,8 @@ impl<'a> Assembly<'a> {
         Ok(())
     }
 
-    /// Returns whether any of them counts for something.
+    /// Adds a sample for each aggregate row that is kept, and returns whether any has hits or
+    /// weight. This input's heap rows start at `first_heap_row` in the series.
     fn add_samples(&mut self, weights: &SourceWeights<'_>, first_heap_row: usize) -> Result<bool> {
         let source = weights.source;
         let catalog = &source.catalog;
@@ -301,7 +302,7 @@ impl<'a> Assembly<'a> {
             .is_some_and(|heap| heap.facts.can_tell(&weights.weighted.weight));
         let mut heap_rows = self.series.heap[first_heap_row..].iter();
         let mut has_weight = false;
-        for (_, row, stack) in self.shaped.kept(weights) {
+        for (_, row, stack) in self.view_stacks.kept_rows(weights) {
             let sum = match heap_rows.next() {
                 Some(heap) if can_tell => heap.used.weigh(&weights.weighted.weight),
                 Some(_) => Sum::default(),
@@ -335,7 +336,8 @@ impl<'a> Assembly<'a> {
         Ok(has_weight)
     }
 
-    /// Adds one for each row that is shown. Returns a note on the leaks that were suppressed.
+    /// Adds the heap's counters for each aggregate row that is kept. Returns a note on the leaks
+    /// that were suppressed.
     fn add_heap_rows(
         &mut self,
         weights: &SourceWeights<'_>,
@@ -351,11 +353,12 @@ impl<'a> Assembly<'a> {
             let heap: &HeapRow = &own[index];
             heap.allocator == StrId::default() && !is_suppressed(row, heap)
         };
-        // The rows are the largest part of a heap's profile, and as a rule can be the recording's own.
+        // These rows are the largest part of a heap's profile, so they are shared with the
+        // recording unless some must change.
         if self.series.heap.is_empty()
             && self
-                .shaped
-                .kept(weights)
+                .view_stacks
+                .kept_rows(weights)
                 .filter(|&one| is_unchanged(one))
                 .count()
                 == own.len()
@@ -365,7 +368,7 @@ impl<'a> Assembly<'a> {
         }
         let rows = Arc::make_mut(&mut self.series.heap);
         let mut bytes = 0u64;
-        for (index, row, _) in self.shaped.kept(weights) {
+        for (index, row, _) in self.view_stacks.kept_rows(weights) {
             let mut heap = own[index];
             heap.allocator = self.tables.strings.intern(&catalog.strings[heap.allocator]);
             if is_suppressed(row, &heap) {
@@ -377,10 +380,11 @@ impl<'a> Assembly<'a> {
         suppressor.notice(bytes, &self.series.weight)
     }
 
+    /// Warns if this input sampled another event than the first did, such as cycles and cpu-clock.
     fn note_mixed_events(&mut self, weights: &SourceWeights<'a>) {
         let Some((_, row, _)) = self
-            .shaped
-            .kept(weights)
+            .view_stacks
+            .kept_rows(weights)
             .next()
             .filter(|_| weights.weighted.sampled)
         else {
@@ -399,9 +403,14 @@ impl<'a> Assembly<'a> {
         }
     }
 
+    /// Why an input gave no weight: the filters, missing stacks, or a reason from the analysis.
     fn why_empty(&self, weights: &SourceWeights<'_>) -> EmptyReason {
-        let has_stacks = || self.shaped.fates(weights).map(|fate| fate.stack.is_some());
-        if self.shaped.is_filtered && has_stacks().any(|has_stack| has_stack) {
+        let has_stacks = || {
+            self.view_stacks
+                .outcomes(weights)
+                .map(|outcome| outcome.stack.is_some())
+        };
+        if self.view_stacks.is_filtered && has_stacks().any(|has_stack| has_stack) {
             EmptyReason::NoStackPasses
         } else if !self.view.events.detail.linking.locks && has_stacks().any(|has_stack| !has_stack)
         {
@@ -414,40 +423,41 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    fn finish(self, all: &[SourceWeights<'_>]) -> Result<Profile> {
+    fn finish(self, sources: &[SourceWeights<'_>]) -> Result<Profile> {
         let Self {
             tables,
             mut series,
             merger,
             mut warnings,
-            shaped,
-            empty,
+            view_stacks,
+            empty_reasons,
             ..
         } = self;
         series.samples = merger.finish();
         series.check_sums()?;
         let mut why_empty = None;
         if series.is_empty() {
-            why_empty = Some(empty.join("\n"));
+            why_empty = Some(empty_reasons.join("\n"));
         } else {
             warnings.extend(
-                empty
+                empty_reasons
                     .into_iter()
                     .map(|reason| ReportNotice::Empty { reason }.into()),
             );
             // An empty profile needs none of these, since it says which filter is to blame.
-            let runs = all.iter().map(|weights| &weights.result.run);
+            let runs = sources.iter().map(|weights| &weights.result.run);
             warnings.extend(RunReport::unmatched_filters(runs));
-            warnings.extend(shaped.unmatched.iter().cloned());
+            warnings.extend(view_stacks.unmatched.iter().cloned());
         }
-        let mut said = crate::model::Set::default();
-        warnings.retain(|warning| said.insert(warning.message().to_owned()));
-        let extent = all
+        let mut seen_messages = crate::model::Set::default();
+        warnings.retain(|warning| seen_messages.insert(warning.message().to_owned()));
+        let extent = sources
             .iter()
             .filter_map(|weights| weights.extent)
             .reduce(TimeRange::hull);
         let run = RunInfo::of(
-            all.iter()
+            sources
+                .iter()
                 .map(|weights| (&weights.source.catalog, weights.extent)),
         );
         Ok(Profile {

@@ -1,4 +1,5 @@
-//! Finds the critical path through a schedule, with the help of the functions on its stacks.
+//! Finds the critical path through a schedule. The analysis layer walks the path but has no
+//! symbols, so this file tells it what each wait depended on.
 
 use crate::analysis::{
     Pause, Phase, Schedule, Segment, WaitClassifier, WaitDependency, WaitKey, Waker, WeightedRows,
@@ -11,19 +12,20 @@ use crate::profile::frames::classifier::{StackClassifier, WakeSource};
 use crate::profile::frames::wait_reasons::WaitReason;
 use crate::recording::Source;
 
-struct NameJudge<'a, 'r> {
-    insight: &'a mut StackClassifier<'r>,
+/// Classifies waits and wake-ups for the walk, by the function names on their stacks.
+struct SymbolWaitClassifier<'a, 'r> {
+    classifier: &'a mut StackClassifier<'r>,
     catalog: &'a Catalog,
 }
 
-impl WaitClassifier for NameJudge<'_, '_> {
+impl WaitClassifier for SymbolWaitClassifier<'_, '_> {
     fn is_own_act(&mut self, waker: &Waker) -> bool {
-        self.insight.wake_source(self.catalog, waker) == WakeSource::Thread
+        self.classifier.wake_source(self.catalog, waker) == WakeSource::Thread
     }
 
     fn need(&mut self, pause: &Pause) -> WaitDependency {
         let link = WaitKey::of(Phase::Waiting, pause.ties);
-        match self.insight.cause(pause.spot.stack, &link) {
+        match self.classifier.cause(pause.spot.stack, &link) {
             WaitReason::Sleep | WaitReason::Disk | WaitReason::PageFault | WaitReason::Terminal => {
                 WaitDependency::Nobody
             }
@@ -37,11 +39,13 @@ impl WaitClassifier for NameJudge<'_, '_> {
     }
 }
 
+/// The segments of the critical path through `schedule`. There are none if it has no waits, or if
+/// the view starts from a call that was never made.
 pub(crate) fn segments_of<'s>(
     schedule: &'s Schedule,
     source: &Source,
     view: &View,
-    insight: &mut StackClassifier<'_>,
+    classifier: &mut StackClassifier<'_>,
 ) -> Vec<Segment<'s>> {
     let lacks_call = view.events.filter.picks_calls() && schedule.slowest_call.is_none();
     if lacks_call || !schedule.has_pauses() {
@@ -50,8 +54,8 @@ pub(crate) fn segments_of<'s>(
     critical_path(
         schedule,
         &source.catalog,
-        &mut NameJudge {
-            insight,
+        &mut SymbolWaitClassifier {
+            classifier,
             catalog: &source.catalog,
         },
     )

@@ -1,141 +1,53 @@
-//! The user's choice of stacks and of frames. Every report and every listing goes through this one filter.
+//! Applies a view's [`StackRules`] to stacks. Every report and every listing goes through this one
+//! filter.
 
 use crate::diagnostics::{ReportNotice, Warning};
 use crate::model::{StackSummaries, StrId};
-use crate::profile::frames::entries::{EntryId, KinId};
+use crate::profile::Orientation;
+use crate::profile::frames::entries::{EntryId, FunctionKeyId};
 use crate::profile::frames::matching::Matcher;
 use crate::profile::frames::provenance;
+use crate::profile::rules::{FrameLimit, PatternList, PatternTarget, StackRules};
 use crate::profile::tables::{NamedStackId, StackTable};
-use crate::profile::{Orientation, Pattern};
 
-/// What the user wants done to stacks.
-#[derive(Debug, Clone, Default)]
-pub struct StackRules {
-    pub no_strip: bool,
-    pub focus: Vec<Pattern>,
-    pub ignore: Vec<Pattern>,
-    pub hide: Vec<Pattern>,
-    /// These two go by the paths of modules and source files.
-    pub hide_in: Vec<Pattern>,
-    pub only_in: Vec<Pattern>,
-    pub mine: bool,
-    pub collapse_modules: bool,
-    pub collapse_recursion: bool,
-    pub root: Option<RootFunction>,
-    pub most_frames: Option<FrameLimit>,
-    /// Charge time in system libraries to the two nearest callers outside them.
-    pub library_callers: bool,
-    pub suppressions: Vec<Pattern>,
-}
+/// The rules that an entry matches, as a set of the bits below.
+type RuleFlags = u8;
 
-/// Keep the stacks through a function, from it onwards.
-#[derive(Debug, Clone)]
-pub struct RootFunction {
-    pub function: String,
-    pub direction: Orientation,
-}
+const FOCUSED: RuleFlags = 1;
+const IGNORED: RuleFlags = 1 << 1;
+const HIDDEN: RuleFlags = 1 << 2;
+const ROOT: RuleFlags = 1 << 3;
+/// The entry is the function that the weight requires a stack to pass through.
+const REQUIRED: RuleFlags = 1 << 4;
+const SYSTEM_LIBRARY: RuleFlags = 1 << 5;
+const KERNEL: RuleFlags = 1 << 6;
+/// The entry is a wait's marker rather than code. The frames inside it may be another thread's.
+const MARKER: RuleFlags = 1 << 7;
 
-/// Keep some frames, counting from one end.
-#[derive(Debug, Clone, Copy)]
-pub struct FrameLimit {
-    pub count: usize,
-    pub direction: Orientation,
-}
-
-impl StackRules {
-    /// Whether some stacks may be left out.
-    pub fn picks_stacks(&self) -> bool {
-        !self.focus.is_empty() || !self.ignore.is_empty() || self.root.is_some()
-    }
-
-    /// Whether the stacks that are kept may lose frames.
-    pub fn changes_stacks(&self) -> bool {
-        self.hides_frames()
-            || self.collapse_modules
-            || self.collapse_recursion
-            || self.root.is_some()
-            || self.most_frames.is_some()
-            || self.library_callers
-    }
-
-    /// The lists of patterns that the user can get wrong.
-    fn pattern_lists(&self) -> [PatternList<'_>; 5] {
-        let list = |flag, patterns, target| PatternList {
-            flag,
-            patterns,
-            target,
-        };
-        [
-            list("--focus", &self.focus[..], PatternTarget::Function),
-            list("--ignore", &self.ignore, PatternTarget::Function),
-            list("--hide", &self.hide, PatternTarget::Function),
-            list("--hide-in", &self.hide_in, PatternTarget::Path),
-            list("--only-in", &self.only_in, PatternTarget::Path),
-        ]
-    }
-
-    pub fn has_patterns(&self) -> bool {
-        self.pattern_lists()
-            .iter()
-            .any(|list| !list.patterns.is_empty())
-    }
-
-    fn hides_frames(&self) -> bool {
-        !self.hide.is_empty() || self.goes_by_paths()
-    }
-
-    pub fn goes_by_paths(&self) -> bool {
-        !self.hide_in.is_empty() || !self.only_in.is_empty() || self.mine
-    }
-}
-
-/// The patterns that were given with one flag.
-struct PatternList<'a> {
-    flag: &'static str,
-    patterns: &'a [Pattern],
-    target: PatternTarget,
-}
-
-#[derive(Clone, Copy)]
-enum PatternTarget {
-    Function,
-    /// The path of a function's module or of its source file.
-    Path,
-}
-
-/// What the rules make of an entry, as a set of bits.
-type Marks = u8;
-
-const FOCUSED: Marks = 1;
-const IGNORED: Marks = 1 << 1;
-const HIDDEN: Marks = 1 << 2;
-const ROOT: Marks = 1 << 3;
-const REQUIRED: Marks = 1 << 4;
-const SYSTEM_LIBRARY: Marks = 1 << 5;
-const KERNEL: Marks = 1 << 6;
-/// It is not code, and what is inside it may be another thread's.
-const MARKER: Marks = 1 << 7;
-
-/// [`StackRules`] at work. Patterns are matched once for each entry.
+/// Decides which stacks are kept, and rewrites them. Patterns are matched once for each entry, so
+/// that the work on a stack is only to combine bits.
 pub struct StackFilter<'a> {
     rules: &'a StackRules,
-    /// Only stacks with a function whose name contains this count.
-    through: Option<&'a str>,
-    /// By entry.
-    marks: Vec<Marks>,
-    kins: Vec<KinId>,
+    /// If set, only the stacks with a function whose name contains this count towards the weight.
+    required_function: Option<&'a str>,
+    /// The rules that each entry matches, indexed by [`EntryId`].
+    flags: Vec<RuleFlags>,
+    /// The function of each entry, by which recursion is found.
+    function_keys: Vec<FunctionKeyId>,
+    /// The name of each entry's module, if that is a library and modules are to be collapsed.
     libraries: Vec<Option<StrId>>,
-    /// By function, where it was last put in a stack whose recursion was being collapsed.
+    /// Scratch space for `collapse_recursion`: the position at which each function was last kept.
+    /// It is not cleared between stacks, so a position is checked before it is trusted.
     positions: Vec<usize>,
 }
 
 impl<'a> StackFilter<'a> {
-    pub fn new(rules: &'a StackRules, through: Option<&'a str>) -> Self {
+    pub fn new(rules: &'a StackRules, required_function: Option<&'a str>) -> Self {
         Self {
             rules,
-            through,
-            marks: Vec::new(),
-            kins: Vec::new(),
+            required_function,
+            flags: Vec::new(),
+            function_keys: Vec::new(),
             libraries: Vec::new(),
             positions: Vec::new(),
         }
@@ -143,35 +55,38 @@ impl<'a> StackFilter<'a> {
 
     /// Whether it leaves every stack as it is.
     pub fn is_idle(&self) -> bool {
-        !self.rules.picks_stacks() && !self.rules.changes_stacks() && self.through.is_none()
+        !self.rules.picks_stacks()
+            && !self.rules.changes_stacks()
+            && self.required_function.is_none()
     }
 
-    /// Looks at the entries that are new since the last call.
+    /// Matches the rules against the entries that are new since the last call. It must have seen
+    /// every entry of a stack before that stack is filtered.
     pub fn learn(&mut self, matcher: Matcher<'_>) {
         let Matcher { code, entries } = matcher;
-        for id in entries.ids().skip(self.marks.len()) {
+        for id in entries.ids().skip(self.flags.len()) {
             let function = entries.frame(id).map(|frame| frame.function);
             let library = function.filter(|&function| {
                 self.rules.collapse_modules
                     && provenance::is_library(&code[code.details(function).module])
             });
-            self.marks.push(self.marks_of(matcher, id));
-            self.kins.push(entries.facts(id).kin);
+            self.flags.push(self.flags_of(matcher, id));
+            self.function_keys.push(entries.facts(id).kin);
             self.libraries
                 .push(library.map(|function| code[function].home));
         }
-        self.positions.resize(entries.kin_count(), 0);
+        self.positions.resize(entries.function_key_count(), 0);
         for id in self
             .rules
             .root
             .iter()
             .flat_map(|root| matcher.called(&root.function))
         {
-            self.marks[id.index()] |= ROOT;
+            self.flags[id.index()] |= ROOT;
         }
     }
 
-    fn marks_of(&self, matcher: Matcher<'_>, id: EntryId) -> Marks {
+    fn flags_of(&self, matcher: Matcher<'_>, id: EntryId) -> RuleFlags {
         let Matcher { code, entries } = matcher;
         let rules = self.rules;
         let function = entries.frame(id).map(|frame| frame.function);
@@ -182,7 +97,7 @@ impl<'a> StackFilter<'a> {
             || (!rules.only_in.is_empty() && !is_in(&rules.only_in))
             || (rules.mine
                 && !function.is_some_and(|function| provenance::is_mine(code, function)));
-        let marks = [
+        let flags = [
             (FOCUSED, matcher.matches_any(id, &rules.focus)),
             (IGNORED, matcher.matches_any(id, &rules.ignore)),
             (HIDDEN, is_hidden && !is_marker),
@@ -193,7 +108,7 @@ impl<'a> StackFilter<'a> {
             ),
             (
                 REQUIRED,
-                self.through
+                self.required_function
                     .is_some_and(|part| entries.texts[entries.facts(id).bare_name].contains(part)),
             ),
             (
@@ -201,10 +116,10 @@ impl<'a> StackFilter<'a> {
                 rules.library_callers && provenance::is_system_library(matcher.paths(id)[0]),
             ),
         ];
-        marks
+        flags
             .into_iter()
             .filter(|&(_, is_set)| is_set)
-            .map(|(mark, _)| mark)
+            .map(|(flag, _)| flag)
             .sum()
     }
 
@@ -243,44 +158,47 @@ impl<'a> StackFilter<'a> {
         notes
     }
 
-    fn has(&self, id: EntryId, mark: Marks) -> bool {
-        self.marks[id.index()] & mark != 0
+    fn has(&self, id: EntryId, flag: RuleFlags) -> bool {
+        self.flags[id.index()] & flag != 0
     }
 
+    /// Decides whether a stack is kept.
     pub fn judge(&self, stack: &[EntryId]) -> StackVerdict {
-        self.verdict(self.add_marks(0, stack))
+        self.verdict(self.add_flags(0, stack))
     }
 
-    /// The same for any stacks of one table.
+    /// Returns a function that decides whether a stack of `stacks` is kept. It looks at shared
+    /// callers only once.
     pub fn judge_of<'s>(
         &'s self,
         stacks: &'s StackTable,
     ) -> impl FnMut(NamedStackId) -> StackVerdict + 's {
         let mut summaries = StackSummaries::new(stacks);
         move |stack| {
-            self.verdict(summaries.of(stack, |outer, frames| self.add_marks(outer, frames)))
+            self.verdict(summaries.of(stack, |outer, frames| self.add_flags(outer, frames)))
         }
     }
 
-    fn add_marks(&self, marks: Marks, frames: &[EntryId]) -> Marks {
+    fn add_flags(&self, flags: RuleFlags, frames: &[EntryId]) -> RuleFlags {
         frames
             .iter()
-            .fold(marks, |all, id| all | self.marks[id.index()])
+            .fold(flags, |all, id| all | self.flags[id.index()])
     }
 
-    fn verdict(&self, marks: Marks) -> StackVerdict {
-        let is_unfocused = !self.rules.focus.is_empty() && marks & FOCUSED == 0;
-        let lacks_root = self.rules.root.is_some() && marks & ROOT == 0;
-        if self.through.is_some() && marks & REQUIRED == 0 {
-            StackVerdict::NotOfTheWeight
-        } else if is_unfocused || lacks_root || marks & IGNORED != 0 {
-            StackVerdict::TurnedAway
+    fn verdict(&self, flags: RuleFlags) -> StackVerdict {
+        let is_unfocused = !self.rules.focus.is_empty() && flags & FOCUSED == 0;
+        let lacks_root = self.rules.root.is_some() && flags & ROOT == 0;
+        if self.required_function.is_some() && flags & REQUIRED == 0 {
+            StackVerdict::LacksRequiredFunction
+        } else if is_unfocused || lacks_root || flags & IGNORED != 0 {
+            StackVerdict::FilteredOut
         } else {
             StackVerdict::Kept
         }
     }
 
-    /// Leaves the frames that are to be shown of a stack that is kept. There may be none.
+    /// Removes from a kept stack, which is innermost first, the frames that are not to be shown. It
+    /// may leave none.
     pub fn rewrite(&mut self, stack: &mut Vec<EntryId>) {
         let rules = self.rules;
         match rules.root.as_ref().map(|root| root.direction) {
@@ -318,7 +236,8 @@ impl<'a> StackFilter<'a> {
         }
     }
 
-    /// Of a run of frames in one library, keeps the outermost: the one that was called.
+    /// Replaces consecutive frames in one library with the outermost, which is the one that was
+    /// called.
     fn collapse_modules(&self, stack: &mut Vec<EntryId>) {
         stack.dedup_by(|caller, kept| {
             let library = self.libraries[kept.index()];
@@ -330,20 +249,22 @@ impl<'a> StackFilter<'a> {
         });
     }
 
-    /// Where a function is called again, drops all that lies between. So each is left once, the innermost function
-    /// stays innermost, and every call that remains was really made.
+    /// Where a function is called again, drops all the frames since its earlier call, so that `main
+    /// a b a c` becomes `main a c`. Each function is then left once, the innermost function stays
+    /// innermost, and every call that remains was really made.
     fn collapse_recursion(&mut self, stack: &mut Vec<EntryId>) {
         stack.reverse();
         let mut kept = 0;
-        // Where the frames of the thread in hand begin: a waker's follow the waiter's.
+        // Where the current thread's frames begin. A waker's frames follow the waiter's, and a
+        // function that is in both has not recursed.
         let mut own_start = 0;
         for index in 0..stack.len() {
             let id = stack[index];
-            let kin = self.kins[id.index()];
-            let position = &mut self.positions[kin.index()];
-            let is_on_the_way =
-                (own_start..kept).contains(position) && self.kins[stack[*position].index()] == kin;
-            if !is_on_the_way {
+            let key = self.function_keys[id.index()];
+            let position = &mut self.positions[key.index()];
+            let is_recursive_call = (own_start..kept).contains(position)
+                && self.function_keys[stack[*position].index()] == key;
+            if !is_recursive_call {
                 *position = kept;
             }
             stack[*position] = id;
@@ -356,8 +277,9 @@ impl<'a> StackFilter<'a> {
         stack.reverse();
     }
 
-    /// For a stack that is in a system library, the two nearest callers that are not. A thread that `waits` does so in
-    /// the kernel, and is in whatever called that.
+    /// If the innermost frame is in a system library, gives the two nearest callers that are not.
+    /// If the weight is of `waits`, the kernel's frames are skipped first, since every wait ends
+    /// there.
     pub fn library_callers(&self, stack: &[EntryId], waits: bool) -> Option<Vec<EntryId>> {
         let skipped = stack
             .iter()
@@ -375,11 +297,79 @@ impl<'a> StackFilter<'a> {
     }
 }
 
-/// What becomes of a stack.
+/// Whether a stack is kept, and if not, why.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StackVerdict {
     Kept,
-    /// By the user's filters.
-    TurnedAway,
-    NotOfTheWeight,
+    /// The user's filters leave it out.
+    FilteredOut,
+    /// It does not pass through the function that the weight requires.
+    LacksRequiredFunction,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Code;
+    use crate::profile::frames::entries::{Entries, Marker};
+
+    /// Collapses a stack that is written outermost first, with a letter for each function and `|`
+    /// for the marker between a waiter and its waker.
+    fn collapse(stack: &str) -> String {
+        let mut entries = Entries::new(Default::default());
+        let entry = |letter: char| match letter {
+            '|' => entries.marker("|", Marker::Waker),
+            _ => entries.text(&letter.to_string()),
+        };
+        let mut frames: Vec<_> = stack.chars().rev().map(entry).collect();
+        let rules = StackRules {
+            collapse_recursion: true,
+            ..StackRules::default()
+        };
+        let mut filter = StackFilter::new(&rules, None);
+        filter.learn(Matcher {
+            code: &Code::default(),
+            entries: &entries,
+        });
+        // Another stack goes first, since the filter keeps positions from one stack to the next.
+        filter.rewrite(&mut frames.iter().rev().copied().collect());
+        filter.rewrite(&mut frames);
+        frames.iter().rev().map(|&id| entries.name(id)).collect()
+    }
+
+    #[test]
+    fn direct_and_indirect_recursion_collapse() {
+        assert_eq!(collapse("maaab"), "mab");
+        assert_eq!(collapse("mabcad"), "mad");
+        assert_eq!(collapse("mababa"), "ma");
+    }
+
+    #[test]
+    fn a_waker_does_not_recurse_into_the_waiter() {
+        assert_eq!(collapse("maa|mbb"), "ma|mb");
+    }
+
+    #[test]
+    fn collapsing_keeps_both_ends_and_invents_no_call() {
+        // Every stack of six frames over four functions.
+        for number in 0..4usize.pow(6) {
+            let letter = |at: usize| ['a', 'b', 'c', 'd'][(number >> (2 * at)) & 3];
+            let stack: String = (0..6).map(letter).collect();
+            let collapsed = collapse(&stack);
+            assert!(
+                collapsed.starts_with(letter(0)) && collapsed.ends_with(letter(5)),
+                "{stack}"
+            );
+            assert!(
+                collapsed
+                    .chars()
+                    .all(|one| collapsed.matches(one).count() == 1),
+                "{stack}"
+            );
+            assert!(
+                (1..collapsed.len()).all(|at| stack.contains(&collapsed[at - 1..=at])),
+                "{stack}"
+            );
+        }
+    }
 }

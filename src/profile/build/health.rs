@@ -1,4 +1,5 @@
-//! How far a recording's stacks can be trusted: which modules lack names, and whether the walk looks broken.
+//! Measures how far stacks can be trusted: which modules lack symbols, and whether walks by frame
+//! pointer look broken.
 
 use serde::Serialize;
 
@@ -7,13 +8,13 @@ use crate::diagnostics::{SymbolNotice, Warning, WhyUnnamed};
 use crate::model::{Code, FramePointerUse, Interner, Location, LocationId, Map, ModuleId, limits};
 use crate::recording::{Recording, Source};
 
-/// One module with frames that have no names.
+/// A module with frames that have no symbols, and how much of the profile that affects.
 #[derive(Debug, Clone, Serialize)]
 pub struct UnnamedShare {
     pub module: String,
-    /// Of all stacks, by weight, the percentage with such a frame.
+    /// The percentage of the weight that is on stacks with such a frame.
     pub percent: f64,
-    /// The cause and the cure.
+    /// Why the symbols are missing, and how to get them.
     pub reason: WhyUnnamed,
 }
 
@@ -28,29 +29,31 @@ impl UnnamedShare {
     }
 }
 
-/// Some of a source's unnamed modules. The default is none.
+/// A set of modules that lack symbols, as an id in [`UnnamedShares`]. The default is the empty set.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct ModuleSet(u32);
 
-/// A set, as a smaller one and a module more.
+/// A set, stored as a smaller set and one more module. The sets thus form a tree, whose root is the
+/// empty set.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Enlarged {
+struct ModuleSetNode {
     smaller: ModuleSet,
     module: usize,
     size: usize,
 }
 
-/// Adds up the weight of one source's stacks, by the modules in which they have unnamed frames.
+/// Adds up the weight of one source's stacks, by the set of modules in which each has frames
+/// without symbols. A stack counts once for a module, however many such frames it has there.
 pub struct UnnamedShares {
-    sets: Interner<Enlarged>,
-    /// By set.
+    sets: Interner<ModuleSetNode>,
+    /// The weight of the stacks that have each set, indexed by [`ModuleSet`].
     weights: Vec<u128>,
 }
 
 impl Default for UnnamedShares {
     fn default() -> Self {
         let mut sets = Interner::default();
-        sets.push(Enlarged::default());
+        sets.push(ModuleSetNode::default());
         Self {
             sets,
             weights: vec![0],
@@ -59,7 +62,8 @@ impl Default for UnnamedShares {
 }
 
 impl UnnamedShares {
-    /// `set` with `module`, which is an index into the source's unnamed ones.
+    /// Adds `module`, an index into [`Source::unnamed`], to `set`. A set that is full stays as it
+    /// is.
     #[inline]
     pub fn with(&mut self, set: ModuleSet, module: usize) -> ModuleSet {
         let size = self.sets[set.0 as usize].size;
@@ -69,7 +73,7 @@ impl UnnamedShares {
         if size == limits::UNNAMED_MODULES || members.take(size).any(|one| one.module == module) {
             return set;
         }
-        let larger = self.sets.intern(Enlarged {
+        let larger = self.sets.intern(ModuleSetNode {
             smaller: set,
             module,
             size: size + 1,
@@ -83,7 +87,8 @@ impl UnnamedShares {
         self.weights[set.0 as usize] += u128::from(weight);
     }
 
-    /// The modules of `source`, worst first.
+    /// The share of each affected module of `source`. Modules for which the wrong binary was found
+    /// come first, and then the largest shares.
     pub fn finish(mut self, source: &Source) -> Vec<UnnamedShare> {
         let mut sums = vec![0u128; source.unnamed.len()];
         for (index, set) in self.sets.iter().enumerate().skip(1).rev() {
@@ -108,15 +113,15 @@ impl UnnamedShares {
     }
 }
 
-/// Warnings about the wrong binaries, and about the few modules whose missing names matter most.
+/// Warns of every wrong binary, and of the few modules whose missing symbols matter most.
 pub fn warnings(mut shares: Vec<UnnamedShare>) -> Vec<Warning> {
-    const SHOWN: usize = 3;
+    const MAX_MODULES_WARNED: usize = 3;
     shares.retain(|share| share.reason.is_mismatch() || share.percent >= 1.0);
     let shown = shares
         .iter()
         .filter(|share| share.reason.is_mismatch())
         .count()
-        .max(SHOWN)
+        .max(MAX_MODULES_WARNED)
         .min(shares.len());
     let mut warnings: Vec<_> = shares[..shown].iter().map(UnnamedShare::warning).collect();
     if shares.len() > shown {
@@ -130,35 +135,43 @@ pub fn warnings(mut shares: Vec<UnnamedShare>) -> Vec<Warning> {
     warnings
 }
 
-/// What a location is to a walk of the user's stack.
+/// What a location says about a walk of the user-space stack. It must fit in two bits.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
-    /// In the kernel, or inlined into the next.
-    None,
+enum WalkStep {
+    /// It is no step of the walk, as it is in the kernel or is inlined into the next location.
+    Skipped,
+    /// It is outside every module, so the walk has probably gone astray.
     Unmapped,
-    Placed,
-    /// In the C library's code that calls `main` or a thread's function, where a sound walk ends too.
+    /// It is ordinary code in some module.
+    Mapped,
+    /// It is in the C library's code that calls `main` or a thread's function, where a sound walk
+    /// may end.
     ThreadStart,
 }
 
-/// The innermost three steps of a walk, in two bits each, with the first lowest. The default is no steps.
+/// The innermost three [`WalkStep`]s of a walk, in two bits each, with the innermost in the lowest
+/// bits. The default has no steps.
 #[derive(Clone, Copy, Default)]
 pub struct RecentSteps(u8);
 
 impl RecentSteps {
-    /// Whether it ends after a frame or two, or wanders outside every mapping.
+    /// Whether the walk looks broken: within three frames it ends or leaves every module, without
+    /// having reached the start of the thread.
     #[inline]
     pub fn is_short(self) -> bool {
         let step = |index: u8| self.0 >> (2 * index) & 3;
-        let first_odd = (0..3).map(step).find(|&step| step != Step::Placed as u8);
-        self.0 != 0 && first_odd.is_some_and(|step| step != Step::ThreadStart as u8)
+        let first_odd = (0..3)
+            .map(step)
+            .find(|&step| step != WalkStep::Mapped as u8);
+        self.0 != 0 && first_odd.is_some_and(|step| step != WalkStep::ThreadStart as u8)
     }
 }
 
-/// Tells a sound walk by frame pointer, which passes through the function sampled, its caller and the thread's start.
+/// Tells sound frame-pointer walks from broken ones. A sound walk passes through the sampled
+/// function, its caller and the thread's start.
 pub struct WalkCheck {
-    /// By location.
-    steps: Vec<Step>,
+    /// The step that each location is, indexed by [`LocationId`].
+    steps: Vec<WalkStep>,
 }
 
 impl WalkCheck {
@@ -170,29 +183,31 @@ impl WalkCheck {
             "start_thread",
         ];
         let step = |location: &Location| match code.lines[location.line_range()].last() {
-            _ if code[location.module].is_kernel() => Step::None,
-            Some(line) if line.is_inlined => Step::None,
-            _ if location.module == ModuleId::default() => Step::Unmapped,
+            _ if code[location.module].is_kernel() => WalkStep::Skipped,
+            Some(line) if line.is_inlined => WalkStep::Skipped,
+            _ if location.module == ModuleId::default() => WalkStep::Unmapped,
             Some(line) if STARTS.contains(&&code.strings[code[line.symbol].name]) => {
-                Step::ThreadStart
+                WalkStep::ThreadStart
             }
-            _ => Step::Placed,
+            _ => WalkStep::Mapped,
         };
         Self {
             steps: code.locations.iter().map(step).collect(),
         }
     }
 
+    /// The locations of `stack` that the walk in user space found.
     fn walked<'a>(&'a self, stack: &'a [LocationId]) -> impl Iterator<Item = LocationId> + 'a {
         stack
             .iter()
             .copied()
-            .filter(|location| self.steps[location.index()] != Step::None)
+            .filter(|location| self.steps[location.index()] != WalkStep::Skipped)
     }
 
-    /// The walk through `locations`, innermost first, that goes on as `outer`.
+    /// The steps of a stack whose innermost frames are `locations`, and whose callers have the
+    /// steps `outer`.
     #[inline]
-    pub fn inside(&self, outer: RecentSteps, locations: &[LocationId]) -> RecentSteps {
+    pub fn extend_inwards(&self, outer: RecentSteps, locations: &[LocationId]) -> RecentSteps {
         let mut steps = 0;
         let mut bits = 0;
         for location in self.walked(locations).take(3) {
@@ -202,12 +217,13 @@ impl WalkCheck {
         RecentSteps((steps | outer.0 << bits) & 0b11_11_11)
     }
 
-    /// As [`RecentSteps::is_short`], for a whole stack.
+    /// Whether the walk that gave `stack` looks broken. See [`RecentSteps::is_short`].
     pub fn is_short(&self, stack: &[LocationId]) -> bool {
-        self.inside(RecentSteps::default(), stack).is_short()
+        self.extend_inwards(RecentSteps::default(), stack)
+            .is_short()
     }
 
-    /// Whether the function sampled had made no frame, so that the walk left its caller out.
+    /// Whether the sampled function had not set up a frame, so that the walk left its caller out.
     pub fn hides_caller(&self, code: &Code, stack: &[LocationId]) -> bool {
         self.walked(stack)
             .next()
@@ -216,7 +232,8 @@ impl WalkCheck {
 
     /// The module whose code is known to have led a short walk astray.
     fn culprit(&self, code: &Code, stack: &[LocationId]) -> Option<ModuleId> {
-        // A leaf that leaves the frame pointer alone does no such harm, but a caller that does was built without any.
+        // A leaf that leaves the frame pointer alone does no such harm, but a caller that does was
+        // built without any.
         let is_at_fault = |&(depth, location): &(usize, LocationId)| match framing(code, location) {
             FramePointerUse::Clobbered => true,
             FramePointerUse::Callers => depth > 0,
@@ -236,14 +253,14 @@ fn framing(code: &Code, location: LocationId) -> FramePointerUse {
         .map_or(FramePointerUse::Unknown, |line| line.framing)
 }
 
-/// Counts of events, by how the walks of their stacks went.
+/// How many events have stacks, and how many of those stacks look like broken walks.
 #[derive(Debug, Clone, Copy, Default, Serialize)]
-pub struct Walks {
+pub struct WalkCounts {
     pub events_with_stacks: u64,
     pub broken_walks: u64,
 }
 
-impl Walks {
+impl WalkCounts {
     #[inline]
     pub fn add(&mut self, hits: u64, is_broken: bool) {
         self.events_with_stacks = self.events_with_stacks.saturating_add(hits);
@@ -252,12 +269,14 @@ impl Walks {
             .saturating_add(if is_broken { hits } else { 0 });
     }
 
+    /// The percentage of walks that are broken, if there are enough of them to warn of.
     fn broken_percent(&self) -> Option<f64> {
         let percent = self.broken_walks as f64 * 100.0 / self.events_with_stacks as f64;
         (percent >= 50.0 && self.broken_walks >= 10).then_some(percent)
     }
 
-    /// Says so if most walks are broken, and where. `rows` are those that were counted.
+    /// A warning if most walks are broken. It names the module that broke most of them, if there is
+    /// one. `rows` are the aggregate rows that were counted.
     pub fn warning_for<'a>(
         &self,
         recording: &Recording,
@@ -266,16 +285,16 @@ impl Walks {
         let percent = self.broken_percent()?;
         let code = &*recording.code;
         let check = WalkCheck::new(code);
-        let mut blame: Map<&str, u64> = Map::default();
+        let mut hits_by_module: Map<&str, u64> = Map::default();
         let mut gathered = Vec::new();
         for row in rows {
             let stack = recording.stacks.gather(row.stack, &mut gathered);
             if let Some(module) = check.culprit(code, stack).filter(|_| check.is_short(stack)) {
-                let hits = blame.entry(code[module].short_name()).or_default();
+                let hits = hits_by_module.entry(code[module].short_name()).or_default();
                 *hits = hits.saturating_add(row.hits);
             }
         }
-        let culprit = blame
+        let culprit = hits_by_module
             .into_iter()
             .find(|&(_, hits)| hits > self.broken_walks / 2)
             .map(|(name, _)| name.to_owned());
@@ -287,22 +306,23 @@ impl Walks {
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct StackHealth {
     #[serde(flatten)]
-    pub walks: Walks,
-    /// Events in a function that had made no frame, whose caller a walk by frame pointer leaves out.
+    pub walks: WalkCounts,
+    /// The number of events in a function that had not set up a frame, so that a walk by frame
+    /// pointer left its caller out.
     pub hidden_callers: u64,
     pub deepest_stack: usize,
     pub unnamed: Vec<UnnamedShare>,
 }
 
 impl StackHealth {
-    /// Adds another input's. A module's share becomes that of both inputs together.
+    /// Adds the figures of another input. A module's share becomes its share of both together.
     pub fn merge(&mut self, mut other: Self) {
-        let all = self
+        let total_events = self
             .walks
             .events_with_stacks
             .saturating_add(other.walks.events_with_stacks);
         for side in [&mut *self, &mut other] {
-            let part = side.walks.events_with_stacks as f64 / all.max(1) as f64;
+            let part = side.walks.events_with_stacks as f64 / total_events.max(1) as f64;
             side.unnamed
                 .iter_mut()
                 .for_each(|module| module.percent *= part);
@@ -317,7 +337,7 @@ impl StackHealth {
                 None => self.unnamed.push(module),
             }
         }
-        self.walks.events_with_stacks = all;
+        self.walks.events_with_stacks = total_events;
         self.walks.broken_walks = self
             .walks
             .broken_walks

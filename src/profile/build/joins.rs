@@ -1,4 +1,12 @@
-//! Continues the stack of each wait with what is known of it: its cause, and the stack that woke it.
+//! Extends the stack of each wait with its wait reason and with the stack that woke it.
+//!
+//! Text entries called markers separate the parts. Each part is there only if the view asks for it.
+//! Innermost first, a wait stack is:
+//!
+//! ```text
+//! unlock  produce  main   [woken by producer]   [mutex]       lock  consume  main
+//! the waker's frames      the waker marker      wait reason   the waiter's frames
+//! ```
 
 use super::naming::{StackOutcome, SymbolizedStacks};
 use super::source_weights::SourceWeights;
@@ -10,74 +18,82 @@ use crate::profile::frames::entries::{Entries, EntryId, Marker};
 use crate::profile::frames::wait_reasons::WaitReason;
 use crate::profile::tables::{NamedStackId, StackTable};
 
-/// Stacks in which frames that are not code mark what follows. Innermost first, one is: the waker's frames,
-/// [`Marker::Waker`], [`Marker::Cause`], and the waiter's frames. Each part is there only if it was asked for.
-pub struct Joined {
-    pub named: SymbolizedStacks,
-    /// By source, and then by row.
-    pub fates: Vec<Vec<StackOutcome>>,
+/// The extended stacks of all the aggregate rows of a view.
+pub struct WaitStacks {
+    pub symbolized: SymbolizedStacks,
+    /// The stack of each aggregate row, indexed by source and then by row.
+    pub outcomes: Vec<Vec<StackOutcome>>,
 }
 
+/// All that a wait stack is made of. Rows with equal parts share one stack.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Parts {
+struct WaitStackParts {
     waiter: Option<NamedStackId>,
     cause: Option<EntryId>,
     woken_by: Option<EntryId>,
     waker: Option<NamedStackId>,
-    /// The waker's stack goes on into whatever an interrupt cut into, which is not to blame.
+    /// Whether the waker is an interrupt. Its stack then goes on into the code that was
+    /// interrupted, which is cut off because it did not cause the wake-up.
     is_interrupt: bool,
 }
 
-pub struct Joiner<'a, 'r> {
-    named: &'a SymbolizedStacks,
-    insight: &'a mut StackClassifier<'r>,
+/// Builds [`WaitStacks`] from the plain symbolized stacks.
+pub struct WaitStackBuilder<'a, 'r> {
+    symbolized: &'a SymbolizedStacks,
+    classifier: &'a mut StackClassifier<'r>,
     linking: WaitDetail,
+    /// Whether the rows are segments of the critical path.
     is_critical: bool,
     entries: Entries,
     stacks: StackTable,
-    known: Map<Parts, NamedStackId>,
+    known: Map<WaitStackParts, NamedStackId>,
 }
 
-impl<'a, 'r> Joiner<'a, 'r> {
+impl<'a, 'r> WaitStackBuilder<'a, 'r> {
     pub fn new(
-        named: &'a SymbolizedStacks,
-        insight: &'a mut StackClassifier<'r>,
+        symbolized: &'a SymbolizedStacks,
+        classifier: &'a mut StackClassifier<'r>,
         linking: WaitDetail,
         is_critical: bool,
     ) -> Self {
         Self {
-            named,
-            insight,
+            symbolized,
+            classifier,
             linking,
             is_critical,
-            entries: Entries::clone(&named.entries),
+            entries: Entries::clone(&symbolized.entries),
             stacks: StackTable::default(),
             known: Map::default(),
         }
     }
 
-    pub fn join(mut self, all: &[SourceWeights<'_>]) -> Result<Joined> {
-        let mut fates = Vec::new();
-        for weights in all {
+    pub fn join(mut self, sources: &[SourceWeights<'_>]) -> Result<WaitStacks> {
+        let mut outcomes = Vec::new();
+        for weights in sources {
             let rows = weights.rows().iter().enumerate();
             let own =
-                rows.map(|(index, row)| self.fate(weights, row, &weights.weighted.link(index)));
-            fates.push(own.collect::<Result<_>>()?);
+                rows.map(|(index, row)| self.outcome(weights, row, &weights.weighted.link(index)));
+            outcomes.push(own.collect::<Result<_>>()?);
         }
-        let named = SymbolizedStacks::made_of(self.entries, self.stacks);
-        Ok(Joined { named, fates })
+        let symbolized = SymbolizedStacks::from_tables(self.entries, self.stacks);
+        Ok(WaitStacks {
+            symbolized,
+            outcomes,
+        })
     }
 
-    fn fate(
+    /// Builds the wait stack of one aggregate row.
+    fn outcome(
         &mut self,
         weights: &SourceWeights<'_>,
         row: &Row,
         link: &WaitKey,
     ) -> Result<StackOutcome> {
-        let fates = self.named.fates(weights.policy(row));
-        let plain = fates[row.stack.index()];
-        let cause = self.insight.cause(row.stack, link);
-        // Every leg of a path counts, as does every wait for a lock, with a stack or without.
+        let outcomes = self.symbolized.outcomes(weights.policy(row));
+        let plain = outcomes[row.stack.index()];
+        let cause = self.classifier.cause(row.stack, link);
+        // Every segment of a critical path counts, as does every wait for a lock, even without a
+        // stack.
         let is_counted = if self.linking.locks {
             cause.is_lock()
         } else {
@@ -90,7 +106,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
             });
         }
         let marker = self.cause_marker(cause, link.phase);
-        let mut parts = Parts {
+        let mut parts = WaitStackParts {
             waiter: plain.stack,
             cause: marker,
             woken_by: None,
@@ -105,7 +121,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
                 .holder
                 .filter(|_| cause == WaitReason::Mutex)
                 .or(link.waker);
-            let source = waker.map(|waker| self.insight.wake_source(catalog, &waker));
+            let source = waker.map(|waker| self.classifier.wake_source(catalog, &waker));
             let text = match waker.zip(source) {
                 Some((waker, source)) => {
                     format!("[woken by {}]", waker_name(catalog, waker, source))
@@ -117,7 +133,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
                     }),
             };
             parts.woken_by = Some(self.entries.marker(&text, Marker::Waker));
-            parts.waker = waker.and_then(|waker| fates[waker.stack.index()].stack);
+            parts.waker = waker.and_then(|waker| outcomes[waker.stack.index()].stack);
             parts.is_interrupt = matches!(source, Some(WakeSource::Timer | WakeSource::Interrupt));
         }
         Ok(StackOutcome {
@@ -126,6 +142,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
         })
     }
 
+    /// The marker for the wait reason, if the view shows reasons or the frames alone would mislead.
     fn cause_marker(&mut self, cause: WaitReason, phase: Phase) -> Option<EntryId> {
         let text = match phase {
             _ if self.linking.causes || self.linking.locks => format!("[{cause}]"),
@@ -137,13 +154,13 @@ impl<'a, 'r> Joiner<'a, 'r> {
         Some(self.entries.marker(&text, Marker::Cause(cause)))
     }
 
-    fn stack_of(&mut self, parts: Parts) -> Result<NamedStackId> {
+    fn stack_of(&mut self, parts: WaitStackParts) -> Result<NamedStackId> {
         if let Some(&known) = self.known.get(&parts) {
             return Ok(known);
         }
-        let named = self.named;
+        let symbolized = self.symbolized;
         let frames_of = |stack: Option<NamedStackId>| {
-            let frames = stack.map(|stack| named.stacks.to_vec(stack));
+            let frames = stack.map(|stack| symbolized.stacks.to_vec(stack));
             frames
                 .filter(|frames| *frames != [Entries::UNKNOWN])
                 .unwrap_or_default()
@@ -167,7 +184,7 @@ impl<'a, 'r> Joiner<'a, 'r> {
         let mut is_entry = |&id: &EntryId| {
             self.entries
                 .frame(id)
-                .is_some_and(|frame| self.insight.is_interrupt_entry(frame.function))
+                .is_some_and(|frame| self.classifier.is_interrupt_entry(frame.function))
         };
         let Some(first) = frames.iter().position(&mut is_entry) else {
             return 0;
@@ -191,7 +208,8 @@ pub fn waker_name(catalog: &Catalog, waker: Waker, source: WakeSource) -> String
     }
 }
 
-/// What ended a wait that no recorded thread did. The kernel tells of such a wake-up only by chance.
+/// A guess at what ended a wait for which no wake-up was recorded. The kernel reports a wake-up
+/// from outside the recorded threads only by chance. `None` if the input has no wake-ups at all.
 pub fn unseen_waker(cause: WaitReason, records_wakes: bool) -> Option<&'static str> {
     records_wakes.then_some(match cause {
         WaitReason::Sleep => "a timer",
@@ -202,7 +220,7 @@ pub fn unseen_waker(cause: WaitReason, records_wakes: bool) -> Option<&'static s
     })
 }
 
-/// A joined stack, taken apart.
+/// A wait stack, split at its markers. Both lists of frames are innermost first.
 pub struct Halves<'s> {
     pub waker: &'s [EntryId],
     pub woken_by: Option<EntryId>,
@@ -230,23 +248,24 @@ impl<'s> Halves<'s> {
     }
 }
 
-/// Reduces a joined stack to the frame to blame, with its cause, and to the frame that woke it.
-pub fn blame(
+/// Reduces a wait stack for a view by cause. What is left is the user's innermost frame with its
+/// wait reason and, if there is a waker, its marker and the user's innermost frame in it.
+pub fn reduce_to_wait_reason(
     stack: &[EntryId],
     entries: &mut Entries,
-    insight: &mut StackClassifier<'_>,
+    classifier: &mut StackClassifier<'_>,
 ) -> Vec<EntryId> {
     let halves = Halves::of(entries, stack);
-    let mut own = |frames: &[EntryId]| {
+    let mut user_frame = |frames: &[EntryId]| {
         let functions = frames
             .iter()
             .map(|&id| entries.frame(id).map(|frame| frame.function));
-        insight.own_frame(functions).map(|at| frames[at])
+        classifier.own_frame(functions).map(|at| frames[at])
     };
-    let waker = own(halves.waker);
-    let waiter = own(halves.waiter);
+    let waker = user_frame(halves.waker);
+    let waiter = user_frame(halves.waiter);
     let blamed = entries.with_cause(
-        insight.code(),
+        classifier.code(),
         waiter,
         halves.cause.unwrap_or(WaitReason::Unknown),
     );

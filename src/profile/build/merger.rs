@@ -1,19 +1,24 @@
-//! Adds up samples that nothing tells apart. Stacks that differ only in their addresses are one stack once named.
+//! Adds up samples that the view does not tell apart. They arise because recorded stacks that
+//! differ only in their addresses become one stack once they are symbolized.
 
 use crate::model::{PrefetchQueue, prefetch};
 use crate::profile::SampleRow;
 
+/// Collects samples, and adds each to the latest on the same stack if the two are alike. This needs
+/// no hash table, at the price that some samples that are alike stay apart.
 pub(crate) struct SampleMerger {
     samples: Vec<SampleRow>,
-    /// By stack, its latest sample. `None` if samples have times, and so must stay apart.
+    /// The index of the latest sample on each stack, or `u32::MAX` if it has none. `None` if
+    /// samples must stay apart, as when they have times.
     latest: Option<Vec<u32>>,
+    /// Samples that are held back while the ones that they may be added to are prefetched.
     waiting: PrefetchQueue<SampleRow>,
 }
 
 impl SampleMerger {
-    pub fn new(merges: bool, most_samples: usize) -> Self {
+    pub fn new(merges: bool, max_samples: usize) -> Self {
         Self {
-            samples: Vec::with_capacity(most_samples),
+            samples: Vec::with_capacity(max_samples),
             latest: merges.then(Vec::new),
             waiting: PrefetchQueue::default(),
         }

@@ -1,5 +1,8 @@
-//! Turns recorded stacks into stacks of entries, without the tracer's and the allocator's frames. Callers that many
-//! stacks share are named once, and stay shared.
+//! Turns recorded stacks of locations into stacks of entries, without the tracer's and the
+//! allocator's frames. Addresses were looked up when the recording was loaded, so this does no I/O.
+//!
+//! There are far fewer locations than stacks, so each location is first mapped to its entries in a
+//! small table. Callers that many stacks share are converted once, and stay shared.
 
 use std::sync::Arc;
 
@@ -15,191 +18,210 @@ use crate::profile::frames::strip::{FrameFlags, StackPurpose, StripPolicy};
 use crate::profile::tables::{NamedStackId, StackTable};
 use crate::recording::Recording;
 
-/// What became of a recorded stack.
+/// The result of symbolizing one recorded stack.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct StackOutcome {
-    /// `None` if it was not wanted, or has nothing to show.
+    /// The stack of entries, or `None` if it was not wanted or has nothing to show.
     pub stack: Option<NamedStackId>,
+    /// Whether it had any frames as recorded.
     pub has_frames: bool,
-    /// If it was walked by frame pointer, that walk looks broken.
+    /// Whether it looks like a broken walk. That means something only if it was walked by frame
+    /// pointer.
     pub is_short_walk: bool,
 }
 
-/// The stacks of a recording under one spelling. Views that differ in anything else share these.
+/// The stacks of a recording in one frame format, before any filter. Views with the same format and
+/// strip policies can share them.
 #[derive(Debug)]
 pub struct SymbolizedStacks {
-    pub treatments: Vec<StripPolicy>,
+    pub policies: Vec<StripPolicy>,
     pub entries: Arc<Entries>,
     pub stacks: Arc<StackTable>,
-    /// By treatment, and then by recorded stack.
-    fates: Vec<Vec<StackOutcome>>,
+    /// The result for each recorded stack, indexed by policy and then by [`StackId`].
+    outcomes: Vec<Vec<StackOutcome>>,
 }
 
 impl SymbolizedStacks {
-    /// Names each stack that `is_wanted` under each of `treatments`, which it gets as an index.
+    /// Symbolizes stacks once under each of `policies`. `is_wanted` gets the index of a policy and
+    /// a stack, and says whether that pair is needed.
     pub fn new(
         recording: &Recording,
-        spelling: FrameFormat,
-        treatments: &[StripPolicy],
+        format: FrameFormat,
+        policies: &[StripPolicy],
         is_wanted: impl Fn(usize, StackId) -> bool,
     ) -> Result<Self> {
-        let mut entries = Entries::new(spelling);
+        let mut entries = Entries::new(format);
         let mut stacks = StackTable::default();
-        let mut fates = Vec::new();
-        for (index, &treatment) in treatments.iter().enumerate() {
-            let slots = Slots::new(&recording.code, &mut entries, treatment);
+        let mut outcomes = Vec::new();
+        for (index, &policy) in policies.iter().enumerate() {
+            let location_table = LocationTable::new(&recording.code, &mut entries, policy);
             let wanted = recording
                 .stacks
                 .ids()
                 .filter(|&stack| is_wanted(index, stack));
-            fates.push(StackNamer::new(recording, &slots, &mut stacks).name_all(wanted)?);
+            outcomes.push(
+                StackSymbolizer::new(recording, &location_table, &mut stacks)
+                    .symbolize_all(wanted)?,
+            );
         }
         stacks.seal();
         Ok(Self {
-            treatments: treatments.to_vec(),
+            policies: policies.to_vec(),
             entries: Arc::new(entries),
             stacks: Arc::new(stacks),
-            fates,
+            outcomes,
         })
     }
 
-    /// Stacks that were made from others, and so have no fates of their own.
-    pub fn made_of(entries: Entries, stacks: StackTable) -> Self {
+    /// Wraps stacks that were derived from other symbolized stacks, and so have no outcomes.
+    pub fn from_tables(entries: Entries, stacks: StackTable) -> Self {
         Self {
-            treatments: Vec::new(),
+            policies: Vec::new(),
             entries: Arc::new(entries),
             stacks: Arc::new(stacks),
-            fates: Vec::new(),
+            outcomes: Vec::new(),
         }
     }
 
-    /// By recorded stack, its fate under the treatment with this index.
-    pub fn fates(&self, treatment: usize) -> &[StackOutcome] {
-        &self.fates[treatment]
+    /// The result for each recorded stack under the policy with this index.
+    pub fn outcomes(&self, policy: usize) -> &[StackOutcome] {
+        &self.outcomes[policy]
     }
 }
 
-/// What a location comes to.
+/// The entries that one location becomes. It has more than one if calls were inlined there.
 #[derive(Clone, Copy)]
-struct Slot {
-    /// Its one entry, or else where its entries start in [`Slots::long`].
+struct LocationEntries {
+    /// The id of its entry if `count` is 1, and otherwise where its entries start in
+    /// [`LocationTable::inline_chains`].
     first: u32,
     count: u16,
-    /// Of all its entries.
-    marks: FrameFlags,
+    /// The union of the flags of its entries.
+    flags: FrameFlags,
 }
 
-/// What all locations come to under one treatment.
-struct Slots {
-    treatment: StripPolicy,
-    /// By location.
-    slots: Vec<Slot>,
-    /// Innermost first.
-    long: Vec<EntryId>,
-    /// By entry.
-    marks: Vec<FrameFlags>,
+/// Maps every location to its entries, under one strip policy.
+struct LocationTable {
+    policy: StripPolicy,
+    /// The entries of each location, indexed by [`LocationId`].
+    by_location: Vec<LocationEntries>,
+    /// The entries of the locations that have several, each chain innermost first.
+    inline_chains: Vec<EntryId>,
+    /// The flags of each entry, indexed by [`EntryId`].
+    flags: Vec<FrameFlags>,
     walk_check: WalkCheck,
-    /// Whether stacks that differ as recorded are worth comparing once they are named.
-    novelty: Deduplication,
+    /// Whether to look for an equal stack before storing one. That pays only if different locations
+    /// can become the same entry.
+    deduplication: Deduplication,
 }
 
-impl Slots {
-    fn new(code: &Code, entries: &mut Entries, treatment: StripPolicy) -> Self {
-        let spelling = entries.spelling;
-        let mut marks = Vec::new();
-        let mut slots = Vec::with_capacity(code.locations.len());
-        let mut long = Vec::new();
+impl LocationTable {
+    fn new(code: &Code, entries: &mut Entries, policy: StripPolicy) -> Self {
+        let format = entries.spelling;
+        let mut flags = Vec::new();
+        let mut by_location = Vec::with_capacity(code.locations.len());
+        let mut inline_chains = Vec::new();
         let mut may_coincide = false;
         for location in &code.locations {
-            let start = long.len();
+            let start = inline_chains.len();
             let known_entries = entries.len();
-            let lines = treatment
-                .shown_lines(code, location, spelling)
+            let lines = policy
+                .shown_lines(code, location, format)
                 .take(u16::MAX.into());
-            long.extend(lines.map(|line| entries.of_line(code, location, line)));
+            inline_chains.extend(lines.map(|line| entries.of_line(code, location, line)));
             may_coincide |= entries.len() == known_entries;
-            let new = (marks.len()..entries.len()).map(|index| EntryId(index as u32));
-            marks.extend(new.map(|id| strip::marks_of(code, entries, id, treatment)));
-            let own = &long[start..];
-            let mut slot = Slot {
+            let new = (flags.len()..entries.len()).map(|index| EntryId(index as u32));
+            flags.extend(new.map(|id| strip::flags_of(code, entries, id, policy)));
+            let own = &inline_chains[start..];
+            let mut mapped = LocationEntries {
                 first: start as u32,
                 count: own.len() as u16,
-                marks: own
+                flags: own
                     .iter()
-                    .fold(0, |all, id: &EntryId| all | marks[id.index()]),
+                    .fold(0, |all, id: &EntryId| all | flags[id.index()]),
             };
             if let &[only] = own {
-                slot.first = only.0;
-                long.pop();
+                mapped.first = only.0;
+                inline_chains.pop();
             }
-            slots.push(slot);
+            by_location.push(mapped);
         }
-        // The rows of a heap stay apart whatever their stacks are.
-        let is_worth_merging = may_coincide && treatment.purpose == StackPurpose::Events;
-        let novelty = if is_worth_merging {
+        // A heap's rows are never merged, so equal stacks would gain it nothing.
+        let is_worth_merging = may_coincide && policy.purpose == StackPurpose::Events;
+        let deduplication = if is_worth_merging {
             Deduplication::MaybeKnown
         } else {
             Deduplication::New
         };
         Self {
-            treatment,
-            slots,
-            long,
-            marks,
+            policy,
+            by_location,
+            inline_chains,
+            flags,
             walk_check: WalkCheck::new(code),
-            novelty,
+            deduplication,
         }
     }
 
-    /// Appends the entries at `locations`, and returns all their marks.
+    /// Appends the entries of `locations` to `entries`, and returns the union of their flags.
     #[inline]
     fn expand(&self, locations: &[LocationId], entries: &mut Vec<EntryId>) -> FrameFlags {
-        let mut marks = 0;
+        let mut flags = 0;
         for location in locations {
-            let slot = self.slots[location.index()];
-            marks |= slot.marks;
-            if slot.count == 1 {
-                entries.push(EntryId(slot.first));
+            let mapped = self.by_location[location.index()];
+            flags |= mapped.flags;
+            if mapped.count == 1 {
+                entries.push(EntryId(mapped.first));
             } else {
-                entries.extend_from_slice(&self.long[slot.first as usize..][..slot.count.into()]);
+                entries.extend_from_slice(
+                    &self.inline_chains[mapped.first as usize..][..mapped.count.into()],
+                );
             }
         }
-        marks
+        flags
     }
 }
 
-/// What some recorded callers come to.
+/// What is cached for a chain of recorded callers that stacks may share.
 #[derive(Clone, Copy, Default)]
-struct Outer {
-    /// Not made if they have frames that may be stripped.
-    named: Callers,
-    marks: FrameFlags,
+struct SymbolizedCallers {
+    /// The chain as entries. It is left empty if it has frames that may be stripped.
+    symbolized: Callers,
+    /// The union of the flags of its frames.
+    flags: FrameFlags,
     walk: RecentSteps,
 }
 
-struct StackNamer<'a> {
+/// Converts recorded stacks under one strip policy, and adds them to a table.
+struct StackSymbolizer<'a> {
     recording: &'a Recording,
-    slots: &'a Slots,
+    location_table: &'a LocationTable,
     table: &'a mut StackTable,
-    outer: StackSummaries<'a, LocationId, StackId, Outer>,
-    /// By recorded stack.
-    fates: Vec<StackOutcome>,
+    outer: StackSummaries<'a, LocationId, StackId, SymbolizedCallers>,
+    /// The result for each recorded stack, indexed by [`StackId`].
+    outcomes: Vec<StackOutcome>,
+    /// Stacks that wait to be looked up in `table` as one batch.
     queue: StackQueue<EntryId>,
-    /// What the stacks in the queue were recorded as.
+    /// The recorded stack that each one in `queue` came from.
     queued: Vec<StackId>,
-    /// Buffers that are used again and again.
+    /// A buffer for the frames that a stack does not share.
     own_entries: Vec<EntryId>,
+    /// A buffer for the frames of shared callers.
     outer_entries: Vec<EntryId>,
 }
 
-impl<'a> StackNamer<'a> {
-    fn new(recording: &'a Recording, slots: &'a Slots, table: &'a mut StackTable) -> Self {
+impl<'a> StackSymbolizer<'a> {
+    fn new(
+        recording: &'a Recording,
+        location_table: &'a LocationTable,
+        table: &'a mut StackTable,
+    ) -> Self {
         Self {
             recording,
-            slots,
+            location_table,
             table,
             outer: StackSummaries::new(&recording.stacks),
-            fates: vec![StackOutcome::default(); recording.stacks.len()],
+            outcomes: vec![StackOutcome::default(); recording.stacks.len()],
             queue: StackQueue::default(),
             queued: Vec::new(),
             own_entries: Vec::new(),
@@ -207,50 +229,57 @@ impl<'a> StackNamer<'a> {
         }
     }
 
-    fn name_all(mut self, wanted: impl Iterator<Item = StackId>) -> Result<Vec<StackOutcome>> {
+    fn symbolize_all(mut self, wanted: impl Iterator<Item = StackId>) -> Result<Vec<StackOutcome>> {
         for stack in wanted {
-            self.name(stack)?;
+            self.symbolize(stack)?;
             if self.queue.is_full() {
-                self.empty_queue()?;
+                self.flush_queue()?;
             }
         }
-        self.empty_queue()?;
-        Ok(self.fates)
+        self.flush_queue()?;
+        Ok(self.outcomes)
     }
 
     #[inline]
-    fn name(&mut self, recorded: StackId) -> Result<()> {
+    fn symbolize(&mut self, recorded: StackId) -> Result<()> {
         let Self {
-            recording, slots, ..
+            recording,
+            location_table,
+            ..
         } = *self;
         self.outer.prefetch_after(recorded);
         let own = recording.stacks.own_part(recorded);
         let outer = self.outer(own.callers)?;
-        let mut fate = StackOutcome {
+        let mut outcome = StackOutcome {
             stack: None,
             has_frames: !own.frames.is_empty() || own.callers.depth() > 0,
-            is_short_walk: slots.walk_check.inside(outer.walk, own.frames).is_short(),
+            is_short_walk: location_table
+                .walk_check
+                .extend_inwards(outer.walk, own.frames)
+                .is_short(),
         };
         self.own_entries.clear();
-        let marks = slots.expand(
-            slots.treatment.without_first(&recording.code, own.frames),
+        let flags = location_table.expand(
+            location_table
+                .policy
+                .without_first(&recording.code, own.frames),
             &mut self.own_entries,
         );
-        let callers = if slots.treatment.may_strip(marks | outer.marks) {
+        let callers = if location_table.policy.may_strip(flags | outer.flags) {
             self.strip(own.callers)?
         } else {
-            outer.named
+            outer.symbolized
         };
         let is_empty = self.own_entries.is_empty() && callers.depth() == 0;
         let shown = if is_empty {
-            slots.treatment.in_place_of_no_frames()
+            location_table.policy.empty_stack_placeholder()
         } else {
             Some(&self.own_entries[..])
         };
-        match (shown, slots.novelty) {
+        match (shown, location_table.deduplication) {
             (None, _) => {}
             (Some(frames), Deduplication::New) => {
-                fate.stack = Some(
+                outcome.stack = Some(
                     self.table
                         .insert(StackPart { frames, callers }, Deduplication::New)?,
                 )
@@ -260,58 +289,62 @@ impl<'a> StackNamer<'a> {
                 self.queued.push(recorded);
             }
         }
-        self.fates[recorded.index()] = fate;
+        self.outcomes[recorded.index()] = outcome;
         Ok(())
     }
 
+    /// Symbolizes a chain of callers, or finds it in the cache.
     #[inline]
-    fn outer(&mut self, callers: Callers) -> Result<Outer> {
+    fn outer(&mut self, callers: Callers) -> Result<SymbolizedCallers> {
         let Self {
-            slots,
+            location_table,
             table,
             outer_entries: entries,
             ..
         } = self;
         self.outer.of_callers(callers, |outer, locations| {
             entries.clear();
-            let marks = outer.marks | slots.expand(locations, entries);
-            let mut named = Callers::default();
-            if !slots.treatment.may_strip(marks) {
-                named = table.insert_callers(
+            let flags = outer.flags | location_table.expand(locations, entries);
+            let mut symbolized = Callers::default();
+            if !location_table.policy.may_strip(flags) {
+                symbolized = table.insert_callers(
                     StackPart {
                         frames: entries,
-                        callers: outer.named,
+                        callers: outer.symbolized,
                     },
-                    slots.novelty,
+                    location_table.deduplication,
                 )?;
             }
-            Ok(Outer {
-                named,
-                marks,
-                walk: slots.walk_check.inside(outer.walk, locations),
+            Ok(SymbolizedCallers {
+                symbolized,
+                flags,
+                walk: location_table
+                    .walk_check
+                    .extend_inwards(outer.walk, locations),
             })
         })
     }
 
-    /// Adds to the stack's own entries those of its `callers` that stripping must see, and strips them. Returns the rest.
+    /// Strips the stack whose innermost frames are in `own_entries`. As many of its `callers` as
+    /// stripping may change are first appended to that buffer. Returns the remaining callers.
     fn strip(&mut self, mut callers: Callers) -> Result<Callers> {
-        let treatment = self.slots.treatment;
+        let policy = self.location_table.policy;
         let mut outer = self.outer(callers)?;
-        while callers.depth() > 0 && (treatment.strips_tracer() || treatment.may_strip(outer.marks))
-        {
+        while callers.depth() > 0 && (policy.strips_tracer() || policy.may_strip(outer.flags)) {
             let part = self.recording.stacks.part_of(callers);
-            self.slots.expand(part.frames, &mut self.own_entries);
+            self.location_table
+                .expand(part.frames, &mut self.own_entries);
             callers = part.callers;
             outer = self.outer(callers)?;
         }
-        treatment.strip(&mut self.own_entries, &self.slots.marks);
-        Ok(outer.named)
+        policy.strip(&mut self.own_entries, &self.location_table.flags);
+        Ok(outer.symbolized)
     }
 
-    fn empty_queue(&mut self) -> Result<()> {
-        let named = self.table.insert_all(&mut self.queue)?;
-        for (recorded, named) in self.queued.drain(..).zip(named) {
-            self.fates[recorded.index()].stack = Some(named);
+    fn flush_queue(&mut self) -> Result<()> {
+        let symbolized = self.table.insert_all(&mut self.queue)?;
+        for (recorded, symbolized) in self.queued.drain(..).zip(symbolized) {
+            self.outcomes[recorded.index()].stack = Some(symbolized);
         }
         Ok(())
     }

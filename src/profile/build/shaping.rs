@@ -1,11 +1,13 @@
-//! The stacks of one view: named, filtered and rewritten, each distinct one once.
+//! The stacks of one view: symbolized, extended with wait reasons and wakers, filtered, and
+//! rewritten.
 
 use std::sync::Arc;
 
 use super::filter::{StackFilter, StackVerdict};
-use super::joins::{Joined, Joiner, blame};
+use super::joins::{WaitStackBuilder, WaitStacks, reduce_to_wait_reason};
 use super::naming::{StackOutcome, SymbolizedStacks};
 use super::source_weights::SourceWeights;
+use crate::analysis::Row;
 use crate::diagnostics::{Result, Warning};
 use crate::model::{StackQueue, StackSummaries};
 use crate::profile::View;
@@ -18,22 +20,33 @@ use crate::profile::frames::strip::StripPolicy;
 use crate::profile::tables::{NamedStackId, StackTable};
 use crate::recording::{Recording, Wanted};
 
-/// What a stack is boiled down to, once the user's filters are done with it.
-enum Reduction<'r> {
+/// How a stack is summarised after the user's filters have been applied.
+enum StackReduction<'r> {
+    /// It keeps its frames.
     None,
-    Cause(StackClassifier<'r>),
+    /// It becomes the frame that waited with its wait reason, and any frame that woke it.
+    WaitReason(StackClassifier<'r>),
+    /// It becomes one text entry that names the callers of a system library.
     LibraryCallers { labels: Vec<Box<str>>, waits: bool },
 }
 
+/// The stacks that a view shows, and the way to them from an aggregate row. That takes two steps:
+/// [`outcomes`](Self::outcomes) gives the row's symbolized stack, and [`shown`](Self::shown) gives
+/// what the filters made of that.
 pub struct ViewStacks {
-    pub named: Arc<SymbolizedStacks>,
+    /// The stacks before the filters.
+    pub symbolized: Arc<SymbolizedStacks>,
+    /// The entries that `stacks` refers to.
     pub entries: Arc<Entries>,
+    /// The stacks after the filters. This is the table in `symbolized` if no frame was changed.
     pub stacks: Arc<StackTable>,
-    /// By source and by row, where a row's stack depends on more than what was recorded on it.
-    joined: Option<Vec<Vec<StackOutcome>>>,
-    /// By named stack, which of `stacks` it has become. `None` where no filter is at work.
+    /// The symbolized stack of each aggregate row, indexed by source and then by row. It is needed
+    /// only with wait reasons or wakers, where rows on one recorded stack can differ.
+    wait_outcomes: Option<Vec<Vec<StackOutcome>>>,
+    /// For each symbolized stack, its id in `stacks`, or `None` if it is left out. The whole is
+    /// `None` if the view has no filter.
     filtered: Option<Vec<Option<NamedStackId>>>,
-    /// Whether the user's filters turned any stack away.
+    /// Whether the user's filters left out any stack.
     pub is_filtered: bool,
     /// A note on each of the user's patterns that matches no frame of any row.
     pub unmatched: Vec<Warning>,
@@ -43,104 +56,124 @@ impl ViewStacks {
     pub fn new(
         recording: &Recording,
         view: &View,
-        all: &[SourceWeights<'_>],
-        treatments: &[StripPolicy],
+        sources: &[SourceWeights<'_>],
+        policies: &[StripPolicy],
     ) -> Result<Self> {
-        let merges_names = all
+        let merges_names = sources
             .iter()
             .all(|one| one.source.catalog.conventions.merges_names);
-        let spelling = FrameFormat {
+        let format = FrameFormat {
             merge_names: view.frame_format.merge_names || merges_names,
             ..view.frame_format
         };
-        let mut named = name(recording, spelling, all, treatments)?;
+        let mut symbolized = symbolize_stacks(recording, format, sources, policies)?;
         let linking = view.request().options().detail.linking;
-        let mut insight =
+        let mut classifier =
             (linking.is_wanted() || view.critical_path).then(|| StackClassifier::new(recording));
-        let mut joined = None;
-        if let Some(insight) = &mut insight {
-            let Joined { named: made, fates } =
-                Joiner::new(&named, insight, linking, view.critical_path).join(all)?;
-            named = Arc::new(made);
-            joined = Some(fates);
+        let mut wait_outcomes = None;
+        if let Some(classifier) = &mut classifier {
+            let WaitStacks {
+                symbolized: made,
+                outcomes,
+            } = WaitStackBuilder::new(&symbolized, classifier, linking, view.critical_path)
+                .join(sources)?;
+            symbolized = Arc::new(made);
+            wait_outcomes = Some(outcomes);
         }
-        let mut shaped = Self {
-            entries: named.entries.clone(),
-            stacks: named.stacks.clone(),
-            named,
-            joined,
+        let mut view_stacks = Self {
+            entries: symbolized.entries.clone(),
+            stacks: symbolized.stacks.clone(),
+            symbolized,
+            wait_outcomes,
             filtered: None,
             is_filtered: false,
             unmatched: Vec::new(),
         };
-        let through = all
+        let through = sources
             .iter()
             .find_map(|one| one.weighted.through.filter(|_| !one.rows().is_empty()));
         let mut filter = StackFilter::new(&view.rules, through);
         if filter.is_idle() && !linking.causes {
-            return Ok(shaped);
+            return Ok(view_stacks);
         }
         filter.learn(Matcher {
             code: &recording.code,
-            entries: &shaped.entries,
+            entries: &view_stacks.entries,
         });
         if view.rules.has_patterns() {
-            let is_present = shaped.present_entries(all);
+            let is_present = view_stacks.present_entries(sources);
             let matcher = Matcher {
                 code: &recording.code,
-                entries: &shaped.entries,
+                entries: &view_stacks.entries,
             };
-            shaped.unmatched = filter.unmatched(matcher, |id| is_present[id.index()]);
+            view_stacks.unmatched = filter.unmatched(matcher, |id| is_present[id.index()]);
         }
-        let kept = shaped.pick(&filter, all);
-        let reduction = match insight {
-            Some(insight) if linking.causes => Reduction::Cause(insight),
-            _ if view.rules.library_callers => Reduction::LibraryCallers {
+        let kept = view_stacks.select_stacks(&filter, sources);
+        let reduction = match classifier {
+            Some(classifier) if linking.causes => StackReduction::WaitReason(classifier),
+            _ if view.rules.library_callers => StackReduction::LibraryCallers {
                 labels: labels::labels(
                     &recording.code,
-                    &shaped.entries,
-                    &vec![true; shaped.entries.len()],
+                    &view_stacks.entries,
+                    &vec![true; view_stacks.entries.len()],
                 ),
-                waits: all.iter().any(|one| one.weighted.weight.is_timed()),
+                waits: sources.iter().any(|one| one.weighted.weight.is_timed()),
             },
-            _ if view.rules.changes_stacks() => Reduction::None,
-            _ => return Ok(shaped),
+            _ if view.rules.changes_stacks() => StackReduction::None,
+            _ => return Ok(view_stacks),
         };
-        shaped.rewrite(&mut filter, reduction, &kept)?;
-        Ok(shaped)
+        view_stacks.rewrite(&mut filter, reduction, &kept)?;
+        Ok(view_stacks)
     }
 
-    /// One for each row.
+    /// The symbolized stack of each aggregate row of one source, in the order of the rows.
     #[inline]
-    pub fn fates<'s>(
+    pub fn outcomes<'s>(
         &'s self,
         weights: &'s SourceWeights<'_>,
     ) -> impl Iterator<Item = StackOutcome> {
-        let joined = self.joined.as_ref().map(|joined| &joined[weights.index]);
+        let wait_outcomes = self
+            .wait_outcomes
+            .as_ref()
+            .map(|wait_outcomes| &wait_outcomes[weights.index]);
         weights
             .rows()
             .iter()
             .enumerate()
-            .map(move |(index, row)| match joined {
-                Some(joined) => joined[index],
-                None => self.named.fates(weights.policy(row))[row.stack.index()],
+            .map(move |(index, row)| match wait_outcomes {
+                Some(wait_outcomes) => wait_outcomes[index],
+                None => self.symbolized.outcomes(weights.policy(row))[row.stack.index()],
             })
     }
 
-    /// Which of `stacks` a named stack has become, unless it is left out.
+    /// The id in `stacks` of a symbolized stack, or `None` if the filters left it out.
     #[inline]
-    pub fn shown(&self, named: NamedStackId) -> Option<NamedStackId> {
+    pub fn shown(&self, symbolized: NamedStackId) -> Option<NamedStackId> {
         self.filtered
             .as_ref()
-            .map_or(Some(named), |filtered| filtered[named.index()])
+            .map_or(Some(symbolized), |filtered| filtered[symbolized.index()])
+    }
+
+    /// The aggregate rows of a source that pass the filters, each with its index and its id in
+    /// `stacks`.
+    pub fn kept_rows<'s>(
+        &'s self,
+        weights: &'s SourceWeights<'s>,
+    ) -> impl Iterator<Item = (usize, &'s Row, NamedStackId)> {
+        let rows = weights
+            .rows()
+            .iter()
+            .zip(self.outcomes(weights))
+            .enumerate();
+        rows.filter_map(|(index, (row, outcome))| Some((index, row, self.shown(outcome.stack?)?)))
     }
 
     /// For each entry, whether it is on the stack of some row, before any filter is applied.
-    fn present_entries(&self, all: &[SourceWeights<'_>]) -> Vec<bool> {
-        let mut is_present = vec![false; self.named.entries.len()];
-        let mut visited = StackSummaries::new(&self.named.stacks);
-        for weights in all {
-            for stack in self.fates(weights).filter_map(|outcome| outcome.stack) {
+    fn present_entries(&self, sources: &[SourceWeights<'_>]) -> Vec<bool> {
+        let mut is_present = vec![false; self.symbolized.entries.len()];
+        let mut visited = StackSummaries::new(&self.symbolized.stacks);
+        for weights in sources {
+            for stack in self.outcomes(weights).filter_map(|outcome| outcome.stack) {
                 visited.of(stack, |(), frames| {
                     frames
                         .iter()
@@ -151,19 +184,24 @@ impl ViewStacks {
         is_present
     }
 
-    /// The named stacks that have rows and pass the filter, in order.
-    fn pick(&mut self, filter: &StackFilter<'_>, all: &[SourceWeights<'_>]) -> Vec<NamedStackId> {
-        let mut filtered = vec![None; self.named.stacks.len()];
-        for weights in all {
-            for stack in self.fates(weights).filter_map(|fate| fate.stack) {
+    /// Fills `filtered`, and returns the symbolized stacks that have rows and pass the filter, in
+    /// order.
+    fn select_stacks(
+        &mut self,
+        filter: &StackFilter<'_>,
+        sources: &[SourceWeights<'_>],
+    ) -> Vec<NamedStackId> {
+        let mut filtered = vec![None; self.symbolized.stacks.len()];
+        for weights in sources {
+            for stack in self.outcomes(weights).filter_map(|outcome| outcome.stack) {
                 filtered[stack.index()] = Some(stack);
             }
         }
-        let mut judge = filter.judge_of(&self.named.stacks);
+        let mut verdict_of = filter.judge_of(&self.symbolized.stacks);
         for slot in &mut filtered {
             let Some(stack) = *slot else { continue };
-            let verdict = judge(stack);
-            self.is_filtered |= verdict == StackVerdict::TurnedAway;
+            let verdict = verdict_of(stack);
+            self.is_filtered |= verdict == StackVerdict::FilteredOut;
             *slot = slot.filter(|_| verdict == StackVerdict::Kept);
         }
         self.filtered
@@ -174,25 +212,27 @@ impl ViewStacks {
             .collect()
     }
 
+    /// Replaces `stacks` with the `kept` stacks as the filter and `reduction` rewrite them.
     fn rewrite(
         &mut self,
         filter: &mut StackFilter<'_>,
-        mut reduction: Reduction<'_>,
+        mut reduction: StackReduction<'_>,
         kept: &[NamedStackId],
     ) -> Result<()> {
         let mut stacks = StackTable::default();
         let mut queue = StackQueue::default();
-        let mut numbers = Vec::with_capacity(kept.len());
+        let mut rewritten_ids = Vec::with_capacity(kept.len());
         let mut frames = Vec::new();
         for &stack in kept {
-            self.named.stacks.gather(stack, &mut frames);
+            self.symbolized.stacks.gather(stack, &mut frames);
             let had_frames = !frames.is_empty();
             filter.rewrite(&mut frames);
             match &mut reduction {
-                Reduction::Cause(insight) => {
-                    frames = blame(&frames, Arc::make_mut(&mut self.entries), insight)
+                StackReduction::WaitReason(classifier) => {
+                    frames =
+                        reduce_to_wait_reason(&frames, Arc::make_mut(&mut self.entries), classifier)
                 }
-                Reduction::LibraryCallers { labels, waits } => {
+                StackReduction::LibraryCallers { labels, waits } => {
                     let text = filter
                         .library_callers(&frames, *waits)
                         .map(|callers| callers_text(&callers, labels));
@@ -200,17 +240,19 @@ impl ViewStacks {
                         text.map(|text| Arc::make_mut(&mut self.entries).text(&text)),
                     );
                 }
-                Reduction::None if frames.is_empty() && had_frames => frames.push(Entries::HIDDEN),
-                Reduction::None => {}
+                StackReduction::None if frames.is_empty() && had_frames => {
+                    frames.push(Entries::HIDDEN)
+                }
+                StackReduction::None => {}
             }
             queue.push_whole(&frames);
             if queue.is_full() {
-                numbers.extend(stacks.insert_all(&mut queue)?);
+                rewritten_ids.extend(stacks.insert_all(&mut queue)?);
             }
         }
-        numbers.extend(stacks.insert_all(&mut queue)?);
+        rewritten_ids.extend(stacks.insert_all(&mut queue)?);
         let filtered = self.filtered.get_or_insert_default();
-        for (stack, rewritten) in kept.iter().zip(numbers) {
+        for (stack, rewritten) in kept.iter().zip(rewritten_ids) {
             filtered[stack.index()] = Some(rewritten);
         }
         stacks.seal();
@@ -228,23 +270,25 @@ fn callers_text(callers: &[EntryId], labels: &[Box<str>]) -> String {
     }
 }
 
-/// A recording that can be asked again names all its stacks, and remembers them. Any other names those that have rows.
-fn name(
+/// Symbolizes the stacks that a view needs. A recording that kept every event is likely to get more
+/// views, so all its stacks are converted and cached. For any other, only those that aggregate rows
+/// and their wakers refer to are converted.
+fn symbolize_stacks(
     recording: &Recording,
-    spelling: FrameFormat,
-    all: &[SourceWeights<'_>],
-    treatments: &[StripPolicy],
+    format: FrameFormat,
+    sources: &[SourceWeights<'_>],
+    policies: &[StripPolicy],
 ) -> Result<Arc<SymbolizedStacks>> {
     if let Wanted::Events = recording.retain.wanted {
-        return recording.memo.get_or_make(
+        return recording.cache.get_or_make(
             |known: &SymbolizedStacks| {
-                known.entries.spelling == spelling && known.treatments == treatments
+                known.entries.spelling == format && known.policies == policies
             },
-            || SymbolizedStacks::new(recording, spelling, treatments, |_, _| true),
+            || SymbolizedStacks::new(recording, format, policies, |_, _| true),
         );
     }
-    let mut is_wanted = vec![vec![false; recording.stacks.len()]; treatments.len()];
-    for weights in all {
+    let mut is_wanted = vec![vec![false; recording.stacks.len()]; policies.len()];
+    for weights in sources {
         for row in weights.rows() {
             is_wanted[weights.policy(row)][row.stack.index()] = true;
         }
@@ -255,8 +299,8 @@ fn name(
                 .for_each(|waker| is_wanted[weights.policy(row)][waker.stack.index()] = true);
         }
     }
-    SymbolizedStacks::new(recording, spelling, treatments, |treatment, stack| {
-        is_wanted[treatment][stack.index()]
+    SymbolizedStacks::new(recording, format, policies, |policy, stack| {
+        is_wanted[policy][stack.index()]
     })
     .map(Arc::new)
 }

@@ -7,7 +7,7 @@ use crate::model::{AllocationLayer, TimeRange};
 use crate::profile::frames::strip::{StackPurpose, StripPolicy};
 use crate::recording::Source;
 
-/// The rows of one source, whichever analysis they come from.
+/// The aggregate rows of one source, whichever analysis they come from.
 pub struct SourceWeights<'a> {
     /// Its index among the recording's sources.
     pub index: usize,

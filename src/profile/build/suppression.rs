@@ -1,22 +1,24 @@
-//! Which leaks are to be left out: those whose stacks have a function, a module or a source file that a pattern matches.
+//! Leak suppressions, as in LeakSanitizer. A leak is left out if a pattern matches a function, a
+//! module or a source file on its stack.
 
 use crate::diagnostics::{AnalysisNotice, ReadingNotice, Warning};
 use crate::model::{Catalog, Code, FunctionLine, Location, Set, StackId, Weight};
 use crate::profile::{Pattern, View};
 use crate::recording::Recording;
 
+/// Tests the recorded stacks of one input against the suppressions.
 pub struct Suppressor<'a> {
     recording: &'a Recording,
     view: &'a View,
-    /// By location. Empty if nothing matches.
+    /// Whether any pattern matches each location, indexed by location. Empty if none matches.
     is_matched: Vec<bool>,
     /// Whether any of the user's patterns matches.
     is_view_used: bool,
-    /// Those of the input's own patterns that match.
+    /// The text of each pattern that came with the input and matches a function.
     used_templates: Vec<String>,
 }
 
-/// By location, whether any of `patterns` matches it. Empty if none does.
+/// For each location, whether any of `patterns` matches it. Empty if no location matches.
 fn matched_locations(code: &Code, patterns: &[Pattern]) -> Vec<bool> {
     if patterns.is_empty() {
         return Vec::new();
@@ -52,7 +54,7 @@ fn matched_locations(code: &Code, patterns: &[Pattern]) -> Vec<bool> {
 }
 
 impl<'a> Suppressor<'a> {
-    /// With the view's patterns, and those that come with the input.
+    /// Uses both the view's patterns and those that come with the input.
     pub fn new(recording: &'a Recording, view: &'a View, catalog: &Catalog) -> Self {
         let code = &recording.code;
         let patterns: Vec<_> = catalog
@@ -88,7 +90,8 @@ impl<'a> Suppressor<'a> {
         }
     }
 
-    /// The allocator's frames count too, though they are not shown.
+    /// Whether a leak from `stack` is suppressed. The allocator's frames are matched too, though
+    /// they are not shown.
     pub fn matches(&self, stack: StackId) -> bool {
         !self.is_matched.is_empty()
             && self
@@ -98,7 +101,8 @@ impl<'a> Suppressor<'a> {
                 .any(|location| self.is_matched[location.index()])
     }
 
-    /// What to say in a report by `weight`, from which `bytes` of leaks were left out.
+    /// The note for a report by `weight` from which `bytes` of leaks were left out, or for one
+    /// whose suppressions matched nothing.
     pub fn notice(&self, bytes: u64, weight: &Weight) -> Option<Warning> {
         let patterns = self.view.rules.suppressions.len() as u64;
         let is_of_leaks = *weight == Weight::Leaked;

@@ -1,4 +1,5 @@
-//! Reads a stack as a person would: what it waited for, in whose code, and who woke it.
+//! Classifies recorded stacks by their function names: what a thread waited for, which frame is the
+//! user's own, and whether a thread, a timer or an interrupt woke it.
 
 use super::wait_reasons::{WaitHint, WaitReason, WakerHint};
 use super::{provenance, strip, wait_reasons};
@@ -8,9 +9,9 @@ use crate::model::{
 };
 use crate::recording::Recording;
 
-/// Whose a function is, from the least likely to be what the user looks for to the most.
+/// Whose code a function is, ordered from the least likely to interest the user to the most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Owner {
+enum CodeOwner {
     Kernel,
     System,
     /// A language's runtime, or a downloaded package.
@@ -18,11 +19,13 @@ enum Owner {
     User,
 }
 
+/// What a function's name and module say about the stacks that it is on.
 #[derive(Debug, Clone, Copy)]
-struct Nature {
-    owner: Owner,
-    clue: Option<WaitHint>,
-    wake_clue: Option<WakerHint>,
+struct FunctionTraits {
+    owner: CodeOwner,
+    hint: Option<WaitHint>,
+    waker_hint: Option<WakerHint>,
+    /// Whether it has a symbol, rather than an address or a placeholder in brackets.
     has_name: bool,
 }
 
@@ -34,27 +37,27 @@ pub enum WakeSource {
     Interrupt,
     /// A thread that was not recorded.
     Outside,
-    /// The thread that was running, or an interrupt of it.
+    /// Either the thread that was running or an interrupt of it. The recording does not say which.
     Unsure,
 }
 
-/// Works each thing out once.
+/// Classifies the stacks of one recording, and caches the result for each function and stack.
 pub struct StackClassifier<'r> {
     recording: &'r Recording,
-    /// By function.
-    natures: Vec<Option<Nature>>,
-    causes: Map<StackId, WaitReason>,
-    sources: Map<(StackId, Option<CpuContext>), WakeSource>,
+    /// The traits of each function that has been seen, indexed by [`FunctionId`].
+    function_traits: Vec<Option<FunctionTraits>>,
+    reasons: Map<StackId, WaitReason>,
+    wake_sources: Map<(StackId, Option<CpuContext>), WakeSource>,
 }
 
 impl<'r> StackClassifier<'r> {
     pub fn new(recording: &'r Recording) -> Self {
-        let natures = vec![None; recording.code.functions.len()];
+        let function_traits = vec![None; recording.code.functions.len()];
         Self {
             recording,
-            natures,
-            causes: Map::default(),
-            sources: Map::default(),
+            function_traits,
+            reasons: Map::default(),
+            wake_sources: Map::default(),
         }
     }
 
@@ -62,31 +65,32 @@ impl<'r> StackClassifier<'r> {
         &self.recording.code
     }
 
-    fn nature(&mut self, function: FunctionId) -> Nature {
-        *self.natures[function.index()]
-            .get_or_insert_with(|| nature_of(&self.recording.code, function))
+    fn traits(&mut self, function: FunctionId) -> FunctionTraits {
+        *self.function_traits[function.index()]
+            .get_or_insert_with(|| traits_of(&self.recording.code, function))
     }
 
-    /// Innermost first.
-    fn natures_on(&mut self, stack: StackId) -> Vec<Nature> {
+    /// The traits of the functions on `stack`, innermost first, without the tracer's logging.
+    fn traits_on_stack(&mut self, stack: StackId) -> Vec<FunctionTraits> {
         let code = &self.recording.code;
         let lines = self
             .recording
             .stacks
             .frames(stack)
             .flat_map(|location| code.lines_at(location));
-        let lines = lines.filter(|line| !strip::is_logging(code, line));
+        let lines = lines.filter(|line| !strip::is_tracepoint_logging(code, line));
         lines
-            .map(|line| self.nature(code[line.symbol].function))
+            .map(|line| self.traits(code[line.symbol].function))
             .collect()
     }
 
-    /// What the time of a row with this stack and link went on.
+    /// The reason for the time of an aggregate row with this stack. `link` adds what the events
+    /// say: whether the thread was running, and which kind of lock it used.
     pub fn cause(&mut self, stack: StackId, link: &WaitKey) -> WaitReason {
         let by_names = match link.phase {
             Phase::Running | Phase::Unsampled => return WaitReason::Running,
             Phase::Ready => return WaitReason::Ready,
-            Phase::Waiting | Phase::Unknown => self.cause_by_names(stack),
+            Phase::Waiting | Phase::Unknown => self.reason_by_names(stack),
         };
         match (by_names, link.lock) {
             (WaitReason::Futex | WaitReason::Unknown, Some(used)) => match used.sort {
@@ -104,55 +108,59 @@ impl<'r> StackClassifier<'r> {
         }
     }
 
-    /// `Blocked` if the kernel's frames show a wait of no kind that we know, and `Unknown` if there are none.
-    fn cause_by_names(&mut self, stack: StackId) -> WaitReason {
-        if let Some(&known) = self.causes.get(&stack) {
+    /// The reason that the frames inside the user's code suggest. Without any hint it is `Blocked`
+    /// if there are symbolized kernel frames, and otherwise `Unknown`.
+    fn reason_by_names(&mut self, stack: StackId) -> WaitReason {
+        if let Some(&known) = self.reasons.get(&stack) {
             return known;
         }
-        let natures = self.natures_on(stack);
+        let function_traits = self.traits_on_stack(stack);
         let inside = || {
-            natures
+            function_traits
                 .iter()
-                .take_while(|nature| nature.owner != Owner::User)
+                .take_while(|traits| traits.owner != CodeOwner::User)
         };
         let best = inside()
-            .filter_map(|nature| nature.clue)
-            .min_by_key(|clue| std::cmp::Reverse(clue.rank));
-        let sees_kernel = inside().any(|nature| nature.owner == Owner::Kernel && nature.has_name);
-        let cause = best.map_or(
+            .filter_map(|traits| traits.hint)
+            .min_by_key(|hint| std::cmp::Reverse(hint.confidence));
+        let sees_kernel =
+            inside().any(|traits| traits.owner == CodeOwner::Kernel && traits.has_name);
+        let reason = best.map_or(
             if sees_kernel {
                 WaitReason::Blocked
             } else {
                 WaitReason::Unknown
             },
-            |clue| clue.cause,
+            |hint| hint.reason,
         );
-        self.causes.insert(stack, cause);
-        cause
+        self.reasons.insert(stack, reason);
+        reason
     }
 
-    /// Of `functions`, innermost first, the last of the user's own code to be called, or the nearest thing to it.
+    /// The position in `functions`, which are innermost first, of the innermost function that is
+    /// the user's. If none is, a runtime's is taken, then a system library's, then the kernel's.
     pub fn own_frame(
         &mut self,
         functions: impl Iterator<Item = Option<FunctionId>>,
     ) -> Option<usize> {
         let owners = functions
             .enumerate()
-            .filter_map(|(at, function)| Some((at, self.nature(function?).owner)));
+            .filter_map(|(at, function)| Some((at, self.traits(function?).owner)));
         owners
             .min_by_key(|&(_, owner)| std::cmp::Reverse(owner))
             .map(|(at, _)| at)
     }
 
     pub fn is_interrupt_entry(&mut self, function: FunctionId) -> bool {
-        self.nature(function).wake_clue == Some(WakerHint::InterruptEntry)
+        self.traits(function).waker_hint == Some(WakerHint::InterruptEntry)
     }
 
+    /// Whether a wake-up was the act of the thread that it was recorded on, or of something else.
     pub fn wake_source(&mut self, catalog: &Catalog, waker: &Waker) -> WakeSource {
         let key = (waker.stack, waker.context);
-        let source = self.sources.get(&key).copied().unwrap_or_else(|| {
-            let source = source_by_names(&self.natures_on(waker.stack), waker.context);
-            self.sources.insert(key, source);
+        let source = self.wake_sources.get(&key).copied().unwrap_or_else(|| {
+            let source = source_by_names(&self.traits_on_stack(waker.stack), waker.context);
+            self.wake_sources.insert(key, source);
             source
         });
         match source {
@@ -168,21 +176,32 @@ impl<'r> StackClassifier<'r> {
     }
 }
 
-fn source_by_names(natures: &[Nature], context: Option<CpuContext>) -> WakeSource {
-    let has = |clue| natures.iter().any(|nature| nature.wake_clue == Some(clue));
+/// The source of a wake-up, from the functions on the waker's stack and from the CPU's context if
+/// that was recorded.
+fn source_by_names(function_traits: &[FunctionTraits], context: Option<CpuContext>) -> WakeSource {
+    let has = |hint| {
+        function_traits
+            .iter()
+            .any(|traits| traits.waker_hint == Some(hint))
+    };
     match context {
         Some(CpuContext::Thread) => WakeSource::Thread,
         _ if has(WakerHint::Timer) => WakeSource::Timer,
         _ if has(WakerHint::InterruptEntry) => WakeSource::Interrupt,
-        Some(CpuContext::SoftInterrupt) if has(WakerHint::OwnSoftWork) => WakeSource::Thread,
+        Some(CpuContext::SoftInterrupt) if has(WakerHint::OwnSoftirq) => WakeSource::Thread,
         Some(CpuContext::SoftInterrupt | CpuContext::Interrupt) => WakeSource::Interrupt,
         // An interrupt would be among the innermost frames.
-        None if natures.first().is_some_and(|nature| nature.has_name) => WakeSource::Thread,
+        None if function_traits
+            .first()
+            .is_some_and(|traits| traits.has_name) =>
+        {
+            WakeSource::Thread
+        }
         None => WakeSource::Unsure,
     }
 }
 
-fn nature_of(code: &Code, function: FunctionId) -> Nature {
+fn traits_of(code: &Code, function: FunctionId) -> FunctionTraits {
     let identity = code[function];
     let details = code.details(function);
     let module = &code[details.module];
@@ -198,42 +217,43 @@ fn nature_of(code: &Code, function: FunctionId) -> Nature {
     };
     let has_name = !bare.starts_with('[') && !bare.starts_with("0x");
     if module.is_kernel() {
-        let clue = names().find_map(wait_reasons::in_linux);
-        return Nature {
-            owner: Owner::Kernel,
-            clue,
-            wake_clue: names().find_map(wait_reasons::of_waker),
+        let hint = names().find_map(wait_reasons::kernel_hint);
+        return FunctionTraits {
+            owner: CodeOwner::Kernel,
+            hint,
+            waker_hint: names().find_map(wait_reasons::waker_hint),
             has_name,
         };
     }
     let is_guest = module.addressing == Addressing::Guest;
     let is_mine = provenance::is_mine(code, function);
-    // A program may call its own functions what it likes. Without a source file, they may be a static library's.
+    // A program may give its own functions names like `read`, so they give no hint. But a function
+    // without a source file may be a static library's.
     let is_surely_mine = is_mine && !is_guest && !code.strings[details.file].is_empty();
-    let clue = names()
-        .find_map(wait_reasons::in_library)
+    let hint = names()
+        .find_map(wait_reasons::library_hint)
         .filter(|_| !is_surely_mine);
     let owner = match is_mine {
-        _ if is_surely_mine => Owner::User,
+        _ if is_surely_mine => CodeOwner::User,
         _ if !has_name
             && (module.path.is_empty() || (is_guest && module.path == GuestModule::KERNEL)) =>
         {
-            Owner::Kernel
+            CodeOwner::Kernel
         }
-        _ if clue.is_some()
-            || wait_reasons::is_plumbing(&name)
+        _ if hint.is_some()
+            || wait_reasons::is_wait_wrapper(&name)
             || provenance::is_system_library(&module.path) =>
         {
-            Owner::System
+            CodeOwner::System
         }
-        true => Owner::User,
-        false => Owner::Runtime,
+        true => CodeOwner::User,
+        false => CodeOwner::Runtime,
     };
-    Nature {
+    FunctionTraits {
         owner,
-        clue,
-        wake_clue: names()
-            .find_map(wait_reasons::of_waker)
+        hint,
+        waker_hint: names()
+            .find_map(wait_reasons::waker_hint)
             .filter(|_| is_guest),
         has_name,
     }

@@ -1,4 +1,5 @@
-//! Frames as one view shows them: which lines of code are the same frame, and which frames are the same row.
+//! The table of a view's entries. It decides which frames are the same entry, and which entries are
+//! on the same row. [`crate::profile`] explains both terms with an example.
 
 use super::format::{FrameFormat, FramePosition, Granularity};
 use super::wait_reasons::WaitReason;
@@ -8,120 +9,136 @@ use crate::model::{
 };
 
 ids! {
-    /// A frame of a profile's stacks.
+    /// A frame of a profile's stacks, as an index into [`Entries`]. A row is known by the id of its
+    /// first entry.
     EntryId,
-    /// A function as a view counts it: merged and shortened names make one of several.
-    KinId,
+    /// A function as a view counts it. Merging or shortening names can give several of the
+    /// recording's functions the same [`FunctionKey`].
+    FunctionKeyId,
 }
 
-/// A frame of the program. Whatever the spelling does not keep is empty. The strings are the code's.
+/// A frame of the program. Any field that the view's [`FrameFormat`] does not keep is zero or
+/// empty, so frames that differ only there are equal. The string ids refer to [`Code::strings`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct CodeFrame {
     pub function: FunctionId,
-    /// One of the function's spellings.
+    /// The name of the frame's symbol. One function may have several symbols.
     pub name: StrId,
     pub module: ModuleId,
     pub file: StrId,
     pub line: u32,
     pub address: u64,
     pub is_inlined: bool,
-    /// In a view by cause, what the time that is charged to it went on.
+    /// In a view by cause, the reason for the time that is charged to this frame.
     pub cause: Option<WaitReason>,
 }
 
-/// What an entry that is not code says of the stack that it is in.
+/// The meaning of a text entry that is inserted into the stack of a wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Marker {
-    /// What the frames outside it spent their time on.
+    /// Says why the frames outside it, which are the waiter's, were waiting.
     Cause(WaitReason),
-    /// The frames inside it woke those outside it.
+    /// Separates the waker's frames, which are inside it, from the waiter's.
     Waker,
 }
 
+/// What an entry is. Equal values get the same [`EntryId`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Entry {
+pub enum FrameEntry {
     Code(CodeFrame),
-    /// Something that is not code, such as a group, as one of the entries' own texts.
+    /// A frame that is not code, such as `[unknown]` or a group's name. The id refers to
+    /// [`Entries::texts`].
     Text(StrId),
 }
 
 /// What tells a function from the others in a view.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FunctionKey {
-    /// One of the entries' own texts.
+    /// The function's name as the view writes it, in [`Entries::texts`].
     pub name: StrId,
-    /// Without its name. Empty if names are merged, and for what is not code.
+    /// The rest of its identity, with the name left empty. All of it is empty if the view merges
+    /// functions by name, and for an entry that is not code.
     pub identity: FunctionIdentity,
 }
 
-/// What follows from an entry. The strings are the entries' own.
+/// What is worked out once for each entry. The string ids refer to [`Entries::texts`].
 #[derive(Debug, Clone, Copy)]
 pub struct EntryInfo {
-    /// Its name without a place, as filters see it.
+    /// The symbol's name without a source position, which is what filters match.
     pub bare_name: StrId,
-    /// As folded text gives it.
+    /// The symbol's name with any position that the view shows, as folded stacks give it.
     pub name: StrId,
-    /// As a table's `name` gives it.
+    /// The text of the `name` column in tables.
     pub row_name: StrId,
-    pub kin: KinId,
+    /// The function that it belongs to.
+    pub kin: FunctionKeyId,
     /// The first entry that is on the same row.
     pub row: EntryId,
-    /// The symbol that it was first seen as, if that stands for code without a name.
+    /// If its code has no symbol, the placeholder symbol with which it was first seen.
     pub unnamed: Option<SymbolId>,
-    /// For a row: whether its code was only ever seen inlined into another's.
+    /// Whether the row's code was only ever seen inlined. It is kept up to date only in the first
+    /// entry of a row.
     pub is_always_inlined: bool,
     pub marker: Option<Marker>,
 }
 
+/// Entries with equal keys are on the same row.
 #[derive(PartialEq, Eq, Hash, Debug, Clone, Copy)]
 struct RowKey {
-    /// `None` where a row is a file or a module.
-    kin: Option<KinId>,
+    /// The function, or `None` where a row is a file or a module.
+    key: Option<FunctionKeyId>,
+    /// The row's text, with any position that the view shows.
     text: StrId,
 }
 
+/// All the entries of a view, each stored once, with their names and rows.
 #[derive(Debug, Clone)]
 pub struct Entries {
     pub spelling: FrameFormat,
+    /// The names of entries, as the view writes them.
     pub texts: Strings,
-    entries: Interner<Entry>,
-    facts: Vec<EntryInfo>,
-    kins: Interner<FunctionKey>,
-    rows: Map<RowKey, EntryId>,
-    /// By symbol, while the spelling is plain.
+    entries: Interner<FrameEntry>,
+    /// What is known of each entry, indexed by [`EntryId`].
+    infos: Vec<EntryInfo>,
+    function_keys: Interner<FunctionKey>,
+    /// The first entry of each row.
+    row_entries: Map<RowKey, EntryId>,
+    /// A cache of each symbol's entry. It is filled only if the format keeps nothing but names,
+    /// since otherwise a symbol has many entries.
     by_symbol: Vec<Option<EntryId>>,
-    /// Whether some entry is on another's row.
+    /// Whether any row has more than one entry. If none has, mapping entries to rows is skipped.
     pub has_shared_rows: bool,
 }
 
 impl Entries {
-    /// What stands for a stack that has no frames, and for one whose frames are all hidden.
+    /// The only frame of a stack that was recorded without frames.
     pub const UNKNOWN: EntryId = EntryId(0);
+    /// The only frame of a stack whose frames were all hidden by filters.
     pub const HIDDEN: EntryId = EntryId(1);
 
-    pub fn new(spelling: FrameFormat) -> Self {
-        let mut entries = Self::empty(spelling);
+    pub fn new(format: FrameFormat) -> Self {
+        let mut entries = Self::empty(format);
         entries.text("[unknown]");
         entries.text("[hidden]");
         entries
     }
 
-    /// Without even the entries that stand for no frames.
-    pub fn empty(spelling: FrameFormat) -> Self {
+    /// A table that lacks even [`UNKNOWN`](Self::UNKNOWN) and [`HIDDEN`](Self::HIDDEN).
+    pub fn empty(format: FrameFormat) -> Self {
         Self {
-            spelling,
+            spelling: format,
             texts: Strings::default(),
             entries: Interner::default(),
-            facts: Vec::new(),
-            kins: Interner::default(),
-            rows: Map::default(),
+            infos: Vec::new(),
+            function_keys: Interner::default(),
+            row_entries: Map::default(),
             by_symbol: Vec::new(),
             has_shared_rows: false,
         }
     }
 
     pub fn len(&self) -> usize {
-        self.facts.len()
+        self.infos.len()
     }
 
     pub fn ids(&self) -> impl Iterator<Item = EntryId> + Clone + use<> {
@@ -130,7 +147,7 @@ impl Entries {
 
     #[inline]
     pub fn facts(&self, id: EntryId) -> &EntryInfo {
-        &self.facts[id.index()]
+        &self.infos[id.index()]
     }
 
     /// The first entry that is on the same row.
@@ -143,46 +160,48 @@ impl Entries {
         }
     }
 
+    /// The function that an entry belongs to.
     pub fn kin(&self, id: EntryId) -> FunctionKey {
-        self.kins[self.facts(id).kin.index()]
+        self.function_keys[self.facts(id).kin.index()]
     }
 
-    pub fn kin_count(&self) -> usize {
-        self.kins.len()
+    pub fn function_key_count(&self) -> usize {
+        self.function_keys.len()
     }
 
-    /// `None` if it is not code.
+    /// The code that an entry stands for, or `None` if it is only text.
     pub fn frame(&self, id: EntryId) -> Option<CodeFrame> {
         match self.entries[id.index()] {
-            Entry::Code(frame) => Some(frame),
-            Entry::Text(_) => None,
+            FrameEntry::Code(frame) => Some(frame),
+            FrameEntry::Text(_) => None,
         }
     }
 
-    /// As folded text and listings give it.
+    /// An entry's name, as folded stacks and listings give it.
     pub fn name(&self, id: EntryId) -> &str {
         &self.texts[self.facts(id).name]
     }
 
+    /// An entry's name, as the `name` column of a table gives it.
     pub fn row_name(&self, id: EntryId) -> &str {
         &self.texts[self.facts(id).row_name]
     }
 
-    /// An entry that is `text` and nothing else.
+    /// Finds or adds the entry that is `text` and not code.
     pub fn text(&mut self, text: &str) -> EntryId {
         let name = self.texts.intern(text);
-        let id = EntryId(self.entries.intern(Entry::Text(name)));
-        if id.index() == self.facts.len() {
-            let kin = KinId(self.kins.intern(FunctionKey {
+        let id = EntryId(self.entries.intern(FrameEntry::Text(name)));
+        if id.index() == self.infos.len() {
+            let key = FunctionKeyId(self.function_keys.intern(FunctionKey {
                 name,
                 identity: FunctionIdentity::default(),
             }));
-            let row = self.row(id, kin, name);
-            self.facts.push(EntryInfo {
+            let row = self.row(id, key, name);
+            self.infos.push(EntryInfo {
                 bare_name: name,
                 name,
                 row_name: name,
-                kin,
+                kin: key,
                 row,
                 unnamed: None,
                 is_always_inlined: false,
@@ -192,13 +211,15 @@ impl Entries {
         id
     }
 
+    /// Finds or adds the entry that is `text`, and gives it the meaning `marker`.
     pub fn marker(&mut self, text: &str, marker: Marker) -> EntryId {
         let id = self.text(text);
-        self.facts[id.index()].marker = Some(marker);
+        self.infos[id.index()].marker = Some(marker);
         id
     }
 
-    /// The entry for time that went on `cause` at the frame `blamed`.
+    /// The entry for time that was spent at the frame `blamed` for the reason `cause`. If there is
+    /// no code to blame, it is a marker that names only the reason.
     pub fn with_cause(
         &mut self,
         code: &Code,
@@ -222,7 +243,7 @@ impl Entries {
         )
     }
 
-    /// What a row of a view by cause stands for.
+    /// The wait reason of an entry, if it is a marker or a frame of a view by cause.
     pub fn cause(&self, id: EntryId) -> Option<WaitReason> {
         match self.facts(id).marker {
             Some(Marker::Cause(cause)) => Some(cause),
@@ -230,22 +251,23 @@ impl Entries {
         }
     }
 
-    /// The entry for one of the lines at `location`.
+    /// Finds or adds the entry for one of the lines at `location`.
     #[inline]
     pub fn of_line(&mut self, code: &Code, location: &Location, line: &FunctionLine) -> EntryId {
         let id = match self.by_symbol.get(line.symbol.index()) {
             Some(&Some(known)) => known,
-            _ => self.look_up(code, location, line),
+            _ => self.intern_line(code, location, line),
         };
-        let row = self.facts[id.index()].row;
-        self.facts[row.index()].is_always_inlined &= line.is_inlined;
+        let row = self.infos[id.index()].row;
+        self.infos[row.index()].is_always_inlined &= line.is_inlined;
         id
     }
 
-    fn look_up(&mut self, code: &Code, location: &Location, line: &FunctionLine) -> EntryId {
-        let spelling = self.spelling;
+    /// Reduces a line to what the format keeps, and finds or adds the entry for that.
+    fn intern_line(&mut self, code: &Code, location: &Location, line: &FunctionLine) -> EntryId {
+        let format = self.spelling;
         let symbol = code[line.symbol];
-        let name = if spelling.no_demangle && !symbol.is_unnamed() {
+        let name = if format.no_demangle && !symbol.is_unnamed() {
             symbol.linker_name
         } else {
             symbol.name
@@ -253,31 +275,27 @@ impl Entries {
         let frame = CodeFrame {
             function: symbol.function,
             name,
-            module: if spelling.keeps_module() {
+            module: if format.keeps_module() {
                 location.module
             } else {
                 ModuleId::default()
             },
-            file: if spelling.keeps_file() {
+            file: if format.keeps_file() {
                 line.file
             } else {
                 StrId::default()
             },
-            line: if spelling.keeps_line() {
-                line.number
-            } else {
-                0
-            },
-            address: if spelling.keeps_address() {
+            line: if format.keeps_line() { line.number } else { 0 },
+            address: if format.keeps_address() {
                 location.address
             } else {
                 0
             },
-            is_inlined: spelling.whole && line.is_inlined,
+            is_inlined: format.whole && line.is_inlined,
             cause: None,
         };
         let id = self.add(code, frame, symbol.is_unnamed().then_some(line.symbol));
-        if spelling.is_plain() {
+        if format.is_plain() {
             self.by_symbol
                 .resize(self.by_symbol.len().max(code.symbols.len()), None);
             self.by_symbol[line.symbol.index()] = Some(id);
@@ -285,7 +303,8 @@ impl Entries {
         id
     }
 
-    /// Takes in an entry of `other`. `translate` gives its frame in terms of `code`.
+    /// Copies the entry `id` of `other` into this table. `translate` rewrites the ids in its frame
+    /// so that they refer to `code`.
     pub fn adopt(
         &mut self,
         code: &Code,
@@ -298,52 +317,53 @@ impl Entries {
         };
         let adopted = self.add(code, translate(frame), other.facts(id).unnamed);
         let row = self.facts(adopted).row;
-        self.facts[row.index()].is_always_inlined &=
+        self.infos[row.index()].is_always_inlined &=
             other.facts(other.facts(id).row).is_always_inlined;
         adopted
     }
 
+    /// Finds the entry for `frame`, or adds it and works out its names and its row.
     fn add(&mut self, code: &Code, frame: CodeFrame, unnamed: Option<SymbolId>) -> EntryId {
-        let id = EntryId(self.entries.intern(Entry::Code(frame)));
-        if id.index() < self.facts.len() {
+        let id = EntryId(self.entries.intern(FrameEntry::Code(frame)));
+        if id.index() < self.infos.len() {
             return id;
         }
-        let spelling = self.spelling;
+        let format = self.spelling;
         let identity = code[frame.function];
         let bare_name = self
             .texts
-            .intern(&spelling.shortened(&code.strings[frame.name]));
-        let mut spelt = |name: StrId| match name == frame.name || spelling.no_demangle {
+            .intern(&format.shortened(&code.strings[frame.name]));
+        let mut format_name = |name: StrId| match name == frame.name || format.no_demangle {
             true => bare_name,
-            false => self.texts.intern(&spelling.shortened(&code.strings[name])),
+            false => self.texts.intern(&format.shortened(&code.strings[name])),
         };
-        let kin_name = spelt(identity.name);
-        let bare_row_name = spelt(code.details(frame.function).row_name);
-        let identity = if spelling.merge_names {
+        let key_name = format_name(identity.name);
+        let bare_row_name = format_name(code.details(frame.function).row_name);
+        let identity = if format.merge_names {
             FunctionIdentity::default()
         } else {
             identity
         };
-        let kin = KinId(self.kins.intern(FunctionKey {
-            name: kin_name,
+        let key = FunctionKeyId(self.function_keys.intern(FunctionKey {
+            name: key_name,
             identity: FunctionIdentity {
                 name: StrId::default(),
                 ..identity
             },
         }));
-        let name = self.placed(code, frame, bare_name);
-        let row_name = self.placed(code, frame, bare_row_name);
-        let row_text = self.placed(code, frame, kin_name);
-        let row = if spelling.whole {
+        let name = self.text_with_position(code, frame, bare_name);
+        let row_name = self.text_with_position(code, frame, bare_row_name);
+        let row_text = self.text_with_position(code, frame, key_name);
+        let row = if format.whole {
             id
         } else {
-            self.row(id, kin, row_text)
+            self.row(id, key, row_text)
         };
-        self.facts.push(EntryInfo {
+        self.infos.push(EntryInfo {
             bare_name,
             name,
             row_name,
-            kin,
+            kin: key,
             row,
             unnamed,
             is_always_inlined: true,
@@ -352,8 +372,9 @@ impl Entries {
         id
     }
 
-    /// The text of a frame whose function is called `name`.
-    fn placed(&mut self, code: &Code, frame: CodeFrame, name: StrId) -> StrId {
+    /// The text of a frame whose function is called `name`: that name with any position that the
+    /// view shows, or else the frame's file or module if the view goes by those.
+    fn text_with_position(&mut self, code: &Code, frame: CodeFrame, name: StrId) -> StrId {
         let module = &code[frame.module];
         let text = match self.spelling.granularity {
             _ if self.spelling.is_plain() => return name,
@@ -369,11 +390,12 @@ impl Entries {
         self.texts.intern(&text)
     }
 
-    fn row(&mut self, id: EntryId, kin: KinId, text: StrId) -> EntryId {
+    /// Finds the row with this function and text. If there is none yet, `id` starts it.
+    fn row(&mut self, id: EntryId, key: FunctionKeyId, text: StrId) -> EntryId {
         let row = *self
-            .rows
+            .row_entries
             .entry(RowKey {
-                kin: self.spelling.has_functions().then_some(kin),
+                key: self.spelling.has_functions().then_some(key),
                 text,
             })
             .or_insert(id);

@@ -26,22 +26,25 @@ pub enum Granularity {
     Cause,
 }
 
+/// Which details tell one frame from another in a view, and how a frame's name is written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct FrameFormat {
     pub granularity: Granularity,
     pub show_file: bool,
     pub show_line: bool,
     pub show_address: bool,
-    /// Keep each frame's file, line, module and address apart from its name, for an export.
+    /// Whether to keep each frame's file, line, module and address without adding them to its name,
+    /// as an export needs. Each entry is then a row of its own.
     pub whole: bool,
+    /// Whether to leave out the frames of inlined calls.
     pub no_inline: bool,
     pub no_demangle: bool,
     pub short_names: bool,
-    /// Functions of one name count as one.
+    /// Whether functions of one name count as one, wherever they are declared.
     pub merge_names: bool,
 }
 
-/// Where a frame is, as far as its text may say.
+/// The details that may be written beside a frame's name. Those that are unknown are empty or 0.
 #[derive(Clone, Copy)]
 pub struct FramePosition<'a> {
     pub file: &'a str,
@@ -74,11 +77,13 @@ impl FrameFormat {
         self.whole || matches!(self.granularity, Granularity::File | Granularity::Module)
     }
 
-    /// Whether a frame is told by its function and its name alone.
+    /// Whether a frame's symbol alone decides its entry, as no file, line, address or module is
+    /// kept.
     pub fn is_plain(&self) -> bool {
         !(self.keeps_file() || self.keeps_line() || self.keeps_address() || self.keeps_module())
     }
 
+    /// Whether source files, lines or inlined calls must be looked up for this format.
     pub fn needs_debug_data(&self) -> bool {
         !self.no_inline || self.keeps_file() || self.keeps_line()
     }
@@ -88,6 +93,7 @@ impl FrameFormat {
         !matches!(self.granularity, Granularity::File | Granularity::Module)
     }
 
+    /// Shortens `name` if the format asks for short names.
     pub fn shortened<'a>(&self, name: &'a str) -> Cow<'a, str> {
         if self.short_names {
             shorten(name).into()
@@ -96,7 +102,7 @@ impl FrameFormat {
         }
     }
 
-    /// A name as the linker has it, written as asked.
+    /// Demangles and shortens a symbol's raw name, as far as the format asks.
     pub fn of_linker_name(&self, raw: &str) -> String {
         let name = if self.no_demangle {
             raw.into()
@@ -106,7 +112,7 @@ impl FrameFormat {
         self.shortened(&name).into_owned()
     }
 
-    /// `name`, with as much of its place as is to be shown.
+    /// Writes `name` with as much of its position as the format shows, such as `parse main.c:12`.
     pub fn decorate<'a>(
         &self,
         name: &'a str,

@@ -1,13 +1,17 @@
-//! What people read: a function's name as a programmer would write it, with the least that tells it from the others.
+//! Makes the labels that people read: a function's name as a programmer would write it, with the
+//! least that tells it from other functions of that name.
+//!
+//! For example, two static functions called `init` in one binary become `init [net.c:10]` and `init
+//! [disk.c:42]`. If only one of them is in the report, it is plain `init`.
 
 use std::borrow::Cow;
 
-use super::entries::{Entries, EntryId, KinId};
+use super::entries::{Entries, EntryId, FunctionKeyId};
 use crate::model::{Code, FunctionIdentity, Map, StrId, base_name};
 
-/// How much of a declaration's place is shown.
+/// How much of the position of a function's declaration is shown. Each includes those before it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
+enum DeclarationDetail {
     #[default]
     None,
     Line,
@@ -15,17 +19,21 @@ enum Place {
     Path,
 }
 
-/// What is added to a name.
+/// What is added to a name to tell it from its namesakes.
 #[derive(Clone, Copy, Default)]
 struct Qualifiers {
+    /// Whether to add the enclosing namespaces and classes.
     scope: bool,
+    /// Whether to add the module's name.
     home: bool,
-    place: Place,
+    declaration: DeclarationDetail,
+    /// Whether to add the function's first address.
     start: bool,
 }
 
-/// Each is taken only if it tells some namesakes apart.
-const STEPS: [fn(Qualifiers) -> Qualifiers; 6] = [
+/// The ways to qualify a name, in the order in which they are tried. Each is taken only if it tells
+/// some namesakes apart.
+const QUALIFIER_STEPS: [fn(Qualifiers) -> Qualifiers; 6] = [
     |so_far| Qualifiers {
         scope: true,
         ..so_far
@@ -35,15 +43,15 @@ const STEPS: [fn(Qualifiers) -> Qualifiers; 6] = [
         ..so_far
     },
     |so_far| Qualifiers {
-        place: Place::Line,
+        declaration: DeclarationDetail::Line,
         ..so_far
     },
     |so_far| Qualifiers {
-        place: Place::Column,
+        declaration: DeclarationDetail::Column,
         ..so_far
     },
     |so_far| Qualifiers {
-        place: Place::Path,
+        declaration: DeclarationDetail::Path,
         ..so_far
     },
     |so_far| Qualifiers {
@@ -52,21 +60,22 @@ const STEPS: [fn(Qualifiers) -> Qualifiers; 6] = [
     },
 ];
 
-/// A function that is to get a label.
+/// A function, with all that its label may be made of.
 pub struct LabelledFunction<'a> {
     code: &'a Code,
+    /// Its name without qualifiers.
     base: Cow<'a, str>,
     identity: FunctionIdentity,
 }
 
 impl<'a> LabelledFunction<'a> {
     pub fn of(code: &'a Code, entries: &'a Entries, id: EntryId) -> Self {
-        let kin = entries.kin(id);
-        let name = &entries.texts[kin.name];
+        let key = entries.kin(id);
+        let name = &entries.texts[key.name];
         let aliases = entries
             .frame(id)
             .map_or(&[][..], |frame| &code.details(frame.function).aliases);
-        let mut identity = kin.identity;
+        let mut identity = key.identity;
         let base = match (
             entries.facts(id).unnamed.and(name.strip_suffix(']')),
             identity.start,
@@ -76,7 +85,7 @@ impl<'a> LabelledFunction<'a> {
                 format!("{open}+{start:#x}]").into()
             }
             _ if entries.spelling.no_demangle => name.into(),
-            _ => plainest(name, aliases.iter().map(|&alias| &code.strings[alias])).into(),
+            _ => plainest_alias(name, aliases.iter().map(|&alias| &code.strings[alias])).into(),
         };
         Self {
             code,
@@ -103,15 +112,15 @@ impl<'a> LabelledFunction<'a> {
             // The kernel and the vdso have brackets of their own.
             parts.push(text(home).trim_matches(['[', ']']).to_owned());
         }
-        if qualifiers.place > Place::None && !text(declared.file).is_empty() {
-            let file = if qualifiers.place == Place::Path {
+        if qualifiers.declaration > DeclarationDetail::None && !text(declared.file).is_empty() {
+            let file = if qualifiers.declaration == DeclarationDetail::Path {
                 text(declared.file)
             } else {
                 base_name(text(declared.file))
             };
             let numbers = [
                 declared.line,
-                if qualifiers.place >= Place::Column {
+                if qualifiers.declaration >= DeclarationDetail::Column {
                     declared.column
                 } else {
                     0
@@ -135,9 +144,14 @@ impl<'a> LabelledFunction<'a> {
         }
     }
 
-    /// The labels that it may get in some report: all of them, or only those that have nothing in brackets.
+    /// The labels that it may get in some report: all of them, or only those that have nothing in
+    /// brackets.
     pub fn possible_labels(&self, with_brackets: bool) -> impl Iterator<Item = Cow<'_, str>> {
-        let steps = &STEPS[..if with_brackets { STEPS.len() } else { 1 }];
+        let steps = &QUALIFIER_STEPS[..if with_brackets {
+            QUALIFIER_STEPS.len()
+        } else {
+            1
+        }];
         (0..1u32 << steps.len()).map(move |taken| {
             let taken = steps
                 .iter()
@@ -148,52 +162,56 @@ impl<'a> LabelledFunction<'a> {
     }
 }
 
-/// `malloc` rather than `__GI___libc_malloc`, and `free` rather than `cfree`. Functions that a linker folded into one
-/// share an address too, so another name is only taken if it is plainly a form of the same.
-fn plainest<'a>(name: &'a str, aliases: impl Iterator<Item = &'a str>) -> &'a str {
-    let clutter = |name: &str| name.len() - name.trim_start_matches('_').len();
-    let is_plainer = |alias: &&str| clutter(alias) < clutter(name) || name.contains(alias);
+/// Picks `malloc` rather than `__GI___libc_malloc`, and `free` rather than `cfree`. Unrelated
+/// functions that a linker folded into one are aliases too, so an alias is taken only if it has
+/// fewer leading underscores or is a part of the name.
+fn plainest_alias<'a>(name: &'a str, aliases: impl Iterator<Item = &'a str>) -> &'a str {
+    let leading_underscores = |name: &str| name.len() - name.trim_start_matches('_').len();
+    let is_plainer = |alias: &&str| {
+        leading_underscores(alias) < leading_underscores(name) || name.contains(alias)
+    };
     let unversioned = aliases.map(|alias| alias.split('@').next().unwrap_or(alias));
     let candidates = unversioned
         .filter(|alias| !alias.is_empty() && !name.ends_with("@plt"))
         .filter(is_plainer);
     candidates
-        .min_by_key(|alias| (clutter(alias), alias.len()))
+        .min_by_key(|alias| (leading_underscores(alias), alias.len()))
         .unwrap_or(name)
 }
 
-/// By entry, the label of each that `is_shown`. The rest are empty.
+/// The label of each entry, indexed like `is_shown`. Entries that are not shown get an empty label,
+/// and cause no other to be qualified.
 pub fn labels(code: &Code, entries: &Entries, is_shown: &[bool]) -> Vec<Box<str>> {
     let shown = || entries.ids().filter(|id| is_shown[id.index()]);
-    let mut subjects: Map<KinId, (LabelledFunction<'_>, Qualifiers)> = Map::default();
+    let mut functions: Map<FunctionKeyId, (LabelledFunction<'_>, Qualifiers)> = Map::default();
     for id in shown().filter(|_| entries.spelling.has_functions()) {
-        subjects.entry(entries.facts(id).kin).or_insert_with(|| {
+        functions.entry(entries.facts(id).kin).or_insert_with(|| {
             (
                 LabelledFunction::of(code, entries, id),
                 Qualifiers::default(),
             )
         });
     }
-    let mut by_name: Map<&str, Vec<KinId>> = Map::default();
-    for (&kin, (subject, _)) in &subjects {
-        by_name.entry(&subject.base).or_default().push(kin);
+    let mut by_name: Map<&str, Vec<FunctionKeyId>> = Map::default();
+    for (&key, (function, _)) in &functions {
+        by_name.entry(&function.base).or_default().push(key);
     }
     let mut clashes: Vec<_> = by_name
         .into_values()
         .filter(|namesakes| namesakes.len() > 1)
         .collect();
-    for step in STEPS {
+    for step in QUALIFIER_STEPS {
         clashes = clashes
             .into_iter()
-            .flat_map(|namesakes| split(namesakes, step, &mut subjects))
+            .flat_map(|namesakes| split_namesakes(namesakes, step, &mut functions))
             .collect();
     }
     let mut labels = vec![Box::default(); entries.len()];
     for id in shown() {
-        labels[id.index()] = match (entries.frame(id), subjects.get(&entries.facts(id).kin)) {
-            (Some(frame), Some((subject, qualifiers))) => entries
+        labels[id.index()] = match (entries.frame(id), functions.get(&entries.facts(id).kin)) {
+            (Some(frame), Some((function, qualifiers))) => entries
                 .spelling
-                .decorate(&subject.label(*qualifiers), frame.whereabouts(code))
+                .decorate(&function.label(*qualifiers), frame.whereabouts(code))
                 .into(),
             _ => entries.row_name(id).into(),
         };
@@ -201,24 +219,25 @@ pub fn labels(code: &Code, entries: &Entries, is_shown: &[bool]) -> Vec<Box<str>
     labels
 }
 
-/// Takes `step` for all of `namesakes` if it tells any apart, and returns those that still look alike.
-fn split(
-    namesakes: Vec<KinId>,
+/// Applies `step` to all of `namesakes` if it tells any of them apart. Returns the sets that still
+/// share a label.
+fn split_namesakes(
+    namesakes: Vec<FunctionKeyId>,
     step: fn(Qualifiers) -> Qualifiers,
-    subjects: &mut Map<KinId, (LabelledFunction<'_>, Qualifiers)>,
-) -> Vec<Vec<KinId>> {
-    let mut by_label: Map<String, Vec<KinId>> = Map::default();
-    for &kin in &namesakes {
-        let (subject, qualifiers) = &subjects[&kin];
+    functions: &mut Map<FunctionKeyId, (LabelledFunction<'_>, Qualifiers)>,
+) -> Vec<Vec<FunctionKeyId>> {
+    let mut by_label: Map<String, Vec<FunctionKeyId>> = Map::default();
+    for &key in &namesakes {
+        let (function, qualifiers) = &functions[&key];
         by_label
-            .entry(subject.label(step(*qualifiers)).into_owned())
+            .entry(function.label(step(*qualifiers)).into_owned())
             .or_default()
-            .push(kin);
+            .push(key);
     }
     if by_label.len() > 1 {
-        for kin in namesakes {
-            subjects
-                .entry(kin)
+        for key in namesakes {
+            functions
+                .entry(key)
                 .and_modify(|(_, qualifiers)| *qualifiers = step(*qualifiers));
         }
     }
@@ -226,4 +245,76 @@ fn split(
         .into_values()
         .filter(|alike| alike.len() > 1)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Declaration, FunctionDetails, FunctionLine, Location, Symbol};
+
+    /// The labels of functions that are each given as a name, a module, a file and a line.
+    fn labels_of(functions: &[(&str, &str, &str, u32)]) -> Vec<String> {
+        let mut code = Code::default();
+        let mut entries = Entries::new(Default::default());
+        let mut ids = Vec::new();
+        for &(name, module, file, line) in functions {
+            let [name, module, file] = [name, module, file].map(|text| code.strings.intern(text));
+            let identity = FunctionIdentity {
+                name,
+                home: module,
+                declared: Declaration {
+                    file,
+                    line,
+                    column: 0,
+                },
+                ..FunctionIdentity::default()
+            };
+            let function = code.function(identity, |_| FunctionDetails::default());
+            code.modules.intern(Default::default());
+            let symbol = code.symbol(Symbol {
+                function,
+                linker_name: name,
+                name,
+            });
+            let line = FunctionLine {
+                symbol,
+                ..FunctionLine::default()
+            };
+            ids.push(entries.of_line(&code, &Location::default(), &line));
+        }
+        let labels = labels(&code, &entries, &vec![true; entries.len()]);
+        ids.iter()
+            .map(|id| labels[id.index()].to_string())
+            .collect()
+    }
+
+    #[test]
+    fn only_namesakes_are_qualified_and_only_by_what_differs() {
+        let labels = labels_of(&[
+            ("f", "app", "src/a.c", 1),
+            ("f", "app", "src/b.c", 2),
+            ("g", "app", "src/a.c", 9),
+        ]);
+        assert_eq!(labels, ["f [a.c:1]", "f [b.c:2]", "g"]);
+        let labels = labels_of(&[("f", "app", "a.c", 1), ("f", "libx.so", "b.c", 2)]);
+        assert_eq!(labels, ["f [app]", "f [libx.so]"]);
+    }
+
+    #[test]
+    fn a_whole_path_is_shown_where_file_names_are_equal() {
+        let labels = labels_of(&[("f", "app", "x/a.c", 1), ("f", "app", "y/a.c", 1)]);
+        assert_eq!(labels, ["f [x/a.c:1]", "f [y/a.c:1]"]);
+    }
+
+    #[test]
+    fn an_alias_is_taken_only_if_it_is_plainer() {
+        let plainest = |name, alias| plainest_alias(name, [alias].into_iter());
+        assert_eq!(
+            plainest("__GI___libc_malloc", "malloc@@GLIBC_2.2.5"),
+            "malloc"
+        );
+        assert_eq!(plainest("cfree", "free"), "free");
+        assert_eq!(plainest("get_width", "len"), "get_width");
+        assert_eq!(plainest("free@plt", "free"), "free@plt");
+    }
 }

@@ -1,10 +1,12 @@
-//! Which functions the user means. Every flag that names one goes by a name, a label or any alias.
+//! Finds the functions that a user's pattern or name refers to. Every option that names a function
+//! accepts its name, its label or any of its aliases.
 
 use super::entries::{Entries, EntryId};
 use super::labels::LabelledFunction;
 use super::pattern::Pattern;
 use crate::model::Code;
 
+/// Tests entries against names and patterns.
 #[derive(Clone, Copy)]
 pub struct Matcher<'a> {
     pub code: &'a Code,
@@ -12,8 +14,10 @@ pub struct Matcher<'a> {
 }
 
 impl Matcher<'_> {
-    /// Labels with a place in brackets are tried only `with_brackets`, or `--focus libc` would match all that is in it.
-    fn any_spelling(&self, id: EntryId, with_brackets: bool, test: impl Fn(&str) -> bool) -> bool {
+    /// Whether `test` accepts the entry's name, an alias, or a label that it could get. Labels with
+    /// a qualifier in brackets, such as `read [libc.so.6]`, are tried only `with_brackets`.
+    /// Otherwise `--focus libc` would match every function in that library.
+    fn any_name(&self, id: EntryId, with_brackets: bool, test: impl Fn(&str) -> bool) -> bool {
         let Self { code, entries } = *self;
         let name = &entries.texts[entries.facts(id).bare_name];
         let aliases = entries
@@ -27,9 +31,9 @@ impl Matcher<'_> {
     }
 
     pub fn matches_any(&self, id: EntryId, patterns: &[Pattern]) -> bool {
-        patterns.iter().any(|pattern| {
-            self.any_spelling(id, pattern.has_bracket(), |text| pattern.matches(text))
-        })
+        patterns
+            .iter()
+            .any(|pattern| self.any_name(id, pattern.has_bracket(), |text| pattern.matches(text)))
     }
 
     /// The paths of an entry's module and of its source file. Each is empty if it is not known.
@@ -49,14 +53,15 @@ impl Matcher<'_> {
         known.any(|path| patterns.iter().any(|pattern| pattern.matches(path)))
     }
 
-    /// The entries of the functions called `name`. If there are none, of those that have parameters after that name.
+    /// The entries of the functions called `name`. If there are none, it gives those whose names
+    /// are `name` followed by a list of parameters.
     pub fn called(&self, name: &str) -> Vec<EntryId> {
         let is_called = |id: &EntryId| {
             self.entries.name(*id) == name
-                || self.any_spelling(*id, name.contains(" ["), |text| text == name)
+                || self.any_name(*id, name.contains(" ["), |text| text == name)
         };
         let takes_parameters = |id: &EntryId| {
-            self.any_spelling(*id, false, |text| {
+            self.any_name(*id, false, |text| {
                 text.strip_prefix(name)
                     .is_some_and(|rest| rest.starts_with('('))
             })

@@ -1,4 +1,5 @@
-//! Frames as a view shows them: which are the same, how they are labelled, which are stripped, and whose code they are.
+//! Frames as a view shows them: which are the same, how they are labelled, which are stripped, and
+//! whose code they are.
 
 pub(crate) mod classifier;
 pub(crate) mod entries;

@@ -1,7 +1,9 @@
-//! Whose code a function is: the user's, or that of the system, a language's runtime or a downloaded package.
+//! Decides whose code a function is: the user's, or that of the system, a language's runtime or a
+//! downloaded package. These are heuristics over paths and names.
 
 use crate::model::{Addressing, Code, FunctionId, Module, StrId, base_name};
 
+/// The folders in which an operating system keeps its libraries.
 const SYSTEM_FOLDERS: [&str; 5] = [
     "/lib/",
     "/lib64/",
@@ -9,6 +11,7 @@ const SYSTEM_FOLDERS: [&str; 5] = [
     "/usr/lib64/",
     "/System/Library/",
 ];
+/// Prefixes of the file names of system libraries, wherever they are installed.
 const SYSTEM_NAMES: [&str; 10] = [
     "libc.",
     "libc-",
@@ -22,7 +25,7 @@ const SYSTEM_NAMES: [&str; 10] = [
     "[vdso]",
 ];
 
-/// The starts of the names of runtimes' libraries, and the names of their programs without a version.
+/// Prefixes of the file names of language runtimes' libraries.
 const RUNTIME_LIBRARIES: [&str; 8] = [
     "libstd-",
     "libpython",
@@ -33,10 +36,11 @@ const RUNTIME_LIBRARIES: [&str; 8] = [
     "libruby",
     "libcoreclr.",
 ];
+/// The names of interpreters and virtual machines, without a version.
 const RUNTIME_PROGRAMS: [&str; 5] = ["python", "node", "java", "ruby", "perl"];
 
 /// Parts of the paths under which toolchains and package managers keep code.
-const FOREIGN_FOLDERS: [&str; 22] = [
+const THIRD_PARTY_FOLDERS: [&str; 22] = [
     "/rustc/",
     "/rust/deps/",
     "/rustlib/src/",
@@ -61,7 +65,8 @@ const FOREIGN_FOLDERS: [&str; 22] = [
     "/vcpkg",
 ];
 
-/// The starts of names that only a runtime or a standard library has. They decide where there is no source path.
+/// Prefixes of function names that only a runtime or a standard library has. They decide only where
+/// a function has no source path.
 const RUNTIME_NAMES: [&str; 18] = [
     "std::",
     "core::",
@@ -82,7 +87,8 @@ const RUNTIME_NAMES: [&str; 18] = [
     "Builtins_",
     "Builtin:",
 ];
-const START_UP: [&str; 7] = [
+/// The frames with which a process or a thread starts, before any of the user's code.
+const STARTUP_FUNCTIONS: [&str; 7] = [
     "_start",
     "start_thread",
     "clone",
@@ -111,13 +117,15 @@ pub fn is_library(module: &Module) -> bool {
             .any(|ending| name.ends_with(ending))
 }
 
-fn is_in_foreign_folder(path: &str) -> bool {
+fn is_in_third_party_folder(path: &str) -> bool {
     // With a slash before it, a relative path's first folder counts too.
     let path = format!("/{}", path.replace('\\', "/"));
-    FOREIGN_FOLDERS.iter().any(|folder| path.contains(folder))
+    THIRD_PARTY_FOLDERS
+        .iter()
+        .any(|folder| path.contains(folder))
 }
 
-fn is_foreign_module(module: &Module) -> bool {
+fn is_third_party_module(module: &Module) -> bool {
     let name = base_name(module.file_path());
     let program = name
         .trim_end_matches(".exe")
@@ -128,11 +136,13 @@ fn is_foreign_module(module: &Module) -> bool {
             .iter()
             .any(|start| name.starts_with(start))
         || RUNTIME_PROGRAMS.contains(&program)
-        || is_in_foreign_folder(&module.path)
+        || is_in_third_party_folder(&module.path)
 }
 
+/// Whether a function's name alone shows that it is a runtime's or the kernel's.
 fn has_runtime_name(name: &str) -> bool {
-    // Of Rust's `<Type as Trait>::method` it is the type that says, and a C++ template has its result's type first.
+    // In Rust's `<Type as Trait>::method` the type decides. The name of a C++ template starts with
+    // its return type, which is skipped.
     let head = name
         .trim_start_matches(['<', '&', '*'])
         .split(['<', '('])
@@ -143,19 +153,21 @@ fn has_runtime_name(name: &str) -> bool {
     } else {
         head.rsplit(' ').next().unwrap_or(head)
     };
-    START_UP.contains(&name)
+    STARTUP_FUNCTIONS.contains(&name)
         || name.ends_with("_[k]")
         || RUNTIME_NAMES.iter().any(|start| own.starts_with(start))
 }
 
-/// Whether a function is the user's own, as far as its module, its source file and its name can tell.
+/// Whether a function is the user's own, as far as its module, its source file and its name can
+/// tell.
 pub fn is_mine(code: &Code, function: FunctionId) -> bool {
     let details = code.details(function);
     let name = &code.strings[code[function].name];
-    if is_foreign_module(&code[details.module]) || name.ends_with("@plt") {
+    if is_third_party_module(&code[details.module]) || name.ends_with("@plt") {
         return false;
     }
-    // A guest's `.symbols` file gives the place of the innermost inlined code, which says nothing of whose the function is.
+    // A guest's `.symbols` file gives the source file of the innermost inlined code, which says
+    // nothing about who wrote the function.
     let is_guess = code[details.module].addressing == Addressing::Guest
         && code[function].declared.file == StrId::default();
     match if is_guess {
@@ -163,7 +175,8 @@ pub fn is_mine(code: &Code, function: FunctionId) -> bool {
     } else {
         &code.strings[details.file]
     } {
-        // Rust's compiler adds a `main` of its own, which calls the runtime, which calls the program's.
+        // Rust's compiler adds a `main` of its own, which calls the runtime, which calls the
+        // program's.
         "" if name == "main" => !code.functions.iter().any(|other| {
             other.home == code[function].home
                 && code.strings[other.name].starts_with("std::rt::lang_start")
@@ -173,7 +186,7 @@ pub fn is_mine(code: &Code, function: FunctionId) -> bool {
             let is_built_in = ["node:", "<frozen ", "library/"]
                 .iter()
                 .any(|start| file.starts_with(start));
-            !is_built_in && !is_in_foreign_folder(file) && !START_UP.contains(&name)
+            !is_built_in && !is_in_third_party_folder(file) && !STARTUP_FUNCTIONS.contains(&name)
         }
     }
 }

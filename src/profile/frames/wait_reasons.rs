@@ -1,26 +1,29 @@
-//! The functions whose names say what a thread waited for, or that it was interrupted.
+//! Tables of the function names that show what a thread waited for, or what woke it.
 
 use std::fmt;
 
-/// What a thread's time went on.
+/// Why a thread was waiting or, for the last few variants, what else it was doing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum WaitReason {
     Mutex,
     Condition,
     Join,
-    /// One of those three, with nothing to say which.
+    /// A mutex, a condition or a join, with nothing to say which.
     Futex,
     Sleep,
     PipeOrSocket,
     Terminal,
     Disk,
-    /// One of those three, likewise.
+    /// A pipe, a socket, a terminal or a disk, with nothing to say which.
     ReadOrWrite,
     FileLock,
+    /// Waiting for a child process.
     Child,
     Signal,
     PageFault,
+    /// Waiting for something that is none of the above.
     Blocked,
+    /// Runnable, but waiting for a CPU.
     Ready,
     Running,
     Unknown,
@@ -56,7 +59,7 @@ impl WaitReason {
         )
     }
 
-    /// Whether a thread that waits so has chosen to: it has nothing to do until then.
+    /// Whether a thread waits in this way by choice, because it has nothing to do.
     pub fn is_idleness(self) -> bool {
         matches!(
             self,
@@ -76,32 +79,37 @@ impl fmt::Display for WaitReason {
     }
 }
 
-/// How far a clue is to be trusted over the others on its stack. Of equals, the innermost decides.
+/// How far a hint is trusted over the others on its stack, from least to most. Among equals, the
+/// innermost decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Confidence {
-    /// Many kinds of wait pass through it.
+    /// A function that many kinds of wait pass through, such as `futex_wait`.
     Vague,
-    /// What the program called.
+    /// The library call that the program made, such as `read`.
     Call,
+    /// A synchronisation primitive, such as `pthread_mutex_lock`.
     Primitive,
     /// A runtime's lock, which is made of primitives of another kind.
     Compound,
-    /// What the kernel did.
+    /// A kernel function, which shows what the call really waited for.
     Kernel,
-    /// A page fault goes on to wait for the disk or for a lock.
+    /// A page fault. It outranks the wait for the disk or for a lock that it leads to.
     Fault,
 }
 
+/// The wait reason that one function on a stack suggests.
 #[derive(Debug, Clone, Copy)]
 pub struct WaitHint {
-    pub cause: WaitReason,
-    pub rank: Confidence,
+    pub reason: WaitReason,
+    pub confidence: Confidence,
 }
 
-/// Names with spaces between them. A `*` stands for anything, and leading underscores are ignored.
-type Names = &'static str;
+/// Function names separated by spaces. A `*` stands for any text, and leading underscores in a
+/// function's name are ignored.
+type NamePatterns = &'static str;
 
-const LINUX: [(Confidence, WaitReason, Names); 9] = [
+/// Functions of the Linux kernel.
+const KERNEL_FUNCTIONS: [(Confidence, WaitReason, NamePatterns); 9] = [
     (
         Confidence::Fault,
         WaitReason::PageFault,
@@ -120,9 +128,10 @@ const LINUX: [(Confidence, WaitReason, Names); 9] = [
     (
         Confidence::Kernel,
         WaitReason::PipeOrSocket,
-        "*pipe_read *pipe_write pipe_wait* wait_for_partner unix_stream_* unix_wait_for_peer sk_wait_data \
-         sk_stream_wait_* sock_recvmsg sock_sendmsg sock_read_iter sock_write_iter skb_wait_for_more_packets \
-         inet_csk_accept do_accept sys_connect ep_poll do_epoll_wait do_sys_poll do_select eventfd_read",
+        "*pipe_read *pipe_write pipe_wait* wait_for_partner unix_stream_* unix_wait_for_peer \
+         sk_wait_data sk_stream_wait_* sock_recvmsg sock_sendmsg sock_read_iter sock_write_iter \
+         skb_wait_for_more_packets inet_csk_accept do_accept sys_connect ep_poll do_epoll_wait \
+         do_sys_poll do_select eventfd_read",
     ),
     (
         Confidence::Kernel,
@@ -132,8 +141,9 @@ const LINUX: [(Confidence, WaitReason, Names); 9] = [
     (
         Confidence::Kernel,
         WaitReason::Disk,
-        "io_schedule* folio_wait_* wait_on_page_* submit_bio_wait vfs_fsync* ksys_sync balance_dirty_pages* \
-         filemap_read iomap_dio_rw blk_* jbd2_* ext4_* xfs_* xlog_* btrfs_* f2fs_* nfs_* fuse_*",
+        "io_schedule* folio_wait_* wait_on_page_* submit_bio_wait vfs_fsync* ksys_sync \
+         balance_dirty_pages* filemap_read iomap_dio_rw blk_* jbd2_* ext4_* xfs_* xlog_* btrfs_* \
+         f2fs_* nfs_* fuse_*",
     ),
     (
         Confidence::Kernel,
@@ -153,7 +163,7 @@ const LINUX: [(Confidence, WaitReason, Names); 9] = [
 ];
 
 /// Functions of C libraries and of runtimes that are in no namespace.
-const PLAIN: [(Confidence, WaitReason, Names); 12] = [
+const C_FUNCTIONS: [(Confidence, WaitReason, NamePatterns); 12] = [
     (
         Confidence::Compound,
         WaitReason::Mutex,
@@ -162,13 +172,14 @@ const PLAIN: [(Confidence, WaitReason, Names); 12] = [
     (
         Confidence::Primitive,
         WaitReason::Mutex,
-        "lll_lock_wait* lll_mutex_lock* pthread_mutex_*lock* pthread_rwlock_*lock* mtx_lock mtx_timedlock \
-         gthread_mutex_lock pthread_once_slow cxa_guard_acquire",
+        "lll_lock_wait* lll_mutex_lock* pthread_mutex_*lock* pthread_rwlock_*lock* mtx_lock \
+         mtx_timedlock gthread_mutex_lock pthread_once_slow cxa_guard_acquire",
     ),
     (
         Confidence::Primitive,
         WaitReason::Condition,
-        "pthread_cond_*wait* pthread_barrier_wait cnd_wait cnd_timedwait sem_*wait new_sem_wait* gomp_*barrier_wait*",
+        "pthread_cond_*wait* pthread_barrier_wait cnd_wait cnd_timedwait sem_*wait new_sem_wait* \
+         gomp_*barrier_wait*",
     ),
     (
         Confidence::Primitive,
@@ -188,8 +199,8 @@ const PLAIN: [(Confidence, WaitReason, Names); 12] = [
     (
         Confidence::Call,
         WaitReason::PipeOrSocket,
-        "recv recvfrom recvmsg recvmmsg send sendto sendmsg accept accept4 connect poll ppoll select pselect \
-         epoll_wait epoll_pwait* sbwait",
+        "recv recvfrom recvmsg recvmmsg send sendto sendmsg accept accept4 connect poll ppoll \
+         select pselect epoll_wait epoll_pwait* sbwait",
     ),
     (
         Confidence::Call,
@@ -211,7 +222,7 @@ const PLAIN: [(Confidence, WaitReason, Names); 12] = [
 ];
 
 /// Parts of the names of functions in namespaces: Rust's, C++'s, Java's and OSv's.
-const SCOPED: [(Confidence, WaitReason, Names); 8] = [
+const NAMESPACED_FUNCTIONS: [(Confidence, WaitReason, NamePatterns); 8] = [
     (Confidence::Fault, WaitReason::PageFault, "mmu::vm_fault"),
     (
         Confidence::Compound,
@@ -226,13 +237,15 @@ const SCOPED: [(Confidence, WaitReason, Names); 8] = [
     (
         Confidence::Primitive,
         WaitReason::Mutex,
-        "Mutex::lock_contended RwLock::read_contended RwLock::write_contended lockfree::mutex::lock rwlock::",
+        "Mutex::lock_contended RwLock::read_contended RwLock::write_contended \
+         lockfree::mutex::lock rwlock::",
     ),
     (
         Confidence::Primitive,
         WaitReason::Condition,
-        "Condvar::wait Parker::park std::thread::park std::sync::mpmc:: std::condition_variable::wait \
-         __atomic_futex_unsigned_base:: condvar::wait waitqueue::wait semaphore::wait",
+        "Condvar::wait Parker::park std::thread::park std::sync::mpmc:: \
+         std::condition_variable::wait __atomic_futex_unsigned_base:: condvar::wait \
+         waitqueue::wait semaphore::wait",
     ),
     (
         Confidence::Primitive,
@@ -247,27 +260,40 @@ const SCOPED: [(Confidence, WaitReason, Names); 8] = [
     (Confidence::Vague, WaitReason::Futex, "futex::futex_wait"),
 ];
 
-/// What lies between a program and its waits where all is one binary, as in OSv or a static program.
-const PLUMBING: Names = "sched::* lockfree::* do_wait_until* wait_until* wait_record::* waiter::* condvar* lock_guard* \
-                         pthread_* mutex_* syscall* *syscall_cancel*";
+/// The functions between a program and its waits. They must be known by name where everything is in
+/// one binary, as in OSv or a statically linked program.
+const WAIT_WRAPPERS: NamePatterns = "\
+    sched::* lockfree::* do_wait_until* wait_until* wait_record::* waiter::* condvar* \
+    lock_guard* pthread_* mutex_* syscall* *syscall_cancel*";
 
-const INTERRUPT_ENTRIES: Names = "asm_sysvec_* sysvec_* asm_common_interrupt common_interrupt do_IRQ ret_from_intr \
-                                  *apic_timer_interrupt irq_exit irq_exit_rcu el0_interrupt el1_interrupt el1h_64_irq* el0t_64_irq* \
-                                  interrupt interrupt_entry_common interrupt_descriptor_table::invoke_interrupt*";
-const TIMERS: Names = "hrtimer_wakeup hrtimer_interrupt hrtimer_run_queues process_timeout call_timer_fn \
-                       run_timer_softirq sched::timer_list::fired* sched::timer_base::expire* sched::thread::timer_fired*";
-/// Where a thread does the deferred work that it caused itself, as when it sends to a local socket.
-const OWN_SOFT_WORK: Names = "local_bh_enable_ip do_softirq";
+/// The functions through which Linux and OSv enter an interrupt handler.
+const INTERRUPT_ENTRIES: NamePatterns = "\
+    asm_sysvec_* sysvec_* asm_common_interrupt common_interrupt do_IRQ ret_from_intr \
+    *apic_timer_interrupt irq_exit irq_exit_rcu el0_interrupt el1_interrupt el1h_64_irq* \
+    el0t_64_irq* interrupt interrupt_entry_common \
+    interrupt_descriptor_table::invoke_interrupt*";
+/// The functions that run expired timers.
+const TIMERS: NamePatterns = "\
+    hrtimer_wakeup hrtimer_interrupt hrtimer_run_queues process_timeout call_timer_fn \
+    run_timer_softirq sched::timer_list::fired* sched::timer_base::expire* \
+    sched::thread::timer_fired*";
+/// The functions in which a thread runs a softirq that it raised itself, as when it sends to a
+/// local socket.
+const OWN_SOFTIRQ: NamePatterns = "local_bh_enable_ip do_softirq";
 
-fn is_among(name: &str, names: Names) -> bool {
+/// Whether one of `names` matches `name`, once the C library's prefixes are removed from it.
+fn is_among(name: &str, names: NamePatterns) -> bool {
     let name = name.trim_start_matches("__GI_").trim_start_matches('_');
     let name = name.strip_prefix("libc_").unwrap_or(name);
-    // What follows is a version, or a compiler's mark on a copy.
+    // After `@` comes a symbol version, and after `.` a compiler's suffix such as `.isra.0`.
     let name = name.split(['@', '.']).next().unwrap_or(name);
-    names.split_whitespace().any(|pattern| fits(name, pattern))
+    names
+        .split_whitespace()
+        .any(|pattern| matches_glob(name, pattern))
 }
 
-fn fits(name: &str, pattern: &str) -> bool {
+/// Matches a pattern that has at most one `*`, or two if the second is at its end.
+fn matches_glob(name: &str, pattern: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else {
         return name == pattern;
     };
@@ -281,52 +307,55 @@ fn fits(name: &str, pattern: &str) -> bool {
 }
 
 fn look_up(
-    table: &[(Confidence, WaitReason, Names)],
-    is_match: impl Fn(Names) -> bool,
+    table: &[(Confidence, WaitReason, NamePatterns)],
+    is_match: impl Fn(NamePatterns) -> bool,
 ) -> Option<WaitHint> {
     table
         .iter()
         .find(|(_, _, names)| is_match(names))
-        .map(|&(rank, cause, _)| WaitHint { cause, rank })
+        .map(|&(confidence, reason, _)| WaitHint { reason, confidence })
 }
 
-pub fn in_linux(name: &str) -> Option<WaitHint> {
-    look_up(&LINUX, |names| is_among(name, names))
+/// The wait reason that a function of the Linux kernel suggests.
+pub fn kernel_hint(name: &str) -> Option<WaitHint> {
+    look_up(&KERNEL_FUNCTIONS, |names| is_among(name, names))
 }
 
-/// `name` has its namespaces before it.
-pub fn in_library(name: &str) -> Option<WaitHint> {
+/// The wait reason that a function of a library or a runtime suggests. `name` must include its
+/// namespaces.
+pub fn library_hint(name: &str) -> Option<WaitHint> {
     if !name.contains("::") {
-        return look_up(&PLAIN, |names| is_among(name, names));
+        return look_up(&C_FUNCTIONS, |names| is_among(name, names));
     }
-    // Rust writes a method as `<Type>::name` too. A template's arguments are no part of what it does.
+    // Rust writes a method as `<Type>::name` too. A template's arguments are no part of what it
+    // does.
     let name = name.trim_start_matches('<').replacen(">::", "::", 1);
     let head = name.split(['<', '(']).next().unwrap_or_default();
-    look_up(&SCOPED, |parts| {
+    look_up(&NAMESPACED_FUNCTIONS, |parts| {
         parts.split_whitespace().any(|part| head.contains(part))
     })
 }
 
-pub fn is_plumbing(name: &str) -> bool {
-    is_among(name.trim_start_matches("void "), PLUMBING)
+pub fn is_wait_wrapper(name: &str) -> bool {
+    is_among(name.trim_start_matches("void "), WAIT_WRAPPERS)
 }
 
-/// What a function on a waker's stack shows.
+/// What a function on a waker's stack shows about the source of the wake-up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WakerHint {
     InterruptEntry,
     Timer,
-    OwnSoftWork,
+    OwnSoftirq,
 }
 
-pub fn of_waker(name: &str) -> Option<WakerHint> {
+pub fn waker_hint(name: &str) -> Option<WakerHint> {
     let table = [
         (WakerHint::InterruptEntry, INTERRUPT_ENTRIES),
         (WakerHint::Timer, TIMERS),
-        (WakerHint::OwnSoftWork, OWN_SOFT_WORK),
+        (WakerHint::OwnSoftirq, OWN_SOFTIRQ),
     ];
     table
         .into_iter()
         .find(|(_, names)| is_among(name, names))
-        .map(|(clue, _)| clue)
+        .map(|(hint, _)| hint)
 }

@@ -2,17 +2,20 @@
 
 use crate::model::{Catalog, SamplingRate, TimeRange};
 
+/// The start, the duration and the sampling rate of the run that was recorded.
 #[derive(Debug, Clone, Default)]
 pub struct RunInfo {
-    /// In nanoseconds since 1970, if an input says.
+    /// When it started, in nanoseconds since 1970, if an input says.
     pub started: Option<u64>,
-    /// In nanoseconds. 0 when unknown.
+    /// How long it lasted, in nanoseconds. 0 when unknown.
     pub duration: u64,
+    /// The sampling rate of the first input that states one.
     pub sampling: Option<SamplingRate>,
 }
 
 impl RunInfo {
-    /// Of some inputs, each with the part of its time that is shown.
+    /// Combines several inputs, each given with the range of its time that the profile covers. An
+    /// input without event times contributes the start and duration that its header states.
     pub fn of<'a>(inputs: impl Iterator<Item = (&'a Catalog, Option<TimeRange>)>) -> Self {
         let mut run = Self::default();
         let mut shown: Option<TimeRange> = None;

@@ -1,7 +1,7 @@
-//! Warns of what is doubtful about the stacks that a view shows of one source.
+//! Warns of missing symbols and broken frame-pointer walks among the stacks of one input.
 
 use super::health;
-use super::health::{UnnamedShare, UnnamedShares, Walks};
+use super::health::{UnnamedShare, UnnamedShares, WalkCounts};
 use super::shaping::ViewStacks;
 use super::source_weights::SourceWeights;
 use crate::diagnostics::Warning;
@@ -10,7 +10,7 @@ use crate::profile::EntryId;
 use crate::recording::Recording;
 
 impl ViewStacks {
-    /// Warnings about frames without names, and about walks that look broken.
+    /// The warnings about one input's frames without symbols, and about walks that look broken.
     pub(crate) fn check_stacks(
         &self,
         recording: &Recording,
@@ -18,39 +18,40 @@ impl ViewStacks {
     ) -> Vec<Warning> {
         let mut warnings = health::warnings(self.unnamed_shares(weights));
         if weights.heap.is_none() && weights.source.catalog.frame_pointer_walk {
-            let mut walks = Walks::default();
-            for (row, fate) in weights
+            let mut walks = WalkCounts::default();
+            for (row, outcome) in weights
                 .rows()
                 .iter()
-                .zip(self.fates(weights))
-                .filter(|(_, fate)| fate.has_frames)
+                .zip(self.outcomes(weights))
+                .filter(|(_, outcome)| outcome.has_frames)
             {
-                walks.add(row.hits, fate.is_short_walk);
+                walks.add(row.hits, outcome.is_short_walk);
             }
             warnings.extend(walks.warning_for(recording, weights.rows().iter()));
         }
         warnings
     }
 
+    /// For each module that lacks symbols, the share of the weight on stacks with such a frame.
     fn unnamed_shares(&self, weights: &SourceWeights<'_>) -> Vec<UnnamedShare> {
         let source = weights.source;
         if source.unnamed_symbols.is_empty() {
             return Vec::new();
         }
-        let named = &self.named;
+        let symbolized = &self.symbolized;
         let module_of = |id| {
             source
                 .unnamed_symbols
-                .get(&named.entries.facts(id).unnamed?)
+                .get(&symbolized.entries.facts(id).unnamed?)
                 .copied()
         };
-        let modules: Vec<_> = named.entries.ids().map(module_of).collect();
+        let modules: Vec<_> = symbolized.entries.ids().map(module_of).collect();
         let mut shares = UnnamedShares::default();
-        let mut lacking = StackSummaries::new(&named.stacks);
-        // By named stack.
-        let mut sets = vec![None; named.stacks.len()];
-        for (row, fate) in weights.rows().iter().zip(self.fates(weights)) {
-            let Some(stack) = fate.stack.filter(|&stack| self.shown(stack).is_some()) else {
+        let mut lacking = StackSummaries::new(&symbolized.stacks);
+        // The set of such modules on each symbolized stack, once it has been worked out.
+        let mut sets = vec![None; symbolized.stacks.len()];
+        for (row, outcome) in weights.rows().iter().zip(self.outcomes(weights)) {
+            let Some(stack) = outcome.stack.filter(|&stack| self.shown(stack).is_some()) else {
                 continue;
             };
             let add = |set, frames: &[EntryId]| {

@@ -1,0 +1,112 @@
+//! The options of a view that choose stacks and remove frames. `StackFilter` applies them.
+
+use super::{Orientation, Pattern};
+
+/// Which stacks a view keeps, and which of their frames it shows.
+#[derive(Debug, Clone, Default)]
+pub struct StackRules {
+    /// Whether to keep the tracer's and the allocator's frames.
+    pub no_strip: bool,
+    /// If there are any, a stack is kept only if one of its functions matches one of these.
+    pub focus: Vec<Pattern>,
+    /// A stack is left out if one of its functions matches one of these.
+    pub ignore: Vec<Pattern>,
+    /// Frames whose function matches one of these are removed.
+    pub hide: Vec<Pattern>,
+    /// Frames whose module or source file has a path that matches one of these are removed.
+    pub hide_in: Vec<Pattern>,
+    /// If there are any, a frame stays only if its module or source file matches one of these.
+    pub only_in: Vec<Pattern>,
+    /// Whether to remove the frames that are not the user's own code.
+    pub mine: bool,
+    /// Whether consecutive frames in one library are replaced by the outermost.
+    pub collapse_modules: bool,
+    pub collapse_recursion: bool,
+    pub root: Option<RootFunction>,
+    pub most_frames: Option<FrameLimit>,
+    /// Whether to charge time in system libraries to the two nearest callers outside them.
+    pub library_callers: bool,
+    /// Leaks whose stacks match one of these are left out.
+    pub suppressions: Vec<Pattern>,
+}
+
+/// A function at which a tree starts. Only the stacks through it are kept, and they are cut there.
+#[derive(Debug, Clone)]
+pub struct RootFunction {
+    pub function: String,
+    /// `CallersFirst` keeps the function and its callees, and `CalleesFirst` keeps it and its
+    /// callers.
+    pub direction: Orientation,
+}
+
+/// A limit on the depth of stacks.
+#[derive(Debug, Clone, Copy)]
+pub struct FrameLimit {
+    pub count: usize,
+    /// `CallersFirst` keeps the outermost frames, and `CalleesFirst` the innermost.
+    pub direction: Orientation,
+}
+
+impl StackRules {
+    /// Whether some stacks may be left out.
+    pub fn picks_stacks(&self) -> bool {
+        !self.focus.is_empty() || !self.ignore.is_empty() || self.root.is_some()
+    }
+
+    /// Whether the stacks that are kept may lose frames.
+    pub fn changes_stacks(&self) -> bool {
+        self.hides_frames()
+            || self.collapse_modules
+            || self.collapse_recursion
+            || self.root.is_some()
+            || self.most_frames.is_some()
+            || self.library_callers
+    }
+
+    /// The lists in which a pattern that matches nothing gets a note.
+    pub fn pattern_lists(&self) -> [PatternList<'_>; 5] {
+        let list = |flag, patterns, target| PatternList {
+            flag,
+            patterns,
+            target,
+        };
+        [
+            list("--focus", &self.focus[..], PatternTarget::Function),
+            list("--ignore", &self.ignore, PatternTarget::Function),
+            list("--hide", &self.hide, PatternTarget::Function),
+            list("--hide-in", &self.hide_in, PatternTarget::Path),
+            list("--only-in", &self.only_in, PatternTarget::Path),
+        ]
+    }
+
+    pub fn has_patterns(&self) -> bool {
+        self.pattern_lists()
+            .iter()
+            .any(|list| !list.patterns.is_empty())
+    }
+
+    pub fn hides_frames(&self) -> bool {
+        !self.hide.is_empty() || self.needs_paths()
+    }
+
+    /// Whether any rule looks at the paths of modules or source files.
+    pub fn needs_paths(&self) -> bool {
+        !self.hide_in.is_empty() || !self.only_in.is_empty() || self.mine
+    }
+}
+
+/// The patterns that were given with one flag.
+pub struct PatternList<'a> {
+    pub flag: &'static str,
+    pub patterns: &'a [Pattern],
+    pub target: PatternTarget,
+}
+
+/// What a pattern is matched against.
+#[derive(Clone, Copy)]
+pub enum PatternTarget {
+    /// A function's name, label or alias.
+    Function,
+    /// The path of a function's module or of its source file.
+    Path,
+}
