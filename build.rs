@@ -10,7 +10,8 @@ fn main() {
     println!("cargo::rerun-if-changed=src/record/heap/protocol.rs");
     let variable = |name: &str| std::env::var_os(name).unwrap_or_default();
     let library = PathBuf::from(variable("OUT_DIR")).join("preload.so");
-    if variable("TARGET") != "x86_64-unknown-linux-gnu" {
+    let has_recorder = std::env::var_os("CARGO_FEATURE_CLI").is_some();
+    if !has_recorder || variable("TARGET") != "x86_64-unknown-linux-gnu" {
         return std::fs::write(library, []).expect("cannot write in OUT_DIR");
     }
     // Neither the profile nor RUSTFLAGS apply: a sanitiser or coverage counters must not get into the recorded program.

@@ -39,22 +39,36 @@
 //! assert_eq!(tree.root().weight(), profile.total());
 //! # Ok::<(), trace::Error>(())
 //! ```
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "only the command shows some reports, and records"
+    )
+)]
 
 mod analysis;
+mod api;
+#[cfg(feature = "cli")]
 mod cli;
 mod diagnostics;
 mod input;
 mod model;
 mod platform;
 mod profile;
+#[cfg(feature = "cli")]
 mod record;
 mod recording;
+#[cfg(feature = "cli")]
 mod render;
 mod reports;
 mod symbols;
+#[cfg(feature = "cli")]
 mod ui;
 mod unwind;
 
+#[cfg(feature = "cli")]
 pub use cli::run_command_line;
 pub use diagnostics::{Error, ErrorKind, Result, Warning};
 pub use model::{TimeBound, Unit, Weight};

@@ -191,7 +191,7 @@ impl StackCounter {
             let mut hits = row.hits;
             bins.share(row.time, row.weight, row.is_span, |bin, weight| {
                 let index = *row_indices
-                    .entry((row.stack, row.kind, row.thread, row.label, bin))
+                    .entry((row.stack, row.thread, self.detail.key(&row), bin))
                     .or_insert_with(|| {
                         self.rows.push(Row {
                             hits: 0,

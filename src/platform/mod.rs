@@ -2,4 +2,5 @@
 
 #[cfg(feature = "download")]
 pub(crate) mod http;
+#[cfg(feature = "cli")]
 pub(crate) mod signals;

@@ -4,26 +4,25 @@ use super::tables::GroupId;
 use super::{Group, Orientation, Profile, ProfileTables, ThreadInfo, ThreadRef, Tree, TreeOptions};
 use crate::analysis::Row;
 use crate::model::{Catalog, Map, NO_CPU, Recorder, SharedTids, StrId, Strings, ThreadId};
-use crate::reports::top::{FunctionWeight, Relation};
 
 /// What divides a profile into sections.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Grouping {
-    /// One section for everything
+    /// One section for everything.
     #[default]
     None,
-    /// Each thread
+    /// Each thread.
     Thread,
-    /// The threads that share a name
+    /// The threads that share a name.
     ThreadName,
-    /// Each process
+    /// Each process.
     Process,
-    /// Each CPU
+    /// Each CPU.
     Cpu,
-    /// Each input file
+    /// Each input file.
     File,
-    /// Each command line, so that the runs of one program stay apart
+    /// Each command line, so that the runs of one program stay apart.
     Command,
 }
 
@@ -47,14 +46,10 @@ impl<'p> Section<'p> {
         self.profile.sum(&self.samples).weight
     }
 
-    /// As [`Profile::functions`], for this section.
-    pub fn functions(&self) -> Vec<FunctionWeight<'p>> {
-        self.profile.table(&self.samples, Relation::All)
-    }
-
     /// As [`Profile::tree`], for this section.
     pub fn tree(&self, orientation: Orientation) -> Tree<'p> {
-        self.profile.tree_of(
+        Tree::new(
+            &self.profile,
             self.samples.clone(),
             &TreeOptions {
                 orientation,

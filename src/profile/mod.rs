@@ -53,6 +53,7 @@ mod view;
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use build::assemble::evaluate;
 pub(crate) use build::filter::{StackFilter, StackVerdict};
 pub(crate) use frames::entries::{Entries, EntryId};
 pub(crate) use frames::format::FrameFormat;
@@ -69,6 +70,8 @@ pub use samples::{Sample, StackFrame};
 use tables::GroupId;
 pub(crate) use tables::{Group, NamedStackId, ProfileTables, ThreadInfo, ThreadRef};
 pub(crate) use tree::facet::{Facet, FacetValue};
+#[cfg(feature = "explore")]
+pub(crate) use tree::lazy::{LazyNodeId, LazyTree, PathHash};
 pub(crate) use tree::{Collapse, TreeOptions};
 pub use tree::{Orientation, ProfNode, Tree};
 pub use view::View;
@@ -194,6 +197,15 @@ impl Profile {
     /// If nothing was counted, why not, and what the input does hold.
     pub fn why_empty(&self) -> Option<&str> {
         self.why_empty.as_deref()
+    }
+
+    /// The call tree, with one function in each node and the heaviest children first.
+    pub fn tree(&self, orientation: Orientation) -> Tree<'_> {
+        let options = TreeOptions {
+            orientation,
+            ..TreeOptions::default()
+        };
+        Tree::new(self, self.counted(), &options)
     }
 
     /// Each call stack that has any weight, with its frames.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Profile, View};
 use crate::diagnostics::Result;
 use crate::model::{TimeBound, Weight};
+use crate::profile::evaluate;
 use crate::recording::{Inputs, Retain, load};
 
 /// Some [`Inputs`] and one [`View`] of them. To ask more than once, [`load`] a
@@ -140,6 +141,9 @@ impl Query {
     /// not fit the input. Damage part of the way through a recording is not an error: see
     /// [`Profile::warnings`].
     pub fn run(&self) -> Result<Profile> {
-        load(&self.inputs, Retain::exactly(&self.view))?.view(&self.view)
+        evaluate(
+            &load(&self.inputs, Retain::exactly(&self.view))?,
+            &self.view,
+        )
     }
 }

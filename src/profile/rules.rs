@@ -3,7 +3,7 @@
 use super::{Orientation, Pattern};
 
 /// Which stacks a view keeps, and which of their frames it shows.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct StackRules {
     /// Whether to keep the tracer's and the allocator's frames.
     pub no_strip: bool,
@@ -31,7 +31,7 @@ pub struct StackRules {
 }
 
 /// A function at which a tree starts. Only the stacks through it are kept, and they are cut there.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct RootFunction {
     pub function: String,
     /// `CallersFirst` keeps the function and its callees, and `CalleesFirst` keeps it and its
@@ -40,7 +40,7 @@ pub struct RootFunction {
 }
 
 /// A limit on the depth of stacks.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct FrameLimit {
     pub count: usize,
     /// `CallersFirst` keeps the outermost frames, and `CalleesFirst` the innermost.

@@ -10,7 +10,7 @@ use crate::recording::{Retain, Wanted};
 
 /// The options that turn a [`Recording`](crate::Recording) into a [`Profile`](crate::Profile). A
 /// new view counts the inputs' default weight over all their time.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 #[must_use]
 pub struct View {
     /// The options for the analysis. The grouping may need more detail than these ask for, which

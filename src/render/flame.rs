@@ -7,6 +7,7 @@ use super::text::{clean, quantity_with_unit};
 use crate::analysis::counter::Sum;
 use crate::diagnostics::Result;
 use crate::profile::{Orientation, Profile};
+use crate::reports::folded::Folded;
 use crate::reports::folded::{FoldedOrder, FrameText};
 
 /// Which stacks go into a flame graph, and in what form.
@@ -49,7 +50,13 @@ pub fn write_folded(
     for_terminal: bool,
 ) -> Result<u64> {
     let escape = |name: &str| folded_name(name, for_terminal);
-    let folded = profile.folded(folding.orientation, folding.order, folding.wording, &escape);
+    let folded = Folded::new(
+        &profile,
+        folding.orientation,
+        folding.order,
+        folding.wording,
+        &escape,
+    );
     let mut lines = 0;
     folded.each_line(|stack, samples| {
         let sum = profile.sum(samples);
@@ -72,7 +79,8 @@ pub fn write_svg(
 ) -> Result<()> {
     let mut lines = FlameLines::default();
     if folding.order == FoldedOrder::Time {
-        let folded = profile.folded(
+        let folded = Folded::new(
+            &profile,
             folding.orientation,
             FoldedOrder::Time,
             FrameText::Labels,

@@ -13,12 +13,13 @@ use crate::diagnostics::{Result, Warning, counted};
 use crate::model::Weight;
 use crate::profile::{Profile, Tree};
 use crate::reports::heap::figures::HeapFigures;
+use crate::reports::heap::figures::total_usage;
 use crate::reports::heap::growth::Growth;
 
 /// Writes the totals of the whole heap, one on each line. Those that the input cannot tell are left
 /// out.
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
-    let heap = profile.heap_figures(profile.whole_heap_use());
+    let heap = HeapFigures::new(&profile, total_usage(&profile));
     let facts = &profile.series.heap_facts;
     let size_text = |count: u64| match facts.sample_interval {
         Some(_) if count == 0 => "none sampled".to_owned(),
@@ -171,7 +172,7 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
         paint.dim(format_args!("By {}:", profile.weight()))
     )?;
     draw(out, tree, &|node| {
-        let heap = profile.heap_figures(uses[node.index()]);
+        let heap = HeapFigures::new(&profile, uses[node.index()]);
         let (main, share) = node_figures(profile, node, tree.root());
         let others = [
             (Weight::Requested, heap.requested_bytes),
@@ -247,7 +248,7 @@ pub fn write_json_report(
     });
     JsonEnvelope::open(out)?
         .weight_and_unit(profile)?
-        .field("totals", profile.heap_figures(profile.whole_heap_use()))?
+        .field("totals", HeapFigures::new(&profile, total_usage(&profile)))?
         .field("allocator_model", facts.model)?
         .field("sample_interval_bytes", facts.sample_interval)?
         .field("resident", facts.resident)?
@@ -264,8 +265,12 @@ pub fn write_csv(out: &mut dyn Write, tree: &Tree<'_>) -> Result<()> {
 /// Each node of `tree`, with the figures of the allocations under it.
 fn node_rows<'t>(tree: &'t Tree<'t>) -> impl Iterator<Item = (NumberedNode<'t>, HeapFigures)> {
     let uses = tree.heap_uses();
-    numbered_nodes(tree, 0)
-        .map(move |row| (row, tree.profile().heap_figures(uses[row.node.index()])))
+    numbered_nodes(tree, 0).map(move |row| {
+        (
+            row,
+            HeapFigures::new(&tree.profile(), uses[row.node.index()]),
+        )
+    })
 }
 
 fn node_columns(columns: &mut Columns<(NumberedNode<'_>, HeapFigures)>) {

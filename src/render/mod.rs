@@ -10,6 +10,7 @@
 //! Names come from inputs and cannot be trusted, so every format escapes them in its own way.
 
 pub(crate) mod annotate;
+pub(crate) mod command_line;
 pub(crate) mod diff;
 mod envelope;
 pub(crate) mod export;
@@ -34,7 +35,7 @@ pub(crate) use network::pcap;
 pub(crate) use waits::{critical, locks, processes};
 
 /// The output formats that most reports have.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Syntax {
     #[default]
     Text,

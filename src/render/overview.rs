@@ -7,9 +7,9 @@ use super::json::{object, streamed};
 use super::text::{Paint, clean, duration, percent, quantity, quantity_with_unit};
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::base_name;
+use crate::render::command_line::{CommandLine, quoted};
 use crate::reports::overview::{Finding, HotLine, NextCommand, Overview, Topic};
 use crate::reports::waits::processes::brief_command;
-use crate::ui::command_line::{CommandLine, quoted};
 
 /// The lines of the screen that an overview must fit. The warnings, which follow on standard error,
 /// take some of them.
@@ -53,16 +53,25 @@ fn heading_lines(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<S
     } else {
         counted(line.files.len() as u64, "file")
     };
-    let mut first = format!("{name}: {}", summary.formats().join(" and "));
-    if let Some(command) = &overview.command {
-        first += &format!(" of `{}`", brief_command(command));
+    let mut facts = Vec::new();
+    let formats = summary.formats().join(" and ");
+    // `perf.data: perf.data` would only say the same thing twice.
+    if base_name(&name) != formats {
+        facts.push(formats);
     }
-    if let Some(length) = overview.length() {
-        first += &format!(", {}", duration(length));
+    if let Some(command) = &overview.command {
+        facts.push(format!("`{}`", brief_command(command)));
     }
     if let count @ 1.. = overview.thread_count() {
-        first += &format!(", {}", counted(count, "thread"));
+        facts.push(counted(count, "thread"));
     }
+    if let Some(length @ 1..) = overview.length() {
+        facts.push(format!("recorded for {}", duration(length)));
+    }
+    let first = match facts.is_empty() {
+        true => name,
+        false => format!("{name}: {}", facts.join(", ")),
+    };
 
     let mut kinds: Vec<_> = summary.event_counts().collect();
     kinds.sort_by_key(|&(_, count)| std::cmp::Reverse(count));

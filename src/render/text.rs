@@ -43,7 +43,7 @@ pub fn duration(nanoseconds: u64) -> String {
     const S: u64 = 1_000_000_000;
     let units = [
         (3600 * S, "h"),
-        (60 * S, "m"),
+        (60 * S, "min"),
         (S, "s"),
         (1_000_000, "ms"),
         (1_000, "us"),

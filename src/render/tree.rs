@@ -10,7 +10,7 @@ use super::table::{Columns, Table, known_text};
 use super::text::{Paint, clean, percent, quantity};
 use super::text_table::write_group_title;
 use crate::diagnostics::Result;
-use crate::model::{Measure, Unit, Weight};
+use crate::model::{Measure, Unit};
 use crate::profile::{Group, ProfNode, Profile, Tree};
 
 /// The ASCII branches that `trace.py` draws.
@@ -104,8 +104,7 @@ pub fn painted_labels(node: ProfNode<'_>, paint: Paint, share: f64) -> String {
 /// A node's `WEIGHT (SHARE%, #HITS)` as text, and its share of `root` in percent. The weight is
 /// left out where it would only repeat the hits.
 pub fn node_figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -> (String, f64) {
-    let weight_is_hits = *profile.unit() == Unit::SAMPLES
-        || matches!(profile.weight(), Weight::Allocations | Weight::Temporary);
+    let weight_is_hits = *profile.unit() == Unit::SAMPLES || profile.weight().counts_allocations();
     let share = if root.weight() == 0 {
         percent(node.hits(), root.hits())
     } else {
@@ -113,11 +112,14 @@ pub fn node_figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -
     };
     let shows_weight =
         !weight_is_hits && (root.weight() > 0 || profile.unit().measure == Measure::Bytes);
-    let weight = if shows_weight {
-        quantity(node.weight(), profile.unit()) + " "
-    } else {
-        String::new()
-    };
+    let mut weight = String::new();
+    if shows_weight {
+        weight = quantity(node.weight(), profile.unit()) + " ";
+    }
+    // Scripts read the trees of OSv traces as `trace.py` prints them, with `m` for minutes.
+    if profile.tables.threads.iter().any(|thread| thread.is_address) {
+        weight = weight.replace(" min ", " m ");
+    }
     (format!("{weight}({share:.2}%, #{})", node.hits()), share)
 }
 

@@ -7,7 +7,6 @@
 //! samples.
 
 pub(crate) mod annotate;
-mod api;
 pub(crate) mod call_graph;
 pub(crate) mod choices;
 pub(crate) mod diff;
@@ -17,7 +16,6 @@ pub(crate) mod listing;
 pub(crate) mod overview;
 pub(crate) mod pack;
 pub(crate) mod page;
-mod shims;
 pub(crate) mod side_by_side;
 pub(crate) mod summary;
 pub(crate) mod top;

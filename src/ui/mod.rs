@@ -5,5 +5,3 @@
 pub(crate) mod explore;
 pub(crate) mod flags;
 pub(crate) mod html;
-
-pub(crate) use flags::command_line;

@@ -2,7 +2,7 @@
 //! pages.
 
 /// An allocator whose rounding we can predict.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum AllocatorModel {
     Glibc,

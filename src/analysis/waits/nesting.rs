@@ -5,7 +5,7 @@ use crate::analysis::{Row, Span};
 use crate::model::{ThreadId, TimeRange};
 
 /// A span that has begun, and whose time has not all been counted.
-struct OpenSpan {
+struct OpenRow {
     row: Row,
     end: u64,
 }
@@ -14,7 +14,7 @@ struct OpenSpan {
 #[derive(Default)]
 struct ThreadNesting {
     /// The spans that enclose `counted_until`, outermost first.
-    open: Vec<OpenSpan>,
+    open: Vec<OpenRow>,
     /// All the thread's time before this has been emitted.
     counted_until: u64,
 }
@@ -57,7 +57,7 @@ impl Nesting {
     pub fn add(&mut self, row: Row, part: TimeRange, mut emit: impl FnMut(Row)) {
         let nesting = self.nesting(row.thread);
         nesting.advance(part.start, &mut emit);
-        nesting.open.push(OpenSpan { row, end: part.end });
+        nesting.open.push(OpenRow { row, end: part.end });
     }
 
     fn nesting(&mut self, thread: ThreadId) -> &mut ThreadNesting {

@@ -25,88 +25,86 @@ use crate::recording::{Recording, not_retained};
 /// Below this many aggregate rows, checking the stacks on a second thread costs more than it saves.
 const MIN_ROWS_FOR_THREAD: usize = 1 << 14;
 
-impl Recording {
-    /// The weight of each call stack that `view` picks. This does no I/O.
-    ///
-    /// # Errors
-    ///
-    /// If the view does not fit the inputs, or the recording was loaded for another view only.
-    pub fn view(&self, view: &View) -> Result<Profile> {
-        Ok(self.profile_of(view, &self.analyse_each(view)?)?.profile)
-    }
+/// Evaluates `view`. Every profile of a recording comes from here.
+pub fn evaluate(recording: &Recording, view: &View) -> Result<Profile> {
+    Ok(profile_of(recording, view, &analyse_each(recording, view)?)?.profile)
+}
 
-    /// The result of the view's request on each source, in their order.
-    pub(crate) fn analyse_each(&self, view: &View) -> Result<Vec<Cow<'_, AnalysisResult>>> {
-        view.events.filter.slice.check()?;
-        if view.needs_debug_data() && !self.retain.debug_data {
-            return Err(not_retained());
-        }
-        if view.critical_path && self.sources.len() > 1 {
-            return Err(Error::usage(
-                "threads can be followed through one recording only; give one file",
-            ));
-        }
-        let request = view.request();
-        let analyse = |source| {
-            self.analyse(source, &request)
-                .map_err(|error| error.within(&source.name))
+/// The result of the view's request on each source, in their order.
+pub fn analyse_each<'r>(
+    recording: &'r Recording,
+    view: &View,
+) -> Result<Vec<Cow<'r, AnalysisResult>>> {
+    view.events.filter.slice.check()?;
+    if view.needs_debug_data() && !recording.retain.debug_data {
+        return Err(not_retained());
+    }
+    if view.critical_path && recording.sources.len() > 1 {
+        return Err(Error::usage(
+            "threads can be followed through one recording only; give one file",
+        ));
+    }
+    let request = view.request();
+    let analyse = |source| {
+        recording
+            .analyse(source, &request)
+            .map_err(|error| error.within(&source.name))
+    };
+    recording.sources.iter().map(analyse).collect()
+}
+
+/// Makes a profile of `results`, which has one for each source.
+pub fn profile_of(
+    recording: &Recording,
+    view: &View,
+    results: &[Cow<'_, AnalysisResult>],
+) -> Result<Assembled> {
+    let has_heap = results
+        .iter()
+        .any(|result| matches!(result.aggregate, Aggregate::Heap(_)));
+    if !view.rules.suppressions.is_empty() && !has_heap {
+        let error =
+            "suppressions leave out leaks, so they need a weight of the heap, such as leaked";
+        return Err(
+            Error::usage(error).with_hint("give one with --weight, or leave out --suppress")
+        );
+    }
+    let strips = recording.has_names && !view.rules.no_strip;
+    let mut policies = Vec::new();
+    let mut sources = Vec::new();
+    for (index, (source, result)) in recording.sources.iter().zip(results).enumerate() {
+        let weigh_path = |schedule: &_| {
+            critical::weigh(schedule, source, view, &mut StackClassifier::new(recording))
         };
-        self.sources.iter().map(analyse).collect()
+        sources.push(SourceWeights::new(
+            index,
+            source,
+            result,
+            weigh_path,
+            strips,
+            &mut policies,
+        ));
     }
-
-    /// Makes a profile of `results`, which has one for each source.
-    pub(crate) fn profile_of(
-        &self,
-        view: &View,
-        results: &[Cow<'_, AnalysisResult>],
-    ) -> Result<Assembled> {
-        let has_heap = results
-            .iter()
-            .any(|result| matches!(result.aggregate, Aggregate::Heap(_)));
-        if !view.rules.suppressions.is_empty() && !has_heap {
-            let error =
-                "suppressions leave out leaks, so they need a weight of the heap, such as leaked";
-            return Err(
-                Error::usage(error).with_hint("give one with --weight, or leave out --suppress")
+    let view_stacks = ViewStacks::new(recording, view, &sources, &policies)?;
+    let mut builder = ProfileBuilder::new(recording, view, &view_stacks, &sources)?;
+    let mut origins = Vec::new();
+    for weights in &sources {
+        builder.add(weights)?;
+        if view.events.detail.linking.locks {
+            origins.extend(
+                view_stacks
+                    .kept_rows(weights)
+                    .map(|(row, ..)| SampleOrigin {
+                        source: weights.index,
+                        wait: weights.weighted.links[row],
+                    }),
             );
         }
-        let strips = self.has_names && !view.rules.no_strip;
-        let mut policies = Vec::new();
-        let mut sources = Vec::new();
-        for (index, (source, result)) in self.sources.iter().zip(results).enumerate() {
-            let weigh_path = |schedule: &_| {
-                critical::weigh(schedule, source, view, &mut StackClassifier::new(self))
-            };
-            sources.push(SourceWeights::new(
-                index,
-                source,
-                result,
-                weigh_path,
-                strips,
-                &mut policies,
-            ));
-        }
-        let view_stacks = ViewStacks::new(self, view, &sources, &policies)?;
-        let mut builder = ProfileBuilder::new(self, view, &view_stacks, &sources)?;
-        let mut origins = Vec::new();
-        for weights in &sources {
-            builder.add(weights)?;
-            if view.events.detail.linking.locks {
-                origins.extend(
-                    view_stacks
-                        .kept_rows(weights)
-                        .map(|(row, ..)| SampleOrigin {
-                            source: weights.index,
-                            wait: weights.weighted.links[row],
-                        }),
-                );
-            }
-        }
-        Ok(Assembled {
-            profile: builder.finish(&sources)?,
-            origins,
-        })
     }
+    Ok(Assembled {
+        profile: builder.finish(&sources)?,
+        origins,
+    })
 }
 
 /// A profile, with what the report on locks needs to know about each sample.

@@ -14,9 +14,9 @@ use std::sync::{Arc, OnceLock};
 use crate::analysis::TimeDetail;
 use crate::analysis::counter::Sum;
 use crate::diagnostics::Result;
-use crate::model::{Callers, Deduplication, StackPart, TimeBound, TimeRange, TimeSlice, Weight};
+use crate::model::{Callers, Deduplication, StackPart, TimeBound, TimeRange, TimeSlice};
+use crate::profile::evaluate;
 use crate::profile::tables::{NamedStackId, StackTable};
-pub(crate) use crate::profile::tree::lazy::{LazyNodeId, LazyTree, PathHash};
 use crate::profile::{
     Entries, Grouping, Matcher, Profile, SampleRow, Series, StackFilter, StackRules, StackVerdict,
     View,
@@ -41,8 +41,8 @@ struct WideView {
 
 impl WideView {
     fn profile(&self, recording: &Recording) -> Option<&Profile> {
-        let evaluate = || recording.view(&self.view).ok();
-        self.profile.get_or_init(evaluate).as_ref()
+        let build = || evaluate(recording, &self.view).ok();
+        self.profile.get_or_init(build).as_ref()
     }
 }
 
@@ -52,8 +52,10 @@ impl WideView {
 /// it. A stack rule cannot stay there, since the order of the rules matters, so one that is not
 /// named here gives `None`. Either way, a new filter cannot be ignored.
 fn widened(recording: &Recording, view: &View) -> Option<View> {
+    let request = view.request();
     let View {
         mut events,
+        critical_path,
         grouping,
         rules,
         frame_format,
@@ -75,10 +77,11 @@ fn widened(recording: &Recording, view: &View) -> Option<View> {
         ..rules
     };
     let counts_samples = recording.sources.iter().all(|source| {
-        let weight = events.weight_for(source.catalog.conventions);
-        matches!(weight, Weight::Samples | Weight::Period)
+        request
+            .weight_for(source.catalog.conventions)
+            .counts_events()
     });
-    let is_plain_sum = counts_samples && !events.schedule && !events.filter.picks_spans();
+    let is_plain_sum = counts_samples && !critical_path && !events.filter.picks_spans();
     let is_ungrouped = grouping == Grouping::None && events.label.is_none();
     events.filter.slice = TimeSlice::default();
     events.filter.threads.clear();
@@ -86,6 +89,7 @@ fn widened(recording: &Recording, view: &View) -> Option<View> {
     events.detail.threads = true;
     (is_plain_sum && is_ungrouped && unknown_rules == wide_rules).then_some(View {
         events,
+        critical_path,
         grouping,
         rules: wide_rules,
         frame_format,
@@ -136,7 +140,7 @@ impl ViewCache {
     /// profile has the warnings of the wide view, and no extent.
     pub fn view(&self, view: &View) -> Result<Profile> {
         self.summed(view)
-            .map_or_else(|| self.recording.view(view), Ok)
+            .map_or_else(|| evaluate(&self.recording, view), Ok)
     }
 
     /// The samples that `view` keeps, each with its time and thread, and the profile whose tables
@@ -206,8 +210,11 @@ impl ViewCache {
             counts_heap_calls: wide.series.counts_heap_calls,
             ..Series::new(wide.weight().clone(), wide.unit().clone())
         };
+        let mut warnings = wide.warnings.clone();
+        let filter = StackFilter::new(&view.rules, None);
+        warnings.extend(filter.unmatched(matcher_of(wide), |_| true));
         (!series.is_empty()).then(|| Profile {
-            warnings: wide.warnings.clone(),
+            warnings,
             ..Profile::new(tables, series)
         })
     }
@@ -242,11 +249,15 @@ fn kept_stacks(wide: &Profile, rules: &StackRules) -> Vec<bool> {
 
 fn stack_filter<'r>(wide: &Profile, rules: &'r StackRules) -> StackFilter<'r> {
     let mut filter = StackFilter::new(rules, None);
-    filter.learn(Matcher {
+    filter.learn(matcher_of(wide));
+    filter
+}
+
+fn matcher_of(wide: &Profile) -> Matcher<'_> {
+    Matcher {
         code: &wide.tables.code,
         entries: &wide.tables.entries,
-    });
-    filter
+    }
 }
 
 /// Applies `rules` to the stack of each sample, and points the sample into the new table that is
@@ -279,6 +290,7 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
+    use crate::model::Weight;
     use crate::profile::{Orientation, Pattern};
     use crate::recording::{Inputs, Retain, load};
 

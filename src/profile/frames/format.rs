@@ -8,21 +8,21 @@ use crate::model::base_name;
 use crate::symbols::{demangle, shorten};
 
 /// What a row of a table, or a node of a tree, stands for.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Granularity {
-    /// A function
+    /// A function.
     #[default]
     Function,
-    /// A line of a function
+    /// A line of a function.
     Line,
-    /// A source file
+    /// A source file.
     File,
-    /// A binary
+    /// A binary.
     Module,
-    /// An address, as linked
+    /// An address, as linked.
     Address,
-    /// What a wait was for, at the last line of your own code
+    /// What a wait was for, at the last line of your own code.
     Cause,
 }
 

@@ -9,7 +9,7 @@ use crate::diagnostics::{Error, Result};
 
 /// A pattern for function names or paths. It parses from a substring, or from a regular expression
 /// between slashes.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Pattern {
     kind: PatternKind,
     /// Whether a report added it rather than the user, who then gets no note about it.
@@ -20,6 +20,16 @@ pub struct Pattern {
 enum PatternKind {
     Substring(String),
     Regex(Regex),
+}
+
+impl PartialEq for PatternKind {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Substring(ours), Self::Substring(theirs)) => ours == theirs,
+            (Self::Regex(ours), Self::Regex(theirs)) => ours.as_str() == theirs.as_str(),
+            _ => false,
+        }
+    }
 }
 
 impl FromStr for Pattern {

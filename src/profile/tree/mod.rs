@@ -35,27 +35,16 @@ pub struct Tree<'p> {
     order: Vec<u32>,
 }
 
-impl Profile {
-    /// The call tree, with one function in each node and the heaviest children first.
-    pub fn tree(&self, orientation: Orientation) -> Tree<'_> {
-        self.tree_of(
-            self.counted(),
-            &TreeOptions {
-                orientation,
-                ..TreeOptions::default()
-            },
-        )
-    }
-
+impl<'p> Tree<'p> {
     /// The tree of the samples with these indexes.
-    pub(crate) fn tree_of(&self, samples: Vec<u32>, options: &TreeOptions<'_>) -> Tree<'_> {
-        let mut builder = TreeBuilder::new(self, &samples, options);
+    pub(crate) fn new(profile: &'p Profile, samples: Vec<u32>, options: &TreeOptions<'_>) -> Self {
+        let mut builder = TreeBuilder::new(profile, &samples, options);
         // Depth first, so that a node's samples are still in the cache when its children are split.
         while let Some(node) = builder.pending.pop() {
-            builder.expand(self, options, node);
+            builder.expand(profile, options, node);
         }
-        Tree {
-            profile: self,
+        Self {
+            profile,
             orientation: options.orientation,
             order: builder.sample_order(),
             paths: builder.paths,
@@ -63,9 +52,7 @@ impl Profile {
             steps: builder.steps,
         }
     }
-}
 
-impl<'p> Tree<'p> {
     /// The node that holds everything. Its name is `All`.
     pub fn root(&self) -> ProfNode<'_> {
         ProfNode {
@@ -169,20 +156,18 @@ impl<'t> ProfNode<'t> {
 
     /// The name of the binary that the function is in, if that is known. The root has none.
     pub fn module(&self) -> Option<&'t str> {
-        let heading = self.tree.profile.heading(self.row()?);
-        Some(heading.module).filter(|module| !module.is_empty())
+        self.tree.profile.describe(self.row()?).module()
     }
 
     /// The source file that declares the function, if that is known. The root has none.
     pub fn file(&self) -> Option<&'t str> {
-        let heading = self.tree.profile.heading(self.row()?);
-        Some(heading.file).filter(|file| !file.is_empty())
+        self.tree.profile.describe(self.row()?).file()
     }
 
     /// The line that declares the function or, in a view [by line](crate::View::by), the node's
     /// own line, if that is known. The root has none.
     pub fn line(&self) -> Option<u32> {
-        Some(self.tree.profile.heading(self.row()?).line).filter(|&line| line > 0)
+        self.tree.profile.describe(self.row()?).line()
     }
 
     /// The part of the node's weight in which its function was the innermost one.

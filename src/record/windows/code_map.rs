@@ -53,7 +53,7 @@ impl CodeRange {
 }
 
 /// What an address of code belongs to.
-pub enum CodeOwner<'a> {
+pub enum MappedCode<'a> {
     Image(&'a mut LoadedImage),
     /// Code that the program made as it ran.
     Generated,
@@ -77,7 +77,7 @@ impl CodeMap {
     }
 
     /// Finds what `address` belongs to, and asks the process if it is in no known module.
-    pub fn owner_of(&mut self, process: &ProcessHandle, address: u64) -> CodeOwner<'_> {
+    pub fn owner_of(&mut self, process: &ProcessHandle, address: u64) -> MappedCode<'_> {
         let base = match self.known_base(process, address) {
             Some(base) => base,
             None => match process.region(address).filter(|region| region.is_code) {
@@ -87,15 +87,15 @@ impl CodeMap {
                 }
                 Some(region) => {
                     self.add_generated(region.addresses);
-                    return CodeOwner::Generated;
+                    return MappedCode::Generated;
                 }
-                None => return CodeOwner::Unknown,
+                None => return MappedCode::Unknown,
             },
         };
         let image = self.modules.get_mut(&base).map(|module| &mut module.image);
         image
             .filter(|image| image.is_code((address - base) as u32))
-            .map_or(CodeOwner::Unknown, CodeOwner::Image)
+            .map_or(MappedCode::Unknown, MappedCode::Image)
     }
 
     /// The base of the module that was found at `address` before, if it is still there.

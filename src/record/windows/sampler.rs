@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::clock::CpuClock;
-use super::code_map::{CodeMap, CodeOwner};
+use super::code_map::{CodeMap, MappedCode};
 use super::cpu_budget::{Activity, CpuBudget};
 use super::process::ProcessHandle;
 use super::settings::Settings;
@@ -363,10 +363,10 @@ impl SuspendSampler<'_, '_> {
         sampled.thread.copy(process, &mut self.snapshot)?;
         code_map.begin_sample();
         let activity = match code_map.owner_of(process, self.snapshot.pc) {
-            CodeOwner::Image(image) => image.activity((self.snapshot.pc - image.base) as u32),
-            CodeOwner::Generated => Activity::Code,
+            MappedCode::Image(image) => image.activity((self.snapshot.pc - image.base) as u32),
+            MappedCode::Generated => Activity::Code,
             // The process is only starting, or is ending.
-            CodeOwner::Unknown => return None,
+            MappedCode::Unknown => return None,
         };
         let cpu_time = if may_run {
             sampled.budget.charge(activity, self.interval, now)

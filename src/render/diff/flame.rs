@@ -8,6 +8,7 @@ use crate::render::flame::folded_name;
 use crate::render::svg::{self, FlameLines, Look};
 use crate::render::text::quantity_with_unit;
 use crate::reports::diff::Comparison;
+use crate::reports::folded::Folded;
 use crate::reports::folded::{FoldedOrder, FrameText};
 
 /// Writes a line of `frame;frame;frame BEFORE AFTER` for each stack.
@@ -18,7 +19,8 @@ pub fn write_folded(
 ) -> Result<()> {
     let profile = &comparison.profile;
     let escape = |name: &str| folded_name(name, for_terminal);
-    let folded = profile.folded(
+    let folded = Folded::new(
+        &profile,
         Orientation::CallersFirst,
         FoldedOrder::Text,
         FrameText::Names,

@@ -9,6 +9,7 @@ use crate::diagnostics::Result;
 use crate::model::{Amount, SECOND, TimeRange, Unit};
 use crate::profile::{EntryId, Profile, ThreadInfo};
 use crate::render::json::{object, write_value};
+use crate::reports::call_graph::samples_by_thread;
 
 /// The version of the `series` object of each track. `input/formats/json/chrome/export.rs` reads
 /// this version and all earlier ones.
@@ -214,7 +215,7 @@ pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
         tid: 0,
     };
     for profile in profiles {
-        for (thread, samples) in profile.by_thread() {
+        for (thread, samples) in samples_by_thread(&profile) {
             let (spans, points): (Vec<_>, Vec<_>) = samples
                 .into_iter()
                 .partition(|&index| profile.sample(index).is_span);

@@ -5,6 +5,7 @@ use std::io::Write;
 use crate::diagnostics::Result;
 use crate::profile::Profile;
 use crate::render::text::{clean, percent, quantity, quantity_with_unit};
+use crate::reports::call_graph::call_edges;
 
 /// Escapes `text` for a quoted string, in which Graphviz reads both backslash escapes and HTML
 /// entities.
@@ -90,7 +91,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, min_weight: u64) -> Result<
             lines.concat()
         )?;
     }
-    for (call, weight) in profile.calls() {
+    for (call, weight) in call_edges(&profile) {
         let caller = call.caller.index();
         let callee = call.callee.index();
         if is_shown[caller] && is_shown[callee] && weight >= min_weight / 5 {

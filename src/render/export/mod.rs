@@ -1,7 +1,7 @@
 //! Writes a profile in other tools' formats. speedscope's and gprof2dot's are short enough to be
 //! here, and each of the others has a module.
 //!
-//! [`Profile::settle_stacks`] must have been called on a profile before it is exported.
+//! [`settle_stacks`](crate::reports::call_graph::settle_stacks) must have been called on a profile before it is exported.
 
 pub(crate) mod chrome;
 pub(crate) mod dot;
@@ -16,6 +16,8 @@ use super::json::{self, object, streamed};
 use crate::diagnostics::Result;
 use crate::model::{Measure, ThreadKey};
 use crate::profile::{Profile, ThreadInfo};
+use crate::reports::call_graph::samples_by_thread;
+use crate::reports::call_graph::stack_weights;
 
 /// A thread's name and id, as the title of its track in a viewer.
 fn thread_title(profile: &Profile, thread: ThreadInfo) -> String {
@@ -44,7 +46,7 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     } else {
         "none"
     };
-    let mut threads = profile.by_thread();
+    let mut threads = samples_by_thread(&profile);
     threads.sort_by_key(|(_, samples)| std::cmp::Reverse(profile.sum(samples)));
     let profiles = threads.iter().map(|(thread, samples)| {
         // Neighbouring samples that have the same stack are written as one.
@@ -89,7 +91,7 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
 /// Writes gprof2dot's JSON, with one event for each distinct stack. gprof2dot ignores the `unit`,
 /// which is there so that `trace` can read the file back.
 pub fn write_gprof2dot(out: &mut dyn Write, profile: &Profile) -> Result<()> {
-    let stacks = profile.stack_weights().filter(|&(_, weight)| weight > 0);
+    let stacks = stack_weights(&profile).filter(|&(_, weight)| weight > 0);
     let events = stacks.map(|(stack, weight)| {
         let entries = profile.tables.stacks.frames(stack).map(|entry| entry.0);
         object! { callchain: streamed(entries), cost: [profile.unit().amount(weight)] }

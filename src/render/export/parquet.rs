@@ -13,6 +13,7 @@ use parquet::file::writer::SerializedFileWriter;
 use crate::diagnostics::{Error, Result};
 use crate::model::{Map, NO_CPU};
 use crate::profile::{NamedStackId, Profile};
+use crate::reports::call_graph::exported_frames;
 
 /// The names of the tables, in the order of the files that [`write`] takes.
 pub const TABLES: [&str; 3] = ["events", "stacks", "frames"];
@@ -70,7 +71,7 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
         let entries = (0u32..).zip(tables.stacks.frames(NamedStackId(stack)));
         stack_rows.extend(entries.map(|(depth, entry)| [stack, depth, entry.0]));
     }
-    let exported_frames = profile.described_frames();
+    let exported_frames = exported_frames(&profile);
     let stacks = [
         ("stack_id", Number(&|row| Some(stack_rows[row][0].into()))),
         ("depth", Number(&|row| Some(stack_rows[row][1].into()))),

@@ -9,6 +9,7 @@ use crate::model::pprof::{Label, Line, Location, Mapping, ValueType};
 use crate::model::{Interner, Map, Slices, StrId, Strings, Unit, Weight, pprof};
 use crate::profile::{EntryId, NamedStackId, Profile};
 use crate::reports::call_graph::ExportedFrame;
+use crate::reports::call_graph::exported_frames;
 use crate::symbols::formats::build_id;
 
 /// The name and unit of each of a sample's values. The last is the profile's weight.
@@ -64,7 +65,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         .any(|thread| thread.is_id_shared)
         .then(|| text("pid"));
     add_times_and_period(&mut file, profile, &mut strings);
-    let frames = profile.described_frames();
+    let frames = exported_frames(&profile);
 
     // In pprof, a location is one real frame together with the frames that are inlined into it.
     // Ids start at 1, since 0 means none.

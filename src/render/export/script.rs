@@ -7,6 +7,7 @@ use crate::model::{NO_CPU, Unit, Weight, seconds};
 use crate::profile::Profile;
 use crate::render::text::clean;
 use crate::reports::call_graph::ExportedFrame;
+use crate::reports::call_graph::exported_frames;
 
 /// The event name to give every sample. It is all that tells a parser the unit of the weights.
 fn event_name(profile: &Profile) -> String {
@@ -42,7 +43,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             clean(module)
         )
     };
-    let lines: Vec<_> = profile.described_frames().iter().map(frame_line).collect();
+    let lines: Vec<_> = exported_frames(&profile).iter().map(frame_line).collect();
     let mut samples = profile.counted();
     samples.sort_by_key(|&index| profile.sample(index).time);
     for index in samples {

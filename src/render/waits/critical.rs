@@ -5,14 +5,14 @@ use std::io::Write;
 use crate::analysis::Phase;
 use crate::diagnostics::{Result, counted};
 use crate::model::seconds;
-use crate::reports::waits::critical_path::{CriticalPath, PathSegment};
-use crate::profile::{WaitReason};
+use crate::profile::WaitReason;
 use crate::render::envelope::JsonEnvelope;
 use crate::render::json::{object, streamed};
 use crate::render::table::{Columns, Table};
 use crate::render::text::{Paint, duration, percent};
 use crate::render::text_table::{aligned, start_table, write_row};
 use crate::reports::waits::critical_digest::SegmentRun;
+use crate::reports::waits::critical_path::{CriticalPath, PathSegment};
 
 /// The summary above the path shows at most this many threads.
 const MAX_THREADS: usize = 6;

@@ -8,11 +8,11 @@ use crate::diagnostics::Result;
 use crate::model::{Threshold, Unit};
 
 /// What a budget applies to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Gate {
-    /// The total alone
+    /// The total alone.
     Total,
-    /// The total, and each function
+    /// The total, and each function.
     Functions,
 }
 

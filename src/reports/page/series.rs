@@ -7,6 +7,8 @@ use std::sync::Arc;
 use crate::analysis::{Aggregate, AnalysisResult, Binning, SlowerThan, TimeDetail};
 use crate::diagnostics::{ReportNotice, Result, Warning};
 use crate::model::{Map, Recorder, ThreadKey, TimeRange, Unit, Weight};
+use crate::profile::build::assemble::analyse_each;
+use crate::profile::build::assemble::profile_of;
 use crate::profile::frames::entries::Marker;
 use crate::profile::{Granularity, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
@@ -133,14 +135,14 @@ impl ReportData {
         let is_heap_possible =
             !view.critical_path && heap_view.request().check(&Weight::Requested).is_ok();
         let heap = if opens_on_heap || has_heap && is_heap_possible {
-            recording.analyse_each(&heap_view)?
+            analyse_each(&recording, &heap_view)?
         } else {
             Vec::new()
         };
         let of_events = if opens_on_heap {
             Vec::new()
         } else {
-            recording.analyse_each(view)?
+            analyse_each(&recording, view)?
         };
         let own = if opens_on_heap { &heap } else { &of_events };
         let asked = view.events.weight.clone().filter(Weight::is_heap);
@@ -422,10 +424,7 @@ impl SeriesBuilder<'_> {
                 }
                 _ => Cow::Borrowed(&**result),
             });
-        Ok(self
-            .recording
-            .profile_of(&view, &results.collect::<Vec<_>>())?
-            .profile)
+        Ok(profile_of(&self.recording, &view, &results.collect::<Vec<_>>())?.profile)
     }
 }
 

@@ -3,6 +3,8 @@
 use crate::analysis::{Aggregate, Phase, Schedule, Segment, TimeDetail, WaitKey, Waking};
 use crate::diagnostics::{Error, Result};
 use crate::model::{Catalog, Map, Recorder, ThreadId, TimeRange, Weight};
+use crate::profile::build::assemble::analyse_each;
+use crate::profile::build::assemble::profile_of;
 use crate::profile::build::critical::segments_of;
 use crate::profile::build::joins::{unseen_waker, waker_name};
 use crate::profile::frames::classifier::StackClassifier;
@@ -59,8 +61,8 @@ impl CriticalPath {
                 "the segments of a path add up to its length, so none can be left out by its stack";
             return Err(Error::usage(error).with_hint("--focus and --ignore do not apply"));
         }
-        let results = recording.analyse_each(view)?;
-        let profile = recording.profile_of(view, &results)?.profile;
+        let results = analyse_each(&recording, view)?;
+        let profile = profile_of(&recording, view, &results)?.profile;
         let mut path = CriticalPath {
             legs: Vec::new(),
             threads: Vec::new(),

@@ -7,6 +7,8 @@ use crate::analysis::counter::Sum;
 use crate::analysis::{TimeDetail, WaitDetail};
 use crate::diagnostics::{AnalysisNotice, Result};
 use crate::model::{Lock, LockId, Map, Weight, base_name};
+use crate::profile::build::assemble::analyse_each;
+use crate::profile::build::assemble::profile_of;
 use crate::profile::build::assemble::{Assembled, SampleOrigin};
 use crate::profile::build::joins::Halves;
 use crate::profile::frames::classifier::StackClassifier;
@@ -155,11 +157,11 @@ impl LockReport {
 
     /// Groups the recording's waits by lock. `view` must come from [`LockReport::view`].
     pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
-        let results = recording.analyse_each(view)?;
+        let results = analyse_each(&recording, view)?;
         let Assembled {
             mut profile,
             origins,
-        } = recording.profile_of(view, &results)?;
+        } = profile_of(&recording, view, &results)?;
         let entries = &profile.tables.entries;
         let mut classifier = StackClassifier::new(recording);
         let mut keys = Vec::new();

@@ -6,6 +6,7 @@ use crate::analysis::{
 use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result, Warning};
 use crate::model::{Catalog, Map, Recorder, TimeRange, base_name, limits};
 use crate::profile::View;
+use crate::profile::build::assemble::analyse_each;
 use crate::recording::Recording;
 
 /// The processes of a recording, with their lifetimes and CPU use.
@@ -55,7 +56,7 @@ impl ProcessTree {
             let error = Error::usage("a choice of events does not apply to the tree of processes");
             return Err(error.with_hint("leave out -t, --where, --pair and --slower-than"));
         }
-        let results = recording.analyse_each(view)?;
+        let results = analyse_each(&recording, view)?;
         let AnalysisResult {
             aggregate: Aggregate::Schedule(schedule),
             run,

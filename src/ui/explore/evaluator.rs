@@ -11,7 +11,10 @@ use crate::model::{Map, ThreadKey, TimeRange, TimeSlice};
 use crate::profile::build::narrowing::ViewCache;
 use crate::profile::{EntryId, Granularity, Profile, SampleRow, View};
 use crate::recording::Recording;
+use crate::reports::annotate::lines::FunctionLines;
+use crate::reports::annotate::lines::with_positions;
 use crate::reports::annotate::{Annotator, Brevity};
+use crate::reports::choices;
 use crate::reports::choices::WeightChoice;
 use crate::reports::top::FunctionWeight;
 
@@ -46,7 +49,7 @@ impl Evaluator {
             .with_slice(TimeSlice::default())
             .with_threads(Vec::new())
             .view;
-        let choices = recording.choices(&whole);
+        let choices = choices::available(&recording, &whole);
         let extent = if first.slice().is_whole() {
             profile.extent
         } else {
@@ -77,9 +80,9 @@ impl Evaluator {
     fn likely_views(&self, base: View) -> Vec<View> {
         let base = base.wakers(false).critical(false);
         let chosen = || self.choices.iter().map(|choice| choice.of(&base));
-        let mut views = vec![base.clone(), base.with_places()];
+        let mut views = vec![base.clone(), with_positions(&base)];
         views.extend(chosen());
-        views.extend(chosen().map(|view| view.with_places()));
+        views.extend(chosen().map(|view| with_positions(&view)));
         views
     }
 
@@ -211,9 +214,10 @@ impl Evaluator {
         }
         let places = data
             .with_places
-            .get_or_init(|| self.views.view(&data.selection.resolved().with_places()));
+            .get_or_init(|| self.views.view(&with_positions(&data.selection.resolved())));
         let places = places.as_ref().map_err(|error| error.message_with_hint())?;
-        let mut annotation = annotator.annotate(data.profile.lines_of(function, places));
+        let mut annotation =
+            annotator.annotate(FunctionLines::new(&data.profile, function, places));
         if with_instructions {
             annotator
                 .add_instructions(&mut annotation, !data.selection.view.frame_format.no_inline);

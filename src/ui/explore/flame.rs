@@ -7,7 +7,8 @@ use super::Explorer;
 use super::position::Direction;
 use super::theme::FAINT;
 use crate::profile::EntryId;
-use crate::profile::build::narrowing::{LazyNodeId, LazyTree};
+use crate::profile::LazyNodeId;
+use crate::profile::LazyTree;
 use crate::render::text::clean;
 use crate::symbols::shorten;
 

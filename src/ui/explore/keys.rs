@@ -275,7 +275,7 @@ impl Explorer<'_> {
         };
         let found = std::iter::once(&present)
             .chain(&self.evaluator.choices)
-            .find(|one| WeightChoice::counts_waits(&one.weight));
+            .find(|one| one.weight.counts_waits());
         let found = found.cloned();
         if found.is_none() {
             self.show_message("This recording has no waits");

@@ -38,7 +38,7 @@ use crate::diagnostics::{Result, Warning};
 use crate::profile::{EntryId, View};
 use crate::recording::{Inputs, Recording};
 use crate::reports::annotate::{Annotator, SourceOptions};
-use crate::reports::choices::WeightChoice;
+use crate::reports::choices;
 
 /// What an explorer starts from.
 pub(crate) struct ExplorerInput<'a> {
@@ -103,7 +103,7 @@ impl<'a> Explorer<'a> {
         }: ExplorerInput<'a>,
     ) -> Result<Self> {
         let selection = Selection {
-            choice: recording.choice_of_ticks(&view),
+            choice: choices::sampler_ticks(&recording, &view),
             view,
         };
         let mut evaluator = Evaluator::new(Arc::clone(recording), &selection)?;
@@ -181,7 +181,7 @@ impl<'a> Explorer<'a> {
     }
 
     fn counts_waits(&self) -> bool {
-        WeightChoice::counts_waits(self.data.profile.weight())
+        self.data.profile.weight().counts_waits()
     }
 
     /// The panes that apply to the current weight. The last one, of causes, is only for waits.

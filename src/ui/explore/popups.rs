@@ -142,8 +142,7 @@ impl Explorer<'_> {
         let option = |choice: &WeightChoice| {
             let mut effect = selection.clone();
             effect.choice = Some(choice.clone());
-            effect
-                .set_wakers(selection.shows_wakers() && WeightChoice::counts_waits(&choice.weight));
+            effect.set_wakers(selection.shows_wakers() && choice.weight.counts_waits());
             MenuOption {
                 text: choice.label(),
                 effect,

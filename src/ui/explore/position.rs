@@ -3,7 +3,7 @@
 use std::mem::take;
 
 use crate::model::{Set, TimeSlice, Weight};
-use crate::profile::build::narrowing::PathHash;
+use crate::profile::PathHash;
 use crate::profile::{EntryId, View};
 use crate::reports::choices::WeightChoice;
 
@@ -42,7 +42,7 @@ impl Pane {
     /// The pane to open on for a weight. For waits that is the causes, since the function that was
     /// running when a wait began is always the same one, in the scheduler.
     pub fn first_for(weight: &Weight) -> Self {
-        if WeightChoice::counts_waits(weight) && *weight != Weight::Wall {
+        if weight.counts_waits() && *weight != Weight::Wall {
             Self::Causes
         } else {
             Self::Table
@@ -127,7 +127,7 @@ impl Selection {
     }
 
     pub fn is_critical_path(&self) -> bool {
-        self.view.events.schedule
+        self.view.critical_path
     }
 
     pub fn set_critical_path(&mut self, chosen: bool) {

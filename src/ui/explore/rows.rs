@@ -7,7 +7,9 @@ use super::position::Pane;
 use super::search::MatchingPaths;
 use super::view_data::{CauseRow, RowWeights, SourceListing};
 use crate::model::Set;
-use crate::profile::build::narrowing::{LazyNodeId, LazyTree, PathHash};
+use crate::profile::LazyNodeId;
+use crate::profile::LazyTree;
+use crate::profile::PathHash;
 use crate::profile::{EntryId, Profile};
 use crate::reports::annotate::{ListingRow, RowKind};
 

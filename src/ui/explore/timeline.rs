@@ -8,10 +8,10 @@ use ratatui::layout::Rect;
 use super::position::Selection;
 use super::theme::{FAINT, PLAIN, Theme};
 use crate::analysis::{Binning, Bins, TimeDetail};
-use crate::model::{TimeBound, TimeRange, TimeSlice, Weight};
+use crate::model::{TimeBound, TimeRange, TimeSlice};
 use crate::profile::{Profile, SampleRow, View};
 use crate::recording::Recording;
-use crate::ui::flags::command_line::short_seconds;
+use crate::render::command_line::short_seconds;
 
 /// A key moves an end of the range by at least the recording's length divided by this.
 const RANGE_STEPS: u64 = 50;
@@ -225,7 +225,7 @@ fn heights<'p>(samples: impl Iterator<Item = &'p SampleRow>, bins: Bins) -> Vec<
 /// The weight in each bin. For `live` and `peak`, the bytes that were held then.
 fn heap_heights(profile: &Profile, heap_bins: Bins, bins: Bins) -> Vec<f64> {
     let series = &profile.series;
-    let is_level = matches!(series.weight, Weight::Live | Weight::Peak);
+    let is_level = series.weight.is_level();
     let mut coarse = vec![0.0; heap_bins.count];
     for (sample, row) in series.samples.iter().zip(series.heap.iter()) {
         coarse[heap_bins.index(sample.time)] += if is_level {

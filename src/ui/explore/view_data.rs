@@ -9,9 +9,10 @@ use super::position::Selection;
 use super::timeline::TimelineStrip;
 use crate::diagnostics::Result;
 use crate::model::Map;
-use crate::profile::build::narrowing::LazyTree;
+use crate::profile::LazyTree;
 use crate::profile::{EntryId, Matcher, Orientation, Pattern, Profile};
 use crate::reports::annotate::{Annotation, ListingRow};
+use crate::reports::top;
 use crate::reports::top::{FunctionWeight, Relation};
 
 /// The function and the weights in one row of a pane.
@@ -135,8 +136,7 @@ impl ViewData {
         let compute = || {
             let samples = profile.passing_through(profile.counted(), |row| row == function);
             let table = |relation| {
-                let mut rows: Vec<_> = profile
-                    .table(&samples, relation)
+                let mut rows: Vec<_> = top::functions(&profile, &samples, relation)
                     .iter()
                     .map(|row| weights(profile, row))
                     .collect();

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::command_line::CommandLine;
 use super::view::{FilterFlags, TypedText, WeightFlags, write_view};
 use crate::input::Origin;
 use crate::profile::View;
+use crate::render::command_line::CommandLine;
 use crate::reports::choices::WeightChoice;
 
 /// All of the user's command line that its [`View`] does not hold: the input files, where their

@@ -7,8 +7,6 @@
 //! Each group of flags is a clap struct, with the function that writes those flags beside it. The
 //! structs have `//` comments, since clap would take a doc comment for the command's description.
 
-pub(crate) mod command_line;
-mod foreign_impls;
 mod invocation;
 mod sources;
 mod symbols;
@@ -16,7 +14,7 @@ mod typed;
 mod values;
 mod view;
 
-pub(crate) use command_line::{CommandLine, Flag, quoted};
+pub(crate) use crate::render::command_line::{CommandLine, Flag, quoted};
 pub(crate) use invocation::Invocation;
 pub(crate) use sources::SourceFlags;
 pub(crate) use symbols::SymbolFlags;

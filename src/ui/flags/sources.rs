@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::command_line::CommandLine;
 use super::typed::Typed;
 use crate::diagnostics::Result;
+use crate::render::command_line::CommandLine;
 use crate::reports::annotate::{SourceMap, SourceOptions};
 
 #[derive(clap::Args)]

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::command_line::CommandLine;
 use crate::diagnostics::{Error, ReportNotice, Result, Warning};
 use crate::input::Origin;
 use crate::profile::FrameFormat;
 use crate::recording::Inputs;
+use crate::render::command_line::CommandLine;
 use crate::symbols::SymbolOptions;
 
 // The flags that `--help` lists under "Names".

@@ -5,7 +5,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::command_line::{CommandLine, short_seconds};
 use super::symbols::{SymbolFlags, write_frame_format};
 use super::typed::Typed;
 use super::values::{FlagValue, one_of};
@@ -15,6 +14,7 @@ use crate::input::Origin;
 use crate::model::{TimeBound, TimeSlice, Weight, parse_duration};
 use crate::profile::query::Query;
 use crate::profile::{FrameFormat, Pattern, StackRules, View, parse_suppressions};
+use crate::render::command_line::{CommandLine, short_seconds};
 
 /// What a view does not keep of the flags that made it.
 #[derive(Clone, Default)]
@@ -37,6 +37,8 @@ pub(super) fn write_view(
         events,
         rules,
         frame_format,
+        // `write_weight` writes this.
+        critical_path: _,
         // These come from the flags of single commands, which write them themselves.
         grouping: _,
         times_spans: _,
@@ -329,10 +331,7 @@ impl FilterFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Weight")]
 pub struct WeightFlags {
-    /// What to count [default: the input's own]. Events: samples, period. Time: duration, wait,
-    /// off-cpu, wall, lock, idle, latency. Heap: allocations, temporary, requested, allocated,
-    /// leaked, live, peak, wasted. Pages: touched. Or a pprof column
-    #[arg(short, long, value_name = "NAME", value_parser = parse_weight)]
+    #[arg(short, long, value_name = "NAME", value_parser = parse_weight, help = weight_help())]
     pub weight: Option<Weight>,
     /// Continue the stack of each wait with the stack that woke it
     #[arg(long)]
@@ -340,12 +339,25 @@ pub struct WeightFlags {
     /// Count only the chain of work and waiting that set the elapsed time
     #[arg(long)]
     critical: bool,
-    /// Model the sizes given, where the input has only those asked for
+    /// Model the usable sizes of blocks, where the input has only the sizes asked for
     #[arg(long, value_name = "NAME", value_parser = one_of::<AllocatorModel>())]
     allocator: Option<AllocatorModel>,
     /// Leave out the leaks that match the leak:PATTERN lines of FILE (repeatable)
     #[arg(long, value_name = "FILE")]
     suppress: Vec<PathBuf>,
+}
+
+/// The help of `--weight`, which lists the table of weights by what they measure.
+fn weight_help() -> String {
+    let list = |test: fn(&Weight) -> bool| Weight::names(test).join(", ");
+    format!(
+        "What to count [default: the input's own]. Events: {}. Time: {}. Heap: {}. Pages: {}. \
+         Or a pprof column",
+        list(|weight| weight.fixed_unit().is_none()),
+        list(|weight| weight.fixed_unit().is_some() && !weight.is_memory()),
+        list(Weight::is_heap),
+        list(|weight| weight.is_memory() && !weight.is_heap()),
+    )
 }
 
 /// Any name is accepted, since it may be that of a pprof column.
@@ -365,7 +377,7 @@ impl WeightFlags {
         view = view.wakers(self.wakers).critical(self.critical);
         view.events.heap.model = self.allocator;
         if let Some(weight) = &self.weight {
-            view.events.check(weight)?;
+            view.check_weight(weight)?;
         }
         for path in &self.suppress {
             let patterns = crate::input::read_text(path).and_then(|text| parse_suppressions(&text));
@@ -381,7 +393,7 @@ fn write_weight(view: &View, suppression_files: &[PathBuf], line: &mut CommandLi
     let events = &view.events;
     line.add_each("weight", &events.weight);
     line.switch("wakers", events.detail.linking.wakers);
-    line.switch("critical", events.schedule);
+    line.switch("critical", view.critical_path);
     line.add_each("allocator", events.heap.model.map(FlagValue::flag_text));
     if !view.rules.suppressions.is_empty() {
         line.add_each(

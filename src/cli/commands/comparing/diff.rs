@@ -286,7 +286,7 @@ impl DiffArgs {
             keep,
             ..TreeOptions::default()
         };
-        let mut tree = profile.tree_of(profile.counted(), &options);
+        let mut tree = Tree::new(&profile, profile.counted(), &options);
         tree.sort_by_key(|node| -comparison.delta_of(node.samples()).change().abs());
         Ok(tree)
     }

@@ -6,6 +6,7 @@ use crate::cli::output::OutputKind;
 use crate::diagnostics::{Error, ReportNotice, Result, SourceNotice, Warning};
 use crate::recording::{Retain, load};
 use crate::reports::annotate::Annotator;
+use crate::reports::page::series::ReportData;
 use crate::ui::flags::{CommandLine, Invocation, SourceFlags};
 use crate::ui::html;
 use crate::ui::html::{PageContext, ReadLines};
@@ -56,7 +57,7 @@ impl ReportArgs {
         }
         let progress = &query.inputs.progress;
         let recording = with_progress(progress, || load(&query.inputs, Retain::everything()))?;
-        let data = with_progress(progress, || recording.survey(&query.view))?;
+        let data = with_progress(progress, || ReportData::new(&recording, &query.view))?;
         let first = &data.offers[0];
         let mut seen_kinds = Vec::new();
         for warning in data.offers.iter().flat_map(|offer| &offer.warnings) {

@@ -11,6 +11,9 @@ use crate::profile::Profile;
 use crate::recording::{Retain, load};
 use crate::render::Syntax;
 use crate::render::annotate::Report;
+use crate::reports::annotate::lines::FunctionLines;
+use crate::reports::annotate::lines::functions_named;
+use crate::reports::annotate::lines::with_positions;
 use crate::reports::annotate::{Annotation, Annotator, Brevity};
 use crate::reports::top::FunctionWeight;
 use crate::ui::flags::{SourceFlags, one_of};
@@ -64,7 +67,7 @@ impl AnnotateArgs {
         format.show_file = false;
         format.show_line = false;
         format.show_address = false;
-        let with_places = query.view.with_places();
+        let with_places = with_positions(&query.view);
         let recording = with_progress(&query.inputs.progress, || {
             load(&query.inputs, Retain::only(&with_places))
         })?;
@@ -78,7 +81,8 @@ impl AnnotateArgs {
         let mut annotator = Annotator::new(&recording, &query.inputs, sources)?;
         let mut annotations: Vec<Annotation> = Vec::new();
         for function in self.choose(&profile, &mut notices) {
-            let mut annotation = annotator.annotate(profile.lines_of(function.row, &places));
+            let mut annotation =
+                annotator.annotate(FunctionLines::new(&profile, function.row, &places));
             if self.asm {
                 annotator.add_instructions(&mut annotation, !query.view.frame_format.no_inline);
             }
@@ -155,7 +159,7 @@ impl AnnotateArgs {
         }
         let mut chosen = Vec::new();
         for name in &self.functions {
-            let mut called = profile.functions_called(&functions, name);
+            let mut called = functions_named(&profile, &functions, name);
             if called.is_empty() && profile.why_empty().is_none() {
                 let part = name.to_lowercase();
                 let labels = functions.iter().map(|function| function.label());

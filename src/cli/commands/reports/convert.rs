@@ -11,6 +11,8 @@ use crate::profile::Profile;
 use crate::profile::query::Query;
 use crate::recording::{Retain, load};
 use crate::render::export;
+use crate::reports::call_graph::settle_stacks;
+use crate::reports::page::series::profiles_with_spans;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum ConvertFormat {
@@ -134,7 +136,7 @@ pub fn convert(
         TimeDetail::Summed
     };
     let mut profiles = with_progress(&query.inputs.progress, || match format {
-        Chrome => load(&query.inputs, Retain::everything())?.view_with_spans(&query.view),
+        Chrome => profiles_with_spans(&load(&query.inputs, Retain::everything())?, &query.view),
         _ => Ok(vec![query.run()?]),
     })?;
     console.note_profile(&profiles[0]);
@@ -142,7 +144,7 @@ pub fn convert(
         return output.skip(console);
     }
     if format != Folded {
-        profiles.iter_mut().try_for_each(Profile::settle_stacks)?;
+        profiles.iter_mut().try_for_each(settle_stacks)?;
     }
     let profile = &profiles[0];
     if query.view.frame_format.whole && profile.unit().decimals() > 0 {

@@ -18,6 +18,9 @@ use crate::profile::{
 };
 use crate::render::text::quantity_with_unit;
 use crate::render::{Syntax, memory};
+use crate::reports::heap::figures::total_usage;
+use crate::reports::heap::figures::usage_of;
+use crate::reports::heap::growth;
 use crate::ui::flags::{FilterFlags, FlagValue, one_of};
 
 /// With more allocation sites than this, the smallest nodes are left out unless the user says
@@ -115,7 +118,7 @@ fn sort_groups(tree: &mut Tree<'_>, sort: GroupOrder) {
         (Some(_), GroupOrder::Count) => (None, Reverse(node.hits())),
         (Some(_), GroupOrder::Unused) => (
             None,
-            Reverse((profile.heap_use(node.samples()).wasted_percent() * 1e9) as u64),
+            Reverse((usage_of(&profile, node.samples()).wasted_percent() * 1e9) as u64),
         ),
     });
 }
@@ -175,11 +178,11 @@ impl MemoryArgs {
             keep,
             ..TreeOptions::default()
         };
-        let mut tree = profile.tree_of(profile.counted(), &options);
+        let mut tree = Tree::new(&profile, profile.counted(), &options);
         self.sort
             .into_iter()
             .for_each(|sort| sort_groups(&mut tree, sort));
-        let growth = self.timeline.then(|| profile.growth(5));
+        let growth = self.timeline.then(|| growth::top_stacks(&profile, 5));
         let offenders = self
             .fail_above
             .as_ref()
@@ -261,7 +264,7 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
     let facts = &profile.series.heap_facts;
     let weight = profile.weight();
     limit.check(unit)?;
-    let used = profile.whole_heap_use();
+    let used = total_usage(&profile);
     if profile.series.heap.is_empty() || !facts.can_tell(weight) {
         if profile.is_incomplete() {
             return Ok(Vec::new());
@@ -360,7 +363,7 @@ impl MemoryAnalyzerArgs {
             keep,
             ..TreeOptions::default()
         };
-        let mut tree = profile.tree_of(profile.counted(), &options);
+        let mut tree = Tree::new(&profile, profile.counted(), &options);
         sort_groups(&mut tree, self.sort);
         self.output.write(console, OutputKind::Paged, |sink| {
             memory::write_analyzer_tree(sink.out, &tree, sink.paint)

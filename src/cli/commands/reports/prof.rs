@@ -7,6 +7,7 @@ use crate::cli::options::ReportFlags;
 use crate::cli::output::OutputKind;
 use crate::diagnostics::{ReportNotice, Result};
 use crate::model::Weight;
+use crate::profile::Tree;
 use crate::profile::{Collapse, Orientation, RootFunction, Section, TreeOptions};
 use crate::render::{Syntax, tree};
 use crate::ui::flags::one_of;
@@ -66,7 +67,7 @@ impl ProfArgs {
                 group,
                 whole
                     .reaches(floor)
-                    .then(|| profile.tree_of(samples, &options)),
+                    .then(|| Tree::new(&profile, samples, &options)),
             ));
         }
         if trees.iter().all(|(_, tree)| tree.is_none()) && profile.why_empty().is_none() {

@@ -10,7 +10,10 @@ use crate::profile::{EntryId, Granularity, Grouping, Profile, Section};
 use crate::recording::{Retain, load};
 use crate::render::top::Table;
 use crate::render::{Syntax, side_by_side, top};
+use crate::reports::side_by_side::SideBySide;
 use crate::reports::top::Relation;
+use crate::reports::top::functions;
+use crate::reports::top::rows_named;
 use crate::ui::flags::one_of;
 
 /// The value of `--sort`, which `trace diff` and `trace compare` have too.
@@ -110,7 +113,7 @@ impl TopArgs {
         let recording = with_progress(&query.inputs.progress, || {
             load(&query.inputs, Retain::every_weight(&query.view))
         })?;
-        let events = recording.side_by_side(&query.view)?;
+        let events = SideBySide::new(&recording, &query.view)?;
         events
             .profiles
             .iter()
@@ -144,7 +147,7 @@ impl TopArgs {
             .under
             .iter()
             .chain(&self.callers)
-            .map(|name| (name, profile.rows_called(name)))
+            .map(|name| (name, rows_named(&profile, name)))
             .collect();
         for (name, _) in named
             .iter()
@@ -154,13 +157,13 @@ impl TopArgs {
                 name: (*name).clone(),
             });
         }
-        let table = |title: String, samples: &[u32], functions: &[EntryId]| {
+        let table = |title: String, samples: &[u32], named: &[EntryId]| {
             let relation = match (&self.under[..], &self.callers[..]) {
                 ([], []) => Relation::All,
-                (_, []) => Relation::CalledBy(functions),
-                _ => Relation::Calling(functions),
+                (_, []) => Relation::CalledBy(named),
+                _ => Relation::Calling(named),
             };
-            let mut rows = profile.table(samples, relation);
+            let mut rows = functions(profile, samples, relation);
             if self
                 .sort
                 .map_or(!named.is_empty(), |column| column == SortColumn::Total)

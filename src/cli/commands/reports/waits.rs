@@ -9,6 +9,9 @@ use crate::profile::View;
 use crate::profile::query::Query;
 use crate::recording::{Inputs, Recording, Retain, load};
 use crate::render::{Syntax, critical, locks, processes};
+use crate::reports::waits::critical_path::CriticalPath;
+use crate::reports::waits::locks::LockReport;
+use crate::reports::waits::processes::ProcessTree;
 use crate::ui::flags::{EventFlags, FilterFlags, one_of};
 
 /// How many time bins the bars of `trace processes` have, in text and in JSON or CSV.
@@ -69,10 +72,11 @@ impl LocksArgs {
                 "CSV has a row for each lock and no stacks; use --format json",
             ));
         }
-        let query = self
-            .filters
-            .query(self.filters.view()?.for_locks(), self.io.files.origins()?);
-        let report = self.io.load(&query)?.locks(&query.view)?;
+        let query = self.filters.query(
+            LockReport::view(self.filters.view()?),
+            self.io.files.origins()?,
+        );
+        let report = LockReport::new(&self.io.load(&query)?, &query.view)?;
         console.note_profile(&report.profile);
         let limits = locks::Limits {
             locks: row_limit(self.top, 5, syntax),
@@ -103,10 +107,10 @@ impl CriticalPathArgs {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let syntax = self.io.output.syntax(self.io.format)?;
         let query = self.filters.query(
-            self.filters.view()?.for_critical_path(),
+            CriticalPath::view(self.filters.view()?),
             self.io.files.origins()?,
         );
-        let path = self.io.load(&query)?.critical_path(&query.view)?;
+        let path = CriticalPath::new(&self.io.load(&query)?, &query.view)?;
         console.note_profile(&path.profile);
         self.io
             .output
@@ -144,7 +148,7 @@ impl ProcessesArgs {
         } else {
             BINS_IN_DATA
         };
-        let report = self.io.load(&query)?.processes(&query.view, bins)?;
+        let report = ProcessTree::new(&self.io.load(&query)?, &query.view, bins)?;
         console.warn(report.warnings.iter().cloned());
         console.note_why_empty(report.why_empty.as_deref());
         let shown = report.longest_lived(row_limit(self.top, 30, syntax));

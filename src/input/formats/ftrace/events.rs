@@ -15,9 +15,9 @@ use super::stack;
 use super::stack::FrameCache;
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::ReadContext;
+use crate::input::shared::linux::Translator;
 use crate::input::shared::text::BadLines;
 use crate::input::shared::text_fields::TextFields;
-use crate::input::shared::linux::Translator;
 use crate::model::{
     Catalog, CpuContext, Event, EventKind, FrameId, KindId, Map, Meaning, Sink, Slices, Thread,
     ThreadId, limits,

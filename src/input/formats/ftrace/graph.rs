@@ -10,8 +10,8 @@ use super::stack;
 use super::stack::FrameCache;
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::ReadContext;
-use crate::input::shared::text::BadLines;
 use crate::input::shared::expansion;
+use crate::input::shared::text::BadLines;
 use crate::input::shared::timeline::{Item, Shape, Timeline};
 use crate::model::{Catalog, EventKind, FrameId, KindId, Map, Thread, ThreadId, Unit, limits};
 

@@ -34,8 +34,8 @@ use graph_line::GraphLine;
 use line::EventLine;
 use losses::is_preamble;
 
-use crate::input::shared::text::content_lines;
 use crate::input::Format;
+use crate::input::shared::text::content_lines;
 use crate::model::Conventions;
 
 /// Events, one on each line.

@@ -1,7 +1,7 @@
 //! The frames of ftrace's stack traces, each of which is a line that starts with `=>`.
 
-use crate::input::shared::text::hex;
 use crate::input::shared::linux::{KERNEL, user_module};
+use crate::input::shared::text::hex;
 use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, Slices};
 
 /// The text after the `=>`, or `None` if the line is not a frame.

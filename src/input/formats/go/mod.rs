@@ -26,9 +26,9 @@ use contention::ContentionProfile;
 pub use frames::{GoFrameLine, GoFrames};
 
 use super::pprof::SampleLabels;
-use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
 use crate::diagnostics::Result;
 use crate::input::shared::labels::Labels;
+use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
 use crate::input::{Format, ReadContext};
 use crate::model::{
     Addressing, Catalog, Conventions, Event, EventKind, Frame, KindId, Module, Sink, StackId, Unit,

@@ -22,9 +22,9 @@ use std::ops::Range;
 use super::heaptrack_batches::BatchPart;
 use super::{declare_calls, heaptrack_batches};
 use crate::diagnostics::{Error, Result};
-use crate::input::shared::text::{BadLines, hex};
 use crate::input::io::relay::relay;
 use crate::input::shared::expansion;
+use crate::input::shared::text::{BadLines, hex};
 use crate::input::{Format, ReadContext};
 use crate::model::{
     AddressSpace, Addressing, AllocationSite, Callers, Catalog, Conventions, Declaration,

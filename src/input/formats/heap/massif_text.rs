@@ -16,10 +16,10 @@
 
 use super::massif_tree::{ExpansionCounter, MassifTree, NodeLine};
 use crate::diagnostics::Result;
-use crate::input::shared::text::{BadLines, decimal};
 use crate::input::io::source::ByteWindow;
 use crate::input::shared::expansion;
 use crate::input::shared::sums::billionths;
+use crate::input::shared::text::{BadLines, decimal};
 use crate::model::{Catalog, StackId};
 
 /// What the lines before the snapshots say. heaptrack 1.4 writes them after the snapshots.

@@ -3,8 +3,8 @@
 
 use super::valgrind;
 use crate::diagnostics::Result;
-use crate::input::shared::text::decimal;
 use crate::input::shared::expansion;
+use crate::input::shared::text::decimal;
 use crate::model::{Catalog, FrameId, NamedFrame, StackId, limits};
 
 /// A line of a tree: `nCALLERS: BYTES FRAME`, indented by a space for each level.

@@ -2,8 +2,8 @@
 //! that it needs no binary. They are lines of `ADDRESS NAME`, between `--- symbol` and `--- heap`.
 
 use crate::diagnostics::{Error, Result};
-use crate::input::shared::text::hex;
 use crate::input::io::source::ByteWindow;
+use crate::input::shared::text::hex;
 use crate::model::{AddressSpace, Catalog, Frame, FrameId, Map, NamedFrame, StackId, limits};
 
 /// Bounds the inlined functions at one address. No compiler inlines more deeply.

@@ -8,8 +8,8 @@ use regex_lite::{Regex, RegexBuilder};
 use super::file::PprofFile;
 use super::tables::PprofTables;
 use crate::diagnostics::{Error, ReadingNotice, Result};
-use crate::input::shared::text::hex;
 use crate::input::shared::linux::user_module;
+use crate::input::shared::text::hex;
 use crate::model::pprof::{Function, Location, Mapping};
 use crate::model::{
     Catalog, Declaration, Fingerprint, Fingerprints, Frame, FrameId, Map, Module, ModuleId,

@@ -14,7 +14,7 @@ function scaled(value, steps) {
 
 /** @param {number} nanoseconds */
 export function formatTime(nanoseconds) {
-  return scaled(nanoseconds, [[3600e9, "h"], [60e9, "m"], [1e9, "s"], [1e6, "ms"], [1e3, "us"], [1, "ns"]]) ?? "0";
+  return scaled(nanoseconds, [[3600e9, "h"], [60e9, "min"], [1e9, "s"], [1e6, "ms"], [1e3, "us"], [1, "ns"]]) ?? "0";
 }
 
 /** @param {number} nanoseconds A round number, which needs no decimals. */

@@ -12,8 +12,8 @@ use super::common::{
 };
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::json::table::table_entry;
-use crate::input::shared::text::hex;
 use crate::input::shared::call_tree::CallTree;
+use crate::input::shared::text::hex;
 use crate::model::{AddressSpace, Catalog, Declaration, Frame, Map, Mapping, NamedFrame};
 
 /// The known values of `meta.version`.

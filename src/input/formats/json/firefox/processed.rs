@@ -8,8 +8,8 @@ use super::common::{
 };
 use crate::diagnostics::Result;
 use crate::input::formats::json::table::table_entry;
-use crate::input::shared::text::hex;
 use crate::input::shared::call_tree::CallTree;
+use crate::input::shared::text::hex;
 use crate::model::{Catalog, Declaration, Frame, FrameId, ModuleId, NamedFrame, StrId};
 
 /// The known values of `meta.preprocessedProfileVersion`.

@@ -1,14 +1,16 @@
-//! The reports that the library offers as methods of [`Profile`] and [`Recording`].
+//! The public methods of [`Recording`], and those of [`Profile`] that give a report.
+//!
+//! Each is one call into a layer above its type's own, which is why it cannot stand beside the type.
 
 use std::io::{self, Write};
 
 use crate::diagnostics::Result;
-use crate::profile::{Profile, View};
+use crate::profile::{Profile, Section, View, evaluate};
 use crate::recording::Recording;
 use crate::reports::folded;
 use crate::reports::heap::figures::{self, HeapFigures};
 use crate::reports::summary::Summary;
-use crate::reports::top::{self, FunctionWeight};
+use crate::reports::top::{self, FunctionWeight, Relation};
 
 impl Profile {
     /// Every function, by descending self weight.
@@ -29,7 +31,23 @@ impl Profile {
     }
 }
 
+impl<'p> Section<'p> {
+    /// As [`Profile::functions`], for this section.
+    pub fn functions(&self) -> Vec<FunctionWeight<'p>> {
+        top::functions(self.profile, &self.samples, Relation::All)
+    }
+}
+
 impl Recording {
+    /// The weight of each call stack that `view` selects. This does no I/O.
+    ///
+    /// # Errors
+    ///
+    /// If the view does not fit the inputs, or the recording was loaded for another view only.
+    pub fn view(&self, view: &View) -> Result<Profile> {
+        evaluate(self, view)
+    }
+
     /// Counts the events that `view` selects, whatever their weight.
     ///
     /// # Errors
