@@ -10,13 +10,13 @@ pub struct AnalysisResult {
     pub aggregate: Aggregate,
     pub run: RunReport,
     /// What to tell the user if the aggregate turns out to have nothing to show.
-    pub lacking: EmptyReason,
+    pub empty_reason: EmptyReason,
 }
 
 impl AnalysisResult {
     pub(super) fn of_heap(heap: HeapWeights, catalog: &Catalog, run: RunReport) -> Self {
         Self {
-            lacking: heap.empty_reason(catalog),
+            empty_reason: heap.empty_reason(catalog),
             aggregate: Aggregate::Heap(heap),
             run,
         }

@@ -85,7 +85,7 @@ fn comparison(input: &str) -> IResult<&str, FieldComparison> {
         .map_or(digits.parse(), |hex| i128::from_str_radix(hex, 16))
         .ok();
     let with_unit = || match text.parse().ok()? {
-        amount @ Threshold::Absolute(..) => Some(amount.of(0, &Unit::default())),
+        amount @ Threshold::Absolute(..) => Some(amount.to_weight(0, &Unit::default())),
         Threshold::Percent(_) => None,
     };
     let integer = integer.and_then(|integer| integer.checked_mul(sign));

@@ -1,25 +1,25 @@
 //! Adds up weights by stack, and by whatever else the view keeps apart.
 
 use super::Bins;
-use super::row::{Detail, Row, StackRowKey, TimeDetail};
+use super::row::{RowDetail, StackRow, StackRowKey, TimeDetail};
 use crate::diagnostics::{Error, Result};
 use crate::model::{Map, PrefetchQueue, StackId, TimeRange, prefetch};
 
 /// A weight and the number of events behind it. Sums order by weight, then by hits.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Sum {
+pub struct WeightSum {
     pub weight: u64,
     pub hits: u64,
 }
 
-impl Sum {
+impl WeightSum {
     /// Whether both the weight and the hits are at least those of `floor`.
     pub fn reaches(self, floor: Self) -> bool {
         self.weight >= floor.weight && self.hits >= floor.hits
     }
 }
 
-impl std::ops::AddAssign for Sum {
+impl std::ops::AddAssign for WeightSum {
     #[inline]
     fn add_assign(&mut self, other: Self) {
         self.weight += other.weight;
@@ -27,7 +27,7 @@ impl std::ops::AddAssign for Sum {
     }
 }
 
-impl std::iter::Sum for Sum {
+impl std::iter::Sum for WeightSum {
     fn sum<I: Iterator<Item = Self>>(sums: I) -> Self {
         let mut all = Self::default();
         sums.for_each(|one| all += one);
@@ -41,7 +41,7 @@ const ROWS_BEFORE_BINNING: usize = 1 << 20;
 const STACKS_IN_CACHE: usize = 4096;
 
 /// The running sums of the row that a stack last added to. They are kept apart from the much larger
-/// [`Row`], and aligned, so that adding an event touches a single cache line.
+/// [`StackRow`], and aligned, so that adding an event touches a single cache line.
 #[derive(Clone, Copy)]
 #[repr(align(32))]
 struct ActiveRow {
@@ -67,22 +67,22 @@ impl ActiveRow {
 /// one row, and its sums are found by indexing with the stack's id. Only when a stack comes with
 /// another key, such as a second thread, are the sums written back and the row looked up by hash.
 pub struct StackCounter {
-    detail: Detail,
+    detail: RowDetail,
     /// The hits and the weight of a row are out of date while it is active.
-    rows: Vec<Row>,
+    rows: Vec<StackRow>,
     /// Indexed by `StackId`.
     active: Vec<ActiveRow>,
     /// The index of every row that has been displaced from `active`.
     row_indices: Map<(StackId, StackRowKey), u32>,
     /// Rows whose entries in `active` are still being prefetched.
-    prefetch_queue: PrefetchQueue<Row>,
+    prefetch_queue: PrefetchQueue<StackRow>,
     /// The number of rows at which they are next merged into bins.
     rows_before_binning: usize,
     overflowed: bool,
 }
 
 impl StackCounter {
-    pub fn new(detail: Detail) -> Self {
+    pub fn new(detail: RowDetail) -> Self {
         Self {
             detail,
             rows: Vec::new(),
@@ -95,7 +95,7 @@ impl StackCounter {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, row: Row) {
+    pub fn add(&mut self, row: StackRow) {
         if self.detail.times != TimeDetail::Summed {
             return self.rows.push(row);
         }
@@ -103,13 +103,13 @@ impl StackCounter {
             return self.sum(row);
         }
         prefetch(self.active.get(row.stack.index()));
-        if let Some(due) = self.prefetch_queue.pass(row) {
+        if let Some(due) = self.prefetch_queue.push(row) {
             self.sum(due);
         }
     }
 
     #[inline(always)]
-    fn sum(&mut self, row: Row) {
+    fn sum(&mut self, row: StackRow) {
         let key = self.detail.key(&row);
         if self
             .active
@@ -127,7 +127,7 @@ impl StackCounter {
 
     /// Makes the row with `key` the active one of its stack, and creates that row if it is new.
     #[inline(never)]
-    fn switch_row(&mut self, row: Row, key: StackRowKey) {
+    fn switch_row(&mut self, row: StackRow, key: StackRowKey) {
         self.active.resize(
             self.active.len().max(row.stack.index() + 1),
             ActiveRow::NONE,
@@ -141,14 +141,14 @@ impl StackCounter {
             known = self.row_indices.get(&(row.stack, key)).copied();
         }
         let index = known.unwrap_or_else(|| {
-            self.rows.push(Row {
+            self.rows.push(StackRow {
                 hits: 0,
                 weight: 0,
                 ..row
             });
             self.rows.len() as u32 - 1
         });
-        let Row { hits, weight, .. } = self.rows[index as usize];
+        let StackRow { hits, weight, .. } = self.rows[index as usize];
         *active = ActiveRow {
             key,
             row: index,
@@ -158,7 +158,7 @@ impl StackCounter {
     }
 
     /// Returns the rows in order of first appearance, or an error if a weight overflowed.
-    pub fn finish(mut self) -> Result<Vec<Row>> {
+    pub fn finish(mut self) -> Result<Vec<StackRow>> {
         self.prefetch_queue.drain().for_each(|row| self.sum(row));
         for active in &self.active {
             if let Some(row) = self.rows.get_mut(active.row as usize) {
@@ -193,7 +193,7 @@ impl StackCounter {
                 let index = *row_indices
                     .entry((row.stack, row.thread, self.detail.key(&row), bin))
                     .or_insert_with(|| {
-                        self.rows.push(Row {
+                        self.rows.push(StackRow {
                             hits: 0,
                             weight: 0,
                             time: bins.start_of(bin),
@@ -215,12 +215,12 @@ impl StackCounter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::analysis::Split;
+    use crate::analysis::RowSplit;
     use crate::analysis::testing::Random;
     use crate::model::{KindId, StrId, ThreadId};
 
-    fn random_rows(random: &mut Random, count: u64, stacks: u64) -> Vec<Row> {
-        let row = |time| Row {
+    fn random_rows(random: &mut Random, count: u64, stacks: u64) -> Vec<StackRow> {
+        let row = |time| StackRow {
             stack: StackId(random.below(stacks) as u32),
             kind: KindId(random.below(2) as u32),
             thread: ThreadId(random.below(3) as u32),
@@ -229,7 +229,7 @@ mod tests {
             hits: random.below(4),
             weight: random.below(100),
             time,
-            ..Row::default()
+            ..StackRow::default()
         };
         (0..count).map(row).collect()
     }
@@ -241,27 +241,27 @@ mod tests {
         for stacks in [5, 2 * STACKS_IN_CACHE as u64] {
             let rows = random_rows(&mut random, 5000, stacks);
             for threads in [false, true] {
-                for split in [Split::None, Split::ByCpu, Split::ByLabel] {
-                    let key = |row: &Row| {
+                for split in [RowSplit::None, RowSplit::ByCpu, RowSplit::ByLabel] {
+                    let key = |row: &StackRow| {
                         (
                             row.stack,
                             row.kind,
                             threads.then_some(row.thread),
-                            (split == Split::ByCpu).then_some(row.cpu),
-                            (split == Split::ByLabel).then_some(row.label),
+                            (split == RowSplit::ByCpu).then_some(row.cpu),
+                            (split == RowSplit::ByLabel).then_some(row.label),
                         )
                     };
-                    let sum = |row: &Row| Sum {
+                    let sum = |row: &StackRow| WeightSum {
                         weight: row.weight,
                         hits: row.hits,
                     };
-                    let detail = Detail {
+                    let detail = RowDetail {
                         threads,
                         split,
-                        ..Detail::default()
+                        ..RowDetail::default()
                     };
                     let mut counter = StackCounter::new(detail);
-                    let mut sums: Map<_, Sum> = Map::default();
+                    let mut sums: Map<_, WeightSum> = Map::default();
                     let mut order = Vec::new();
                     for row in &rows {
                         counter.add(*row);
@@ -287,12 +287,12 @@ mod tests {
             start: 0,
             end: 1_000_000,
         };
-        let by_bin = |rows: &[Row]| {
-            let mut sums: Map<_, Sum> = Map::default();
+        let by_bin = |rows: &[StackRow]| {
+            let mut sums: Map<_, WeightSum> = Map::default();
             for row in rows {
                 let bin = Bins::round(extent).index(row.time);
                 let key = (row.stack, row.kind, row.thread, row.label, bin);
-                *sums.entry(key).or_default() += Sum {
+                *sums.entry(key).or_default() += WeightSum {
                     weight: row.weight,
                     hits: row.hits,
                 };
@@ -300,9 +300,9 @@ mod tests {
             sums
         };
         for times in [TimeDetail::Exact, TimeDetail::Binned] {
-            let mut counter = StackCounter::new(Detail {
+            let mut counter = StackCounter::new(RowDetail {
                 times,
-                ..Detail::default()
+                ..RowDetail::default()
             });
             counter.rows_before_binning = 500;
             for row in &rows {
@@ -317,11 +317,11 @@ mod tests {
 
     #[test]
     fn a_weight_that_overflows_is_an_error() {
-        let mut counter = StackCounter::new(Detail::default());
+        let mut counter = StackCounter::new(RowDetail::default());
         for weight in [u64::MAX, 1] {
-            counter.add(Row {
+            counter.add(StackRow {
                 weight,
-                ..Row::default()
+                ..StackRow::default()
             });
         }
         assert!(counter.finish().is_err());

@@ -12,7 +12,7 @@ pub trait EventSource {
     fn conventions(&self) -> &'static Conventions;
 
     /// Pushes every event into `sink`, and returns the tables that they refer to.
-    fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog>;
+    fn read_into(&mut self, sink: &mut dyn Sink) -> Result<&Catalog>;
 }
 
 /// An analysis that does nothing, so that a pass only shows the selector the events' times.
@@ -70,7 +70,7 @@ impl<'a> Driver<'a> {
             return Ok(preview);
         }
         let mut selector = EventSelector::new(self.filter, 0);
-        let catalog = self.source.play(&mut FilteredSink {
+        let catalog = self.source.read_into(&mut FilteredSink {
             selector: &mut selector,
             analysis: &mut PreviewAnalysis,
         })?;
@@ -100,7 +100,7 @@ impl<'a> Driver<'a> {
             0
         };
         let mut selector = EventSelector::new(self.filter, last);
-        let catalog = self.source.play(&mut FilteredSink {
+        let catalog = self.source.read_into(&mut FilteredSink {
             selector: &mut selector,
             analysis,
         })?;

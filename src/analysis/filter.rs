@@ -21,26 +21,26 @@ pub struct EventFilter {
     pub processes: Vec<String>,
     pub cpus: Vec<u32>,
     pub condition: Option<Condition>,
-    pub pairs: Vec<Pair>,
+    pub pairs: Vec<EventPair>,
     pub slower_than: Option<SlowerThan>,
 }
 
 impl EventFilter {
     /// Whether the filter has a part that only calls and waits can meet, and samples cannot.
-    pub fn picks_spans(&self) -> bool {
+    pub fn selects_spans(&self) -> bool {
         self.slower_than.is_some() || !self.pairs.is_empty()
     }
 
     /// Whether the filter singles out some calls. A critical path is then that of the slowest of
     /// them, instead of that of the whole time slice.
-    pub fn picks_calls(&self) -> bool {
-        self.picks_spans() || self.event.is_some() || self.condition.is_some()
+    pub fn selects_calls(&self) -> bool {
+        self.selects_spans() || self.event.is_some() || self.condition.is_some()
     }
 
     /// Whether events of this kind pass the filter. Side-band events never do.
-    pub fn picks_kind(&self, kind: &EventKind) -> bool {
+    pub fn selects_kind(&self, kind: &EventKind) -> bool {
         let is_named = |name: &String| {
-            kind.answers_to(name) || (self.by_prefix && kind.name.starts_with(name))
+            kind.matches_name(name) || (self.by_prefix && kind.name.starts_with(name))
         };
         !kind.side_band && self.event.as_ref().is_none_or(is_named)
     }
@@ -48,9 +48,9 @@ impl EventFilter {
 
 /// Two events that the user declares to be an entry and its exit, as `ENTRY:EXIT`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Pair(String);
+pub struct EventPair(String);
 
-impl FromStr for Pair {
+impl FromStr for EventPair {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -61,7 +61,7 @@ impl FromStr for Pair {
     }
 }
 
-impl Pair {
+impl EventPair {
     /// Each way to read the text as an entry and an exit. Event names have colons of their own
     /// (`sched:sched_switch`), so every colon is tried as the separator.
     pub fn halves(&self) -> impl Iterator<Item = (&str, &str)> {

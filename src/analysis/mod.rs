@@ -23,8 +23,8 @@
 //!
 //! Suppose that the user asks where thread 7 waited, in a perf.data file with context switches.
 //!
-//! 1. The view becomes a [`Request::Weights`], with the weight `wait` and an [`EventFilter`] that
-//!    names the thread. [`Request::run`] checks the options, and chooses the analysis from the
+//! 1. The view becomes a [`AnalysisRequest::Weights`], with the weight `wait` and an [`EventFilter`] that
+//!    names the thread. [`AnalysisRequest::run`] checks the options, and chooses the analysis from the
 //!    weight's family: here, the `EventAggregator` of `samples/`.
 //! 2. A [`Driver`] has the [`EventSource`] read the input. Each event goes first to the
 //!    [`EventSelector`], which notes its time and kind, and then to the aggregator. Events that the
@@ -32,7 +32,7 @@
 //! 3. Thread 7 is switched out at 10 ms and in again at 14 ms. At the second event, `waits/` yields
 //!    a [`Span`] of 4 ms, with the stack on which the thread blocked. The selector confirms that
 //!    the span passes the filter.
-//! 4. The aggregator clips the span to the time slice, and adds it to a `StackCounter` as a [`Row`]
+//! 4. The aggregator clips the span to the time slice, and adds it to a `StackCounter` as a [`StackRow`]
 //!    with one hit and a weight of 4,000,000 ns. Later waits on that stack add to that row.
 //! 5. When the input ends, waits that are still open are closed and counted. The rows are returned
 //!    as [`Aggregate::Events`] in an [`AnalysisResult`], from which `profile` builds a view.
@@ -40,7 +40,7 @@
 mod aggregate;
 mod bins;
 mod condition;
-pub(crate) mod counter;
+mod counter;
 mod driver;
 mod field_labels;
 mod filter;
@@ -61,26 +61,28 @@ mod weighted_rows;
 pub(crate) use aggregate::{Aggregate, AnalysisResult};
 pub(crate) use bins::Bins;
 pub(crate) use condition::Condition;
-pub(crate) use counter::Sum;
+pub(crate) use counter::WeightSum;
 pub(crate) use driver::{Driver, EventSource};
-pub(crate) use filter::{EventFilter, Pair, SlowerThan};
+pub(crate) use filter::{EventFilter, EventPair, SlowerThan};
 pub(crate) use heap::history::{Cohort, HeapHistory};
 pub(crate) use heap::resident::ResidentPeak;
 pub(crate) use heap::size_classes::AllocatorModel;
 pub(crate) use heap::usage::{HeapFacts, HeapRow, HeapUsage};
 pub(crate) use heap::weights::{Binning, HeapWeights};
-pub(crate) use request::{EventOptions, Request};
-pub(crate) use row::{Detail, Row, Split, TimeDetail, WaitDetail};
+pub(crate) use request::{AnalysisRequest, EventOptions};
+pub(crate) use row::{RowDetail, RowSplit, StackRow, TimeDetail, WaitDetail};
 pub(crate) use run_report::RunReport;
 pub(crate) use samples::aggregator::time_on_cpu;
-pub(crate) use schedule::critical_path::{Segment, WaitClassifier, WaitDependency, critical_path};
-pub(crate) use schedule::critical_rows::weigh_path;
+pub(crate) use schedule::critical_path::{
+    CriticalSegment, WaitClassifier, WaitDependency, critical_path,
+};
+pub(crate) use schedule::critical_rows::critical_path_rows;
 pub(crate) use schedule::run_queues::RunQueueLengths;
-pub(crate) use schedule::{Pause, Schedule, Track, TrackId};
+pub(crate) use schedule::{Pause, Schedule, ThreadTrack, TrackId};
 pub(crate) use selector::{Analysis, EventSelector};
-pub(crate) use span::{Span, Waker, Waking};
-pub(crate) use statistics::{Latencies, Statistics, StatisticsRequest};
-pub(crate) use waits::spans::Spans;
-pub(crate) use waits::wait_counter::{AttributedWait, Phase, WaitKey};
-pub(crate) use waits::wakeups::{Wakeup, Wakeups};
+pub(crate) use span::{Span, WakeEvent, Waker};
+pub(crate) use statistics::{InputStatistics, Latencies, StatisticsRequest};
+pub(crate) use waits::spans::SelectedSpans;
+pub(crate) use waits::wait_counter::{AttributedWait, ThreadPhase, WaitKey};
+pub(crate) use waits::wakeups::{Wakeup, WakeupFinder};
 pub(crate) use weighted_rows::WeightedRows;

@@ -3,7 +3,7 @@
 use super::heap::weights::{HeapOptions, aggregate_heap};
 use super::samples::EventAggregator;
 use super::schedule::builder::ScheduleBuilder;
-use super::{Aggregate, AnalysisResult, Detail, Driver, EventFilter, EventSource, RunReport};
+use super::{Aggregate, AnalysisResult, Driver, EventFilter, EventSource, RowDetail, RunReport};
 use crate::diagnostics::{EmptyReason, Error, MissingData, Result};
 use crate::model::{Conventions, Weight, WeightFamily};
 
@@ -12,9 +12,9 @@ use crate::model::{Conventions, Weight, WeightFamily};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct EventOptions {
     pub filter: EventFilter,
-    /// `None` leaves the choice to [`Request::weight_for`].
+    /// `None` leaves the choice to [`AnalysisRequest::weight_for`].
     pub weight: Option<Weight>,
-    pub detail: Detail,
+    pub detail: RowDetail,
     pub heap: HeapOptions,
     /// The field of events by whose values the rows are kept apart.
     pub label: Option<String>,
@@ -25,7 +25,7 @@ pub struct EventOptions {
 
 /// What to make of an input's events. Running it gives an [`Aggregate`].
 #[derive(Debug, Clone, PartialEq)]
-pub enum Request {
+pub enum AnalysisRequest {
     /// A weight for each stack. The weight decides between the analysis of samples and spans and
     /// that of the heap, and a default weight is known only once the input's format is.
     Weights(EventOptions),
@@ -34,7 +34,7 @@ pub enum Request {
     Schedule(EventOptions),
 }
 
-impl Request {
+impl AnalysisRequest {
     pub fn options(&self) -> &EventOptions {
         match self {
             Self::Weights(options) | Self::Schedule(options) => options,
@@ -51,14 +51,14 @@ impl Request {
     /// The weight that is counted in an input with these conventions.
     pub fn weight_for(&self, conventions: &Conventions) -> Weight {
         let options = self.options();
-        let waits = options.detail.linking;
+        let waits = options.detail.waits;
         match (&options.weight, self) {
             (Some(weight), _) => weight.clone(),
-            _ if options.heap.always => Weight::Requested,
+            _ if options.heap.counts_heap_by_default => Weight::Requested,
             (None, Self::Schedule(_)) => Weight::Wall,
-            _ if waits.causes && conventions.offers(&Weight::OffCpu) => Weight::OffCpu,
+            _ if waits.reasons && conventions.offers(&Weight::OffCpu) => Weight::OffCpu,
             _ if waits.is_wanted() => Weight::Wait,
-            _ if options.filter.picks_spans() => Weight::Duration,
+            _ if options.filter.selects_spans() => Weight::Duration,
             _ => conventions.default_weight.clone(),
         }
     }
@@ -114,13 +114,13 @@ fn aggregate_events(
     Ok(AnalysisResult {
         aggregate: Aggregate::Events(weighted),
         run: RunReport::new(catalog, &selector),
-        lacking: empty_reason,
+        empty_reason: empty_reason,
     })
 }
 
 /// Reads the events of an input, and keeps when each thread ran and waited.
 fn build_schedule(driver: Driver<'_>, filter: &EventFilter) -> Result<AnalysisResult> {
-    let selects_calls = filter.picks_calls();
+    let selects_calls = filter.selects_calls();
     let mut builder = ScheduleBuilder::new(selects_calls);
     let (catalog, mut selector) = driver.run(&mut builder)?;
     let schedule = builder.finish(catalog, &mut selector);
@@ -131,13 +131,13 @@ fn build_schedule(driver: Driver<'_>, filter: &EventFilter) -> Result<AnalysisRe
     Ok(AnalysisResult {
         aggregate: Aggregate::Schedule(schedule),
         run: RunReport::new(catalog, &selector),
-        lacking: EmptyReason::Lacks(missing, catalog.conventions.recorder),
+        empty_reason: EmptyReason::Lacks(missing, catalog.conventions.recorder),
     })
 }
 
 impl EventOptions {
     fn check_for_weights(&self, weight: &Weight) -> Result<()> {
-        let waits = self.detail.linking;
+        let waits = self.detail.waits;
         let wait_weights = || one_of(&Weight::names(Weight::counts_waits));
         if self.label.is_some() && (weight.is_heap() || *weight == Weight::Idle) {
             refuse(
@@ -152,7 +152,7 @@ impl EventOptions {
                 ),
                 "give one with --weight, or leave out --wakers",
             )
-        } else if waits.causes && !weight.counts_waits() {
+        } else if waits.reasons && !weight.counts_waits() {
             refuse(
                 format!(
                     "showing why threads waited needs the weight {}",

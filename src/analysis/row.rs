@@ -3,9 +3,9 @@
 use crate::model::{KindId, SpanClass, StackId, StrId, ThreadId};
 
 /// A weight on a stack. It stands for one event or span, or for the sum of all those that the
-/// view's [`Detail`] does not tell apart.
+/// view's [`RowDetail`] does not tell apart.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Row {
+pub struct StackRow {
     pub stack: StackId,
     pub kind: KindId,
     pub thread: ThreadId,
@@ -30,38 +30,38 @@ pub struct Row {
 /// What keeps two rows apart, besides their stacks and their kinds of event. Each detail costs
 /// rows, so a view asks only for those that it shows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Detail {
+pub struct RowDetail {
     /// Whether each thread has rows of its own.
     pub threads: bool,
-    pub split: Split,
+    pub split: RowSplit,
     pub times: TimeDetail,
     /// Whether a span keeps the time of the spans nested in it, so that its full length is known.
     /// The weights then add up to more than the elapsed time.
     pub whole_spans: bool,
-    pub linking: WaitDetail,
+    pub waits: WaitDetail,
 }
 
 /// Which further field of a row keeps it apart from others. A view has one grouping, so it never
 /// needs both, and that keeps the key of a row small.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Split {
+pub enum RowSplit {
     #[default]
     None,
     ByCpu,
     ByLabel,
 }
 
-impl Detail {
+impl RowDetail {
     /// `row` without the thread and the CPU, unless the view keeps those apart.
     #[inline(always)]
-    pub fn coarsen(self, row: Row) -> Row {
-        Row {
+    pub fn coarsen(self, row: StackRow) -> StackRow {
+        StackRow {
             thread: if self.threads {
                 row.thread
             } else {
                 ThreadId::default()
             },
-            cpu: if self.split == Split::ByCpu {
+            cpu: if self.split == RowSplit::ByCpu {
                 row.cpu
             } else {
                 0
@@ -72,7 +72,7 @@ impl Detail {
 
     /// What distinguishes `row` from the other rows of its stack.
     #[inline(always)]
-    pub fn key(self, row: &Row) -> StackRowKey {
+    pub fn key(self, row: &StackRow) -> StackRowKey {
         StackRowKey {
             kind: row.kind,
             thread: if self.threads {
@@ -81,9 +81,9 @@ impl Detail {
                 ThreadId::default()
             },
             split: match self.split {
-                Split::None => 0,
-                Split::ByCpu => row.cpu,
-                Split::ByLabel => row.label.0,
+                RowSplit::None => 0,
+                RowSplit::ByCpu => row.cpu,
+                RowSplit::ByLabel => row.label.0,
             },
         }
     }
@@ -94,7 +94,7 @@ impl Detail {
 pub struct StackRowKey {
     kind: KindId,
     thread: ThreadId,
-    /// The value of the field that [`Split`] names.
+    /// The value of the field that [`RowSplit`] names.
     split: u32,
 }
 
@@ -127,7 +127,7 @@ pub struct WaitDetail {
     pub wakers: bool,
     /// Whether it groups waits by their reason. The time from a wake-up until the thread runs again
     /// is then counted separately.
-    pub causes: bool,
+    pub reasons: bool,
     /// Whether it reports on locks. Waits on every kind of lock then count, each with its lock.
     pub locks: bool,
 }

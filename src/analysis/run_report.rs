@@ -99,7 +99,7 @@ fn filter_problem(catalog: &Catalog, selector: &EventSelector<'_>) -> Option<Emp
             let mut threads: Vec<_> = names.filter(|name| !name.is_empty()).collect();
             threads.sort_unstable();
             threads.dedup();
-            EmptyReason::NoSuchPlace {
+            EmptyReason::NoSuchThreadOrCpu {
                 lacks_cpus: selector.latest_cpu == NO_CPU && !filter.cpus.is_empty(),
                 threads,
             }

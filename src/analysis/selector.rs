@@ -163,7 +163,7 @@ impl<'f> EventSelector<'f> {
         let count = &mut self.counts[event.kind.index()];
         *count = count.saturating_add(event.count.max(1));
         self.last = self.last.max(event.time);
-        if let Meaning::Lasts(..) = event.meaning {
+        if let Meaning::CompleteSpan(..) = event.meaning {
             self.end = self.end.max(event.time.saturating_add(event.period));
             self.last = self.end;
         }
@@ -179,7 +179,7 @@ impl<'f> EventSelector<'f> {
     fn learn_kinds(&mut self, catalog: &Catalog) {
         let classify = |kind: &EventKind| KindSelection {
             is_side_band: kind.side_band,
-            is_selected: self.filter.picks_kind(kind),
+            is_selected: self.filter.selects_kind(kind),
         };
         self.kinds
             .extend(catalog.kinds[self.kinds.len()..].iter().map(classify));

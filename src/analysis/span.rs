@@ -14,9 +14,9 @@ pub struct Span {
     pub name: StrId,
     pub class: SpanClass,
     /// Whether it comes from context switches rather than from an entry and an exit.
-    pub switched: bool,
+    pub is_from_switches: bool,
     /// Whether one event gave both its start and its length.
-    pub is_whole: bool,
+    pub is_single_event: bool,
     pub time: TimeRange,
     pub thread: ThreadId,
     pub cpu: u32,
@@ -54,8 +54,8 @@ impl Span {
             kind,
             name,
             class,
-            switched: false,
-            is_whole: false,
+            is_from_switches: false,
+            is_single_event: false,
             time,
             thread,
             cpu,
@@ -82,13 +82,13 @@ impl Span {
 
     /// Whether other spans may lie inside this one, and take their time out of its own.
     pub(crate) fn nests(&self) -> bool {
-        self.is_whole && self.class == SpanClass::Call
+        self.is_single_event && self.class == SpanClass::Call
     }
 
     /// Identifies the span's name without looking up its text.
     pub(crate) fn name_key(&self) -> SpanName {
         match self.name {
-            _ if self.switched => SpanName::OffCpu(self.class),
+            _ if self.is_from_switches => SpanName::OffCpu(self.class),
             name if name == StrId::default() => SpanName::OfKind(self.kind),
             name => SpanName::Own(name),
         }
@@ -122,12 +122,12 @@ pub struct Waker {
 
 /// The moment at which a thread was made runnable, and by whom.
 #[derive(Debug, Clone, Copy)]
-pub struct Waking {
+pub struct WakeEvent {
     pub waker: Waker,
     pub time: u64,
 }
 
-impl Waking {
+impl WakeEvent {
     /// The waking that `event` causes. The event is a wake-up, or the release of a lock.
     pub fn by(event: &Event<'_>) -> Self {
         let context = match event.meaning {
@@ -150,13 +150,13 @@ impl Waking {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct LockUse {
     pub lock: LockId,
-    pub sort: Option<LockKind>,
+    pub kind: Option<LockKind>,
 }
 
 /// What is known about a wait besides its own stack: what it was for, and what ended it.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct WaitAttribution {
-    pub waking: Option<Waking>,
+    pub waking: Option<WakeEvent>,
     pub lock: Option<LockUse>,
     /// Of the threads that handed the lock on during the wait, the one that had held it longest.
     pub holder: Option<Waker>,

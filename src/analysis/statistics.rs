@@ -3,7 +3,8 @@
 use super::counter::StackCounter;
 use super::waits::slow_tail::percentile;
 use super::{
-    Analysis, Detail, Driver, EventFilter, EventSelector, EventSource, Row, RunReport, Span, Spans,
+    Analysis, Driver, EventFilter, EventSelector, EventSource, RowDetail, RunReport, SelectedSpans,
+    Span, StackRow,
 };
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Event, Map, NO_CPU, Needs, StrId, Strings, TimeRange};
@@ -61,21 +62,21 @@ impl Latencies {
     }
 }
 
-/// A request for the [`Statistics`] of the events that pass a filter.
+/// A request for the [`InputStatistics`] of the events that pass a filter.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StatisticsRequest {
     pub filter: EventFilter,
     /// Whether to measure the length of every span too.
-    pub is_timed: bool,
+    pub measures_spans: bool,
 }
 
 /// What one input holds, as a summary reports it.
 #[derive(Debug, Clone)]
-pub struct Statistics {
+pub struct InputStatistics {
     pub counts: EventCounts,
     /// The number of events on each stack.
-    pub rows: Vec<Row>,
-    pub outcome: RunReport,
+    pub rows: Vec<StackRow>,
+    pub run: RunReport,
 }
 
 /// The numbers and times of the selected events.
@@ -92,11 +93,11 @@ pub struct EventCounts {
     pub latencies: Latencies,
 }
 
-/// The analysis that gathers [`Statistics`].
+/// The analysis that gathers [`InputStatistics`].
 struct StatisticsCounter {
     counts: EventCounts,
     /// Present only if spans are to be measured.
-    spans: Option<Spans>,
+    spans: Option<SelectedSpans>,
     stacks: StackCounter,
 }
 
@@ -142,12 +143,12 @@ impl Analysis for StatisticsCounter {
         if event.cpu != NO_CPU {
             widen(self.counts.cpus.entry(event.cpu).or_insert(now));
         }
-        self.stacks.add(Row {
+        self.stacks.add(StackRow {
             stack: event.stack,
             kind: event.kind,
             hits: event.count,
             weight: event.count,
-            ..Row::default()
+            ..StackRow::default()
         });
         Ok(())
     }
@@ -164,12 +165,12 @@ impl EventCounts {
 
 impl StatisticsRequest {
     /// Reads the events of one input, and counts them.
-    pub fn answer(&self, source: &mut dyn EventSource) -> Result<Statistics> {
-        let spans = self.is_timed.then(Spans::default);
+    pub fn run(&self, source: &mut dyn EventSource) -> Result<InputStatistics> {
+        let spans = self.measures_spans.then(SelectedSpans::default);
         let mut counter = StatisticsCounter {
             counts: EventCounts::default(),
             spans,
-            stacks: StackCounter::new(Detail::default()),
+            stacks: StackCounter::new(RowDetail::default()),
         };
         let (catalog, mut selector) = Driver::new(source, &self.filter).run(&mut counter)?;
         let StatisticsCounter {
@@ -184,10 +185,10 @@ impl StatisticsRequest {
             counts.add_span_length(catalog, &selector, &span);
         }
         counts.latencies.sort();
-        Ok(Statistics {
+        Ok(InputStatistics {
             counts,
             rows: stacks.finish()?,
-            outcome: RunReport::new(catalog, &selector),
+            run: RunReport::new(catalog, &selector),
         })
     }
 }

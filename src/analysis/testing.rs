@@ -45,8 +45,8 @@ impl TestInput {
             });
         }
         Self {
-            sample_kind: catalog.declare(EventKind::sampled("cpu-clock", Unit::NANOSECONDS)),
-            tracepoint_kind: catalog.declare(EventKind::new("tracepoint")),
+            sample_kind: catalog.declare_kind(EventKind::sampled("cpu-clock", Unit::NANOSECONDS)),
+            tracepoint_kind: catalog.declare_kind(EventKind::new("tracepoint")),
             catalog,
             events: Vec::new(),
             heap_calls: Vec::new(),
@@ -74,7 +74,7 @@ impl EventSource for TestInput {
         self.catalog.conventions
     }
 
-    fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog> {
+    fn read_into(&mut self, sink: &mut dyn Sink) -> Result<&Catalog> {
         for event in &self.events {
             sink.event(&self.catalog, event)?;
         }

@@ -10,10 +10,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use owo_colors::Style;
 
 use crate::diagnostics::{ErrorKind, ReportNotice, Result, Warning};
-use crate::input::Progress;
+use crate::input::ReadProgress;
 use crate::profile::Profile;
 use crate::profile::query::Query;
-use crate::render::text::{Paint, clean};
+use crate::render::text::{Paint, escape_controls};
 use crate::reports::listing::ListingOutcome;
 
 // The flags that every command takes.
@@ -100,7 +100,7 @@ impl Console {
             .paint(anstream::AutoStream::choice(&std::io::stderr()))
             .with(style.bold(), label);
         // There is nowhere left to report a failure to print.
-        writeln!(std::io::stderr(), "{label} {}", clean(message)).ok();
+        writeln!(std::io::stderr(), "{label} {}", escape_controls(message)).ok();
     }
 
     pub fn set_status(&mut self, status: u8) {
@@ -203,7 +203,7 @@ impl Console {
 
 /// Runs `work`, with a progress bar if it takes over half a second and standard error is a
 /// terminal.
-pub fn with_progress<T>(progress: &Progress, work: impl FnOnce() -> T) -> T {
+pub fn with_progress<T>(progress: &ReadProgress, work: impl FnOnce() -> T) -> T {
     if !std::io::stderr().is_terminal() {
         return work();
     }

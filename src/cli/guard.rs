@@ -14,7 +14,7 @@ use crate::recording::Inputs;
 pub fn refuse_overwriting_inputs(target: Option<&Path>, inputs: &Inputs) -> Result<()> {
     let Some(target) = target else { return Ok(()) };
     refuse_overwriting_recordings(target, &inputs.origins)?;
-    refuse_overwriting_files(target, inputs.side_files())
+    refuse_overwriting_files(target, inputs.symbol_files())
 }
 
 /// Refuses a `target` that is one of `inputs` under any name, the `.symbols` file of one, or a

@@ -1,7 +1,7 @@
 //! Notices from the analyses that turn events into weights.
 
 use super::{counted, notices};
-use crate::model::Recorder;
+use crate::model::RecorderFamily;
 
 const RECORD_BOTH: &str =
     "`perf record -e cpu-clock -e context-switches/period=1/ --switch-events -g` records both";
@@ -48,12 +48,12 @@ notices! {
         Note "estimated_parallelism" EstimatedParallelism =>
             "it has no context switches, so the number of threads running is estimated from the \
              samples' times; `trace record --off-cpu` makes it exact",
-        Warning "no_wakeups" NoWakeups { recorder: Recorder } => format!(
+        Warning "no_wakeups" NoWakeups { recorder: RecorderFamily } => format!(
             "it has no wake-ups, so who ended a wait is not known; {}",
             match recorder {
-                Recorder::Linux => "`trace record --off-cpu` as root, or perf's \
+                RecorderFamily::Linux => "`trace record --off-cpu` as root, or perf's \
                     sched:sched_waking, records them",
-                Recorder::Osv => "boot OSv with --trace=sched_wait*,sched_wake --trace-backtrace",
+                RecorderFamily::Osv => "boot OSv with --trace=sched_wait*,sched_wake --trace-backtrace",
             }
         ),
         Note "no_lock_addresses" NoLockAddresses =>

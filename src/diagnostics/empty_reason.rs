@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::listed;
-use crate::model::{Recorder, Weight, seconds};
+use crate::model::{RecorderFamily, Weight, seconds};
 
 const OFF_CPU: &str = "trace record --off-cpu -- PROGRAM";
 const OFF_CPU_OR_SWITCHES: &str =
@@ -22,7 +22,7 @@ pub enum EmptyReason {
     /// No event has the fields that the filter names.
     NoSuchFields,
     /// No event is from the selected threads, processes or CPUs.
-    NoSuchPlace {
+    NoSuchThreadOrCpu {
         lacks_cpus: bool,
         threads: Vec<String>,
     },
@@ -33,7 +33,7 @@ pub enum EmptyReason {
     NoEvents,
     WaitsAreSampled,
     /// The input has requested sizes but no usable sizes.
-    NoGivenSizes,
+    NoUsableSizes,
     /// The weight needs every call to the allocator, which a heap snapshot does not have.
     NotInSnapshot(Weight),
     OnlyLiveBlocks,
@@ -43,7 +43,7 @@ pub enum EmptyReason {
     /// Fewer CPUs reported the length of their run queue than the listing waits for.
     TooFewCpus,
     /// The events that the report needs were not recorded.
-    Lacks(MissingData, Recorder),
+    Lacks(MissingData, RecorderFamily),
 }
 
 /// A kind of data that a report needs, and that a recorder can be asked for.
@@ -56,12 +56,12 @@ pub enum MissingData {
     WallTime,
     TimedSamples,
     Schedule,
-    Lives,
+    ThreadLifetimes,
     Locks,
     IdleTime,
     Pairs,
     Wakeups,
-    Loads,
+    RunQueueLengths,
     Packets,
 }
 
@@ -111,7 +111,7 @@ impl MissingData {
                 "--trace=sched_wait*,sched_wake",
                 Some(OFF_CPU),
             ),
-            Self::Lives => advice(
+            Self::ThreadLifetimes => advice(
                 "no threads with times were found",
                 "--trace=sched_wait*",
                 Some(OFF_CPU),
@@ -139,7 +139,7 @@ impl MissingData {
                 "--trace=sched_wait*,sched_wake",
                 Some("perf record -a -e sched:sched_waking,sched:sched_switch"),
             ),
-            Self::Loads => advice(
+            Self::RunQueueLengths => advice(
                 "no run queue lengths were found",
                 "--trace=sched_load",
                 None,
@@ -182,7 +182,7 @@ impl fmt::Display for EmptyReason {
                 "no event has the fields that --where names; `trace list --format json` shows the \
                  fields",
             ),
-            Self::NoSuchPlace {
+            Self::NoSuchThreadOrCpu {
                 lacks_cpus,
                 threads,
             } => write!(
@@ -205,7 +205,7 @@ impl fmt::Display for EmptyReason {
             Self::WaitsAreSampled => f.write_str(
                 "its samples do not tell waiting from running; --weight wall shows both",
             ),
-            Self::NoGivenSizes => f.write_str(
+            Self::NoUsableSizes => f.write_str(
                 "it has only the sizes asked for; --allocator glibc, jemalloc, tcmalloc or \
                  mimalloc estimates the usable sizes",
             ),
@@ -239,7 +239,7 @@ impl fmt::Display for EmptyReason {
                     linux,
                 } = missing.advice();
                 match (recorder, linux) {
-                    (Recorder::Linux, Some(command)) => {
+                    (RecorderFamily::Linux, Some(command)) => {
                         write!(f, "{missing}; `{command}` records them")
                     }
                     _ => write!(f, "{missing}; boot OSv with {osv}"),

@@ -124,7 +124,7 @@ pub enum CallLoss {
 
 /// The figures that a gap makes uncertain.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Scope {
+pub enum GapScope {
     Everything,
     /// Every weight that comes from perf events or a timer, but not those from the heap log.
     Samples,
@@ -151,17 +151,17 @@ impl Gap {
         }
     }
 
-    pub(super) fn scope(&self) -> Scope {
+    pub(super) fn scope(&self) -> GapScope {
         match self {
             Self::StillRunning { .. }
             | Self::ProcessesNotRecorded { .. }
             | Self::NewCpus { .. }
             | Self::ProcessRecordsLost { .. }
             | Self::WriteFailed { .. }
-            | Self::Unknown => Scope::Everything,
-            Self::UnsampledTime { .. } => Scope::Samples,
-            Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => Scope::Heap,
-            Self::OwnAllocator { .. } | Self::UnexplainedMemory { .. } => Scope::Blocks,
+            | Self::Unknown => GapScope::Everything,
+            Self::UnsampledTime { .. } => GapScope::Samples,
+            Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => GapScope::Heap,
+            Self::OwnAllocator { .. } | Self::UnexplainedMemory { .. } => GapScope::Blocks,
         }
     }
 }

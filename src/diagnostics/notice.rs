@@ -37,7 +37,7 @@ macro_rules! notice_values {
 
 notice_values! {
     figures: u32, u64, usize, f64;
-    subjects: bool, &'static str, String, PathBuf, crate::model::Recorder, super::gap::ProcessName
+    subjects: bool, &'static str, String, PathBuf, crate::model::RecorderFamily, super::gap::ProcessName
 }
 
 impl<T: NoticeValue> NoticeValue for Option<T> {

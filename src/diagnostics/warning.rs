@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::gap::{Gap, Scope};
+use super::gap::{Gap, GapScope};
 use super::notice::Severity;
 use super::{AnalysisNotice, ReportNotice, SymbolNotice};
 
@@ -16,7 +16,7 @@ pub struct Warning {
     kind: &'static str,
     message: String,
     /// The figures that lack something, if it is about missing events.
-    scope: Option<Scope>,
+    scope: Option<GapScope>,
 }
 
 /// Defines [`Notice`] with a variant for each enum of notices, and lets each become a [`Warning`].
@@ -48,7 +48,7 @@ macro_rules! all_notices {
             impl From<$name> for Warning {
                 fn from(notice: $name) -> Self {
                     let (severity, kind, message) = notice.describe();
-                    let scope = (severity == Severity::Incomplete).then_some(Scope::Everything);
+                    let scope = (severity == Severity::Incomplete).then_some(GapScope::Everything);
                     let notice = Arc::new(Notice::$variant(notice));
                     Self { notice, severity, kind, message, scope }
                 }
@@ -143,7 +143,7 @@ impl Warning {
 
     /// The figures that lack something, if this is about a part of the program that is missing from
     /// the input.
-    pub(crate) fn scope(&self) -> Option<Scope> {
+    pub(crate) fn scope(&self) -> Option<GapScope> {
         self.scope
     }
 
@@ -157,7 +157,7 @@ impl Warning {
 
     /// Narrows a warning about missing events, when figures outside `scope` are known to be
     /// complete.
-    pub(crate) fn limited_to(self, scope: Scope) -> Self {
+    pub(crate) fn limited_to(self, scope: GapScope) -> Self {
         Self {
             scope: self.scope.and(Some(scope)),
             ..self

@@ -1,7 +1,7 @@
 //! Turns bytes into events: opens an input, decompresses it, recognises its format by its content,
 //! and reads it.
 //!
-//! To add a format, write a module under [`formats`] that defines a [`Format`], and list that in
+//! To add a format, write a module under [`formats`] that defines a [`InputFormat`], and list that in
 //! [`recognition`].
 
 mod foreign;
@@ -16,7 +16,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use formats::text::FOLDED;
-pub(crate) use io::origin::{Origin, Progress};
+pub(crate) use io::origin::{Origin, ReadProgress};
 use io::source::ByteWindow;
 #[cfg(target_os = "linux")]
 pub(crate) use shared::binary::c_string;
@@ -29,7 +29,7 @@ use crate::model::{Catalog, Conventions, Sink};
 const HEAD_BYTES: usize = 128 << 10;
 
 /// A file format that we can read.
-pub(crate) struct Format {
+pub(crate) struct InputFormat {
     /// The name that messages and reports give it.
     pub name: &'static str,
     /// How its events are to be weighed and its stacks shown.
@@ -60,24 +60,24 @@ struct ReadContext<'a> {
     path: Option<&'a Path>,
     /// The file behind `source`, if it is not compressed and can be read at any offset.
     file: Option<Arc<File>>,
-    progress: &'a Arc<Progress>,
+    progress: &'a Arc<ReadProgress>,
 }
 
 /// An open input whose format has been recognised.
 pub(crate) struct Input {
-    pub format: &'static Format,
+    pub format: &'static InputFormat,
     origin: Origin,
     source: ByteWindow,
     /// The file behind `source`, if it is not compressed and can be read at any offset.
     file: Option<Arc<File>>,
-    progress: Arc<Progress>,
+    progress: Arc<ReadProgress>,
     /// The binaries and other files that came with the recording, if the input is a pack.
     pack: Option<Arc<crate::model::PackedFiles>>,
 }
 
 impl Input {
     /// Opens `origin` and recognises its format. If it is a pack, the recording inside is opened.
-    pub fn open(origin: &Origin, progress: &Arc<Progress>) -> Result<Self> {
+    pub fn open(origin: &Origin, progress: &Arc<ReadProgress>) -> Result<Self> {
         let open = || {
             let (source, mut file) = origin.open(progress)?;
             let (mut source, mut was_compressed) = io::decompress::decode(source)?;
@@ -124,7 +124,7 @@ impl Input {
         })
         .map_err(|error| error.within(&self.origin.name()))?;
         if let Some(damage) = self.source.damage() {
-            catalog.cut(damage);
+            catalog.mark_truncated(damage);
         }
         Ok(catalog)
     }

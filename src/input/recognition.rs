@@ -3,13 +3,13 @@
 
 use super::formats::{ftrace, go, gperftools, heap, jfr, json, osv, perf, pprof, text};
 use super::io::source::ByteWindow;
-use super::{Format, HEAD_BYTES, foreign};
+use super::{HEAD_BYTES, InputFormat, foreign};
 use crate::diagnostics::{Error, Result};
 use crate::model::limits;
 
 /// The formats that have a magic number or another unmistakable sign, in the order in which they
 /// are tried.
-const BY_SIGNATURE: &[Format] = &[
+const BY_SIGNATURE: &[InputFormat] = &[
     perf::FORMAT,
     osv::V3,
     osv::DUMP,
@@ -40,18 +40,19 @@ const BY_SIGNATURE: &[Format] = &[
 
 /// The formats that can be told only by their general shape. Other files could pass for these, so
 /// they are tried last, after the formats that we know and do not read.
-const BY_SHAPE: &[Format] = &[pprof::FORMAT, text::PERF_SCRIPT, text::FOLDED];
+const BY_SHAPE: &[InputFormat] = &[pprof::FORMAT, text::PERF_SCRIPT, text::FOLDED];
 
 /// Finds the format of `source` without consuming any of it. The error says as much as is known
 /// about an input that is in none.
-pub fn recognise(source: &mut ByteWindow) -> Result<&'static Format> {
+pub fn recognise(source: &mut ByteWindow) -> Result<&'static InputFormat> {
     let mut wanted = HEAD_BYTES;
     loop {
         let head = source.peek(wanted);
         check_encoding(head)?;
         check_line_endings(head)?;
-        let among =
-            |formats: &'static [Format]| formats.iter().find(|format| (format.recognise)(head));
+        let among = |formats: &'static [InputFormat]| {
+            formats.iter().find(|format| (format.recognise)(head))
+        };
         if let Some(format) = among(BY_SIGNATURE) {
             return Ok(format);
         }
@@ -59,7 +60,7 @@ pub fn recognise(source: &mut ByteWindow) -> Result<&'static Format> {
         let shaped = among(BY_SHAPE);
         // Text may start with a long header, or with one very deep stack.
         let may_look_further =
-            head.len() >= wanted && wanted < limits::LINE_BYTES && !head.contains(&0);
+            head.len() >= wanted && wanted < limits::MAX_LINE_BYTES && !head.contains(&0);
         match (refusal, shaped) {
             (Some(refusal), _) => return Err(refusal),
             (None, Some(format)) => return Ok(format),
@@ -90,7 +91,7 @@ fn describe_unknown(head: &[u8], is_whole: bool) -> Error {
         {
             error
         }
-        _ if head.len() >= limits::LINE_BYTES
+        _ if head.len() >= limits::MAX_LINE_BYTES
             && !head.contains(&b'\n')
             && !json::is_object(head) =>
         {

@@ -10,12 +10,12 @@ use crate::model::{AddressSpace, Catalog, Module, ModuleId};
 
 /// A processor architecture whose stacks can be unwound.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cpu {
+pub enum InstructionSet {
     X86_64,
     Aarch64,
 }
 
-impl Cpu {
+impl InstructionSet {
     /// The DWARF register number of the stack pointer.
     #[inline]
     pub const fn sp(self) -> u16 {
@@ -64,13 +64,13 @@ pub const LINK_REGISTER: u16 = 30;
 
 /// The values of the general registers in one frame, indexed by DWARF register number.
 #[derive(Debug, Clone, Copy)]
-pub struct Registers {
+pub struct DwarfRegisters {
     values: [u64; Self::COUNT as usize],
     /// Bit N is set if the value of register N is known.
     known: u64,
 }
 
-impl Default for Registers {
+impl Default for DwarfRegisters {
     fn default() -> Self {
         Self {
             values: [0; Self::COUNT as usize],
@@ -79,7 +79,7 @@ impl Default for Registers {
     }
 }
 
-impl Registers {
+impl DwarfRegisters {
     /// How many registers there is room for. Higher numbers are never known.
     pub const COUNT: u16 = 33;
 
@@ -104,10 +104,10 @@ impl Registers {
 /// A thread's registers and a copy of the top of its stack.
 #[derive(Debug, Clone, Copy)]
 pub struct UserState<'a> {
-    pub cpu: Cpu,
+    pub cpu: InstructionSet,
     pub pc: u64,
     pub sp: u64,
-    pub registers: Registers,
+    pub registers: DwarfRegisters,
     /// The bytes from `sp` upwards.
     pub stack: &'a [u8],
 }
@@ -116,12 +116,12 @@ impl<'a> UserState<'a> {
     /// Builds the state from registers as perf records them: one of `values` for each set bit of
     /// `mask`. Returns `None` if the program counter or the stack pointer is missing.
     pub fn from_perf(
-        cpu: Cpu,
+        cpu: InstructionSet,
         mask: u64,
         values: impl Iterator<Item = u64>,
         stack: &'a [u8],
     ) -> Option<Self> {
-        let mut registers = Registers::default();
+        let mut registers = DwarfRegisters::default();
         for (bit, value) in (0..64).filter(|bit| mask >> bit & 1 == 1).zip(values) {
             if let Some(register) = cpu.register_of_perf(bit) {
                 registers.set(register, Some(value));
@@ -172,7 +172,7 @@ impl WalkEnd {
 
 /// A user stack that has been unwound from its copy.
 #[derive(Debug, Clone, Default)]
-pub struct Walk {
+pub struct WalkedStack {
     /// The frames, innermost first.
     pub frames: Vec<WalkedFrame>,
     pub end: WalkEnd,
@@ -180,7 +180,7 @@ pub struct Walk {
     pub last_frame_pointer: Option<u64>,
 }
 
-impl Walk {
+impl WalkedStack {
     /// The call chain, innermost first.
     pub fn addresses(&self) -> impl ExactSizeIterator<Item = u64> + Clone {
         self.frames.iter().map(|frame| frame.address)
@@ -191,14 +191,14 @@ impl Walk {
 #[derive(Debug, Default)]
 pub struct JitLog {
     /// The pieces of code, in the order in which they were logged.
-    pub placements: Vec<Placement>,
+    pub placements: Vec<JitPlacement>,
     /// Whether times are a processor's counter, rather than nanoseconds on the monotonic clock.
     pub has_counter_times: bool,
 }
 
 /// One piece of generated code, and the time from which it was at its addresses.
 #[derive(Debug)]
-pub struct Placement {
+pub struct JitPlacement {
     pub time: u64,
     pub addresses: Range<u64>,
     /// Where the copy of this code is in the jitdump file.
@@ -213,7 +213,7 @@ pub trait Unwind: Sync {
         catalog: &Catalog,
         space: &AddressSpace,
         state: &UserState<'_>,
-        walk: &mut Walk,
+        walk: &mut WalkedStack,
     );
 
     /// The return address in `link`, AArch64's link register, if the code at `pc` has not saved it

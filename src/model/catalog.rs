@@ -3,7 +3,7 @@
 
 use super::{
     Conventions, EventKind, Frame, FrameId, Guest, Host, Interner, KindId, Locks, Module, ModuleId,
-    NamedFrame, Recorder, SiteId, StackId, Stacks, StrId, Strings, ThreadId,
+    NamedFrame, RecorderFamily, SiteId, StackId, Stacks, StrId, Strings, ThreadId,
 };
 use crate::diagnostics::{ReadingNotice, Result, Warning};
 
@@ -82,11 +82,11 @@ pub struct Catalog {
     /// Frees were being recorded, so a block without one was not freed.
     pub has_frees: bool,
     /// The input is truncated or damaged, and ends before the recording did.
-    pub cut_short: bool,
+    pub is_truncated: bool,
     /// The number of events that the recorder says it dropped.
     pub lost_events: u64,
     /// The number of samples whose stacks reached the recorder's depth limit.
-    pub cut_stacks: u64,
+    pub truncated_stacks: u64,
     /// The time from which the events of all CPUs are present. Before it, some were overwritten in
     /// a ring buffer.
     pub complete_from: Option<u64>,
@@ -123,9 +123,9 @@ impl Catalog {
             kinds_add_up: false,
             frame_pointer_walk: false,
             has_frees: false,
-            cut_short: false,
+            is_truncated: false,
             lost_events: 0,
-            cut_stacks: 0,
+            truncated_stacks: 0,
             complete_from: None,
             guest: Guest::default(),
             host: Host::default(),
@@ -170,7 +170,7 @@ impl Catalog {
     }
 
     /// Adds a kind of event. Unlike the other tables, this one does not merge equal values.
-    pub fn declare(&mut self, kind: EventKind) -> KindId {
+    pub fn declare_kind(&mut self, kind: EventKind) -> KindId {
         self.kinds.push(kind);
         KindId(self.kinds.len() as u32 - 1)
     }
@@ -181,19 +181,20 @@ impl Catalog {
 
     /// Whether a Linux thread is known only by its id. An example is a thread of another process
     /// that was running when a recorded thread was woken.
-    pub fn is_stranger(&self, thread: ThreadId) -> bool {
+    pub fn is_known_only_by_id(&self, thread: ThreadId) -> bool {
         let name = self.thread_name(thread);
-        self.conventions.recorder == Recorder::Linux && (name.is_empty() || name.starts_with(':'))
+        self.conventions.recorder == RecorderFamily::Linux
+            && (name.is_empty() || name.starts_with(':'))
     }
 
     /// Whether a thread is one that a CPU runs when it has nothing to do.
     pub fn is_idle_task(&self, thread: ThreadId) -> bool {
         let name = self.thread_name(thread);
         match self.conventions.recorder {
-            Recorder::Linux => {
+            RecorderFamily::Linux => {
                 self[thread].id == 0 && !name.is_empty() && !self.tid_zero_is_ordinary
             }
-            Recorder::Osv => name
+            RecorderFamily::Osv => name
                 .strip_prefix("idle")
                 .is_some_and(|cpu| cpu.parse::<u32>().is_ok()),
         }
@@ -201,9 +202,10 @@ impl Catalog {
 
     /// Whether the input has every wakeup by a recorded Linux thread. If so, a wait without a
     /// wakeup was ended by something else.
-    pub fn records_wakes(&self) -> bool {
-        let is_wake =
-            |kind: &EventKind| kind.answers_to("sched_waking") || kind.answers_to("sched_wakeup");
+    pub fn has_all_wakeups(&self) -> bool {
+        let is_wake = |kind: &EventKind| {
+            kind.matches_name("sched_waking") || kind.matches_name("sched_wakeup")
+        };
         self.lost_events == 0 && self.kinds.iter().any(is_wake)
     }
 
@@ -212,8 +214,8 @@ impl Catalog {
     }
 
     /// Records that reading stopped early, with a warning. `damage` gives the cause and the place.
-    pub fn cut(&mut self, damage: impl std::fmt::Display) {
-        self.cut_short = true;
+    pub fn mark_truncated(&mut self, damage: impl std::fmt::Display) {
+        self.is_truncated = true;
         self.warn(ReadingNotice::CutShort {
             damage: damage.to_string(),
         });

@@ -9,16 +9,16 @@ pub struct Conventions {
     pub default_weight: Weight,
     /// The weights that it can give beside the default, if the events for them were recorded.
     pub weights: &'static [Weight],
-    pub clock: Clock,
+    pub clock: ClockScope,
     pub stripping: Stripping,
     /// Whether functions of one name count as one, unless the user says otherwise.
     pub merges_names: bool,
-    pub recorder: Recorder,
+    pub recorder: RecorderFamily,
 }
 
 /// How far the times of events can be compared, where there are times.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Clock {
+pub enum ClockScope {
     /// All events are on one clock.
     Shared,
     /// Each CPU has a clock and a ring buffer of its own, so its log may begin later than
@@ -26,7 +26,7 @@ pub enum Clock {
     PerCpu,
 }
 
-impl Clock {
+impl ClockScope {
     /// Whether `time` is a real timestamp, rather than the mark of an event from before the clocks
     /// started.
     #[inline]
@@ -51,7 +51,7 @@ pub enum Stripping {
 /// The family of tools that an input comes from. It decides how threads are written, and what
 /// advice on recording fits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Recorder {
+pub enum RecorderFamily {
     /// Threads have numeric ids. Every format but OSv's is treated in this way.
     Linux,
     /// Threads are known by their addresses, and reports are laid out as OSv's `trace.py` does.
@@ -104,20 +104,20 @@ impl Conventions {
             Weight::Idle,
             Weight::Requested,
         ],
-        clock: Clock::PerCpu,
+        clock: ClockScope::PerCpu,
         stripping: Stripping::OsvTracer,
         merges_names: true,
-        recorder: Recorder::Osv,
+        recorder: RecorderFamily::Osv,
     };
 
     const fn of(default_weight: Weight, weights: &'static [Weight]) -> Self {
         Self {
             default_weight,
             weights,
-            clock: Clock::Shared,
+            clock: ClockScope::Shared,
             stripping: Stripping::Allocators,
             merges_names: false,
-            recorder: Recorder::Linux,
+            recorder: RecorderFamily::Linux,
         }
     }
 

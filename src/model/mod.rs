@@ -50,7 +50,7 @@ pub(crate) use code::{
     AddressSpace, Addressing, Code, Declaration, Frame, FramePointerUse, FunctionDetails,
     FunctionIdentity, FunctionLine, Location, Mapping, Module, NamedFrame, Symbol, base_name,
 };
-pub(crate) use conventions::{Clock, Conventions, Recorder, Stripping};
+pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, Stripping};
 pub(crate) use event::{
     AllocationLayer, CpuContext, DataAddress, Decode, Event, EventKind, EventName, FieldValue,
     HeapTotals, Lock, LockId, LockKind, Locks, MAPPING_ALLOCATOR, Meaning, NO_CPU, SamplingScale,
@@ -59,18 +59,20 @@ pub(crate) use event::{
 pub(crate) use host::*;
 pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink};
 pub(crate) use stacks::{
-    Callers, Deduplication, STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,
+    Callers, Deduplication, FRAMES_PER_STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,
     StackWalker, Stacks,
 };
 pub(crate) use tables::{
     Fingerprint, Fingerprints, FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId,
-    PrefetchQueue, SiteId, Slices, StackId, StrId, Strings, SymbolId, ThreadId, ids, index_by,
-    prefetch,
+    PrefetchQueue, SiteId, SliceInterner, StackId, StrId, Strings, SymbolId, ThreadId, ids,
+    index_by, prefetch,
 };
 pub(crate) use threads::{SharedTids, ThreadKey};
 pub use time::TimeBound;
 pub(crate) use time::{SECOND, TimeRange, TimeSlice, parse_decimal, parse_duration, seconds};
-pub(crate) use weight::{Amount, EventWeight, HeapWeight, Measure, Threshold, WeightFamily, gcd};
+pub(crate) use weight::{
+    DecimalWeight, EventWeight, HeapWeight, Threshold, UnitKind, WeightFamily, gcd,
+};
 pub use weight::{Unit, Weight};
 
 /// A hash map with a fast hasher. Its order varies between runs, so sort before printing.

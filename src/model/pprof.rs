@@ -5,17 +5,17 @@
 use prost::Message;
 
 #[derive(Clone, Message)]
-pub struct Profile {
+pub struct PprofProfile {
     #[prost(message, repeated, tag = "1")]
-    pub sample_type: Vec<ValueType>,
+    pub sample_type: Vec<PprofValueType>,
     #[prost(message, repeated, tag = "2")]
-    pub sample: Vec<Sample>,
+    pub sample: Vec<PprofSample>,
     #[prost(message, repeated, tag = "3")]
-    pub mapping: Vec<Mapping>,
+    pub mapping: Vec<PprofMapping>,
     #[prost(message, repeated, tag = "4")]
-    pub location: Vec<Location>,
+    pub location: Vec<PprofLocation>,
     #[prost(message, repeated, tag = "5")]
-    pub function: Vec<Function>,
+    pub function: Vec<PprofFunction>,
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub string_table: Vec<Vec<u8>>,
     /// A regular expression. A function that matches it and not `keep_frames` belongs to the
@@ -29,7 +29,7 @@ pub struct Profile {
     #[prost(int64, tag = "10")]
     pub duration_nanos: i64,
     #[prost(message, optional, tag = "11")]
-    pub period_type: Option<ValueType>,
+    pub period_type: Option<PprofValueType>,
     #[prost(int64, tag = "12")]
     pub period: i64,
     #[prost(int64, tag = "14")]
@@ -38,7 +38,7 @@ pub struct Profile {
 
 /// The name and unit of one column of sample values.
 #[derive(Clone, Copy, Message)]
-pub struct ValueType {
+pub struct PprofValueType {
     #[prost(int64, tag = "1")]
     pub name: i64,
     #[prost(int64, tag = "2")]
@@ -47,19 +47,19 @@ pub struct ValueType {
 
 /// A stack, with one value for each of the profile's sample types.
 #[derive(Clone, Message)]
-pub struct Sample {
+pub struct PprofSample {
     /// Innermost first.
     #[prost(uint64, repeated, tag = "1")]
     pub location_id: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
     pub value: Vec<i64>,
     #[prost(message, repeated, tag = "3")]
-    pub label: Vec<Label>,
+    pub label: Vec<PprofLabel>,
 }
 
 /// A key with a text or a number, such as the thread of a sample.
 #[derive(Clone, Copy, Message)]
-pub struct Label {
+pub struct PprofLabel {
     #[prost(int64, tag = "1")]
     pub key: i64,
     #[prost(int64, tag = "2")]
@@ -70,7 +70,7 @@ pub struct Label {
 
 /// A binary, and where it was mapped.
 #[derive(Clone, Copy, Message)]
-pub struct Mapping {
+pub struct PprofMapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -89,7 +89,7 @@ pub struct Mapping {
 
 /// An address, with the functions and lines that it resolves to.
 #[derive(Clone, Message)]
-pub struct Location {
+pub struct PprofLocation {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(uint64, tag = "2")]
@@ -98,11 +98,11 @@ pub struct Location {
     pub address: u64,
     /// Innermost first; all but the last are inlined.
     #[prost(message, repeated, tag = "4")]
-    pub line: Vec<Line>,
+    pub line: Vec<PprofLine>,
 }
 
 #[derive(Clone, Copy, Message)]
-pub struct Line {
+pub struct PprofLine {
     #[prost(uint64, tag = "1")]
     pub function_id: u64,
     #[prost(int64, tag = "2")]
@@ -110,7 +110,7 @@ pub struct Line {
 }
 
 #[derive(Clone, Copy, Message)]
-pub struct Function {
+pub struct PprofFunction {
     #[prost(uint64, tag = "1")]
     pub id: u64,
     #[prost(int64, tag = "2")]

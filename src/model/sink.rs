@@ -131,7 +131,7 @@ impl HeapLog {
                 self.free(
                     sink,
                     catalog,
-                    Meaning::FreeAt(site),
+                    Meaning::FreeFromSite(site),
                     catalog[site].requested,
                 )?;
             } else {

@@ -10,7 +10,7 @@ use ureq::tls::TlsConfig;
 use ureq::typestate::AgentScope;
 
 /// The cryptography provider for TLS.
-pub fn ciphers() -> Arc<CryptoProvider> {
+pub fn crypto_provider() -> Arc<CryptoProvider> {
     #[allow(
         deprecated,
         reason = "the other provider adds minutes to the build, for post-quantum ciphers"
@@ -20,7 +20,7 @@ pub fn ciphers() -> Arc<CryptoProvider> {
 
 /// The client settings for a request to `url`. An error status is returned as a reply, for the
 /// caller to judge.
-pub fn settings(url: &str, tls: TlsConfig) -> ConfigBuilder<AgentScope> {
+pub fn client_settings(url: &str, tls: TlsConfig) -> ConfigBuilder<AgentScope> {
     let settings = ureq::Agent::config_builder()
         .tls_config(tls)
         .http_status_as_error(false);

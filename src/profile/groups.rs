@@ -1,9 +1,12 @@
 //! Divides a profile into sections by thread, process, CPU, input file or label.
 
 use super::tables::GroupId;
-use super::{Group, Orientation, Profile, ProfileTables, ThreadInfo, ThreadRef, Tree, TreeOptions};
-use crate::analysis::Row;
-use crate::model::{Catalog, Map, NO_CPU, Recorder, SharedTids, StrId, Strings, ThreadId};
+use super::{
+    Orientation, Profile, ProfileGroup, ProfileTables, ProfileThreadId, ThreadInfo, Tree,
+    TreeOptions,
+};
+use crate::analysis::StackRow;
+use crate::model::{Catalog, Map, NO_CPU, RecorderFamily, SharedTids, StrId, Strings, ThreadId};
 
 /// What divides a profile into sections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -30,7 +33,7 @@ pub enum Grouping {
 #[derive(Debug, Clone)]
 pub struct Section<'p> {
     pub(crate) profile: &'p Profile,
-    pub(crate) group: &'p Group,
+    pub(crate) group: &'p ProfileGroup,
     /// The indexes of its samples in the profile.
     pub(crate) samples: Vec<u32>,
 }
@@ -66,7 +69,7 @@ pub fn label_groups(tables: &mut ProfileTables, key: &str, values: &Strings) -> 
             "" => format!("[no {key}]"),
             text => format!("{key}={text}"),
         };
-        GroupId(tables.groups.intern(Group {
+        GroupId(tables.groups.intern(ProfileGroup {
             title: frame.clone(),
             frame,
         }))
@@ -82,7 +85,7 @@ pub struct Grouper<'a> {
     grouping: Grouping,
     file_name: &'a str,
     /// The profile's id for each of the input's threads that has been seen.
-    threads: Vec<Option<ThreadRef>>,
+    threads: Vec<Option<ProfileThreadId>>,
     /// The groups that have been seen, by thread or by CPU. The other half of the key is zero.
     groups: Map<(ThreadId, u32), GroupId>,
     /// The group of every row, where the grouping does not divide an input.
@@ -116,12 +119,12 @@ impl<'a> Grouper<'a> {
     }
 
     fn is_osv(&self) -> bool {
-        self.catalog.conventions.recorder == Recorder::Osv
+        self.catalog.conventions.recorder == RecorderFamily::Osv
     }
 
     /// The profile's id for the input's thread `id`.
     #[inline]
-    pub fn thread(&mut self, tables: &mut ProfileTables, id: ThreadId) -> ThreadRef {
+    pub fn thread(&mut self, tables: &mut ProfileTables, id: ThreadId) -> ProfileThreadId {
         if let Some(known) = self.threads[id.index()] {
             return known;
         }
@@ -135,11 +138,11 @@ impl<'a> Grouper<'a> {
             is_address: self.is_osv(),
             is_id_shared,
         };
-        *self.threads[id.index()].insert(ThreadRef(tables.threads.intern(info)))
+        *self.threads[id.index()].insert(ProfileThreadId(tables.threads.intern(info)))
     }
 
     #[inline]
-    pub fn group(&mut self, tables: &mut ProfileTables, row: &Row) -> GroupId {
+    pub fn group(&mut self, tables: &mut ProfileTables, row: &StackRow) -> GroupId {
         if let Some(only) = self.only_group {
             return only;
         }
@@ -157,7 +160,7 @@ impl<'a> Grouper<'a> {
         group
     }
 
-    fn new_group(&self, row: &Row) -> Group {
+    fn new_group(&self, row: &StackRow) -> ProfileGroup {
         let thread = self.catalog[row.thread];
         let is_osv = self.is_osv();
         let display_name = |name: StrId| {
@@ -208,7 +211,7 @@ impl<'a> Grouper<'a> {
             Grouping::Cpu if is_osv => ("", format!("CPU {:#04x}", row.cpu)),
             Grouping::Cpu => ("", format!("CPU {}", row.cpu)),
         };
-        Group {
+        ProfileGroup {
             title: format!("{heading}{frame}"),
             frame,
         }

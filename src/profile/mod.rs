@@ -49,16 +49,18 @@ mod samples;
 pub(crate) mod tables;
 mod tree;
 mod view;
+#[cfg(feature = "explore")]
+mod view_cache;
 
 use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use build::assemble::evaluate;
 pub(crate) use build::filter::{StackFilter, StackVerdict};
-pub(crate) use frames::entries::{Entries, EntryId};
+pub(crate) use frames::entries::{EntryId, EntryTable};
 pub(crate) use frames::format::FrameFormat;
 pub use frames::format::Granularity;
-pub(crate) use frames::matching::Matcher;
+pub(crate) use frames::matching::FunctionMatcher;
 pub use frames::pattern::Pattern;
 pub(crate) use frames::pattern::parse_suppressions;
 pub(crate) use frames::strip::StripPolicy;
@@ -68,26 +70,28 @@ pub(crate) use rules::{FrameLimit, RootFunction, StackRules};
 use run_info::RunInfo;
 pub use samples::{Sample, StackFrame};
 use tables::GroupId;
-pub(crate) use tables::{Group, NamedStackId, ProfileTables, ThreadInfo, ThreadRef};
+pub(crate) use tables::{ProfileGroup, ProfileStackId, ProfileTables, ProfileThreadId, ThreadInfo};
 pub(crate) use tree::facet::{Facet, FacetValue};
 #[cfg(feature = "explore")]
 pub(crate) use tree::lazy::{LazyNodeId, LazyTree, PathHash};
 pub(crate) use tree::{Collapse, TreeOptions};
 pub use tree::{Orientation, ProfNode, Tree};
 pub use view::View;
+#[cfg(feature = "explore")]
+pub(crate) use view_cache::ViewCache;
 
-pub(crate) use crate::analysis::Sum;
+pub(crate) use crate::analysis::WeightSum;
 use crate::analysis::{HeapFacts, HeapRow, HeapUsage};
-use crate::diagnostics::{Error, Result, Scope, Warning};
+use crate::diagnostics::{Error, GapScope, Result, Warning};
 use crate::model::{Addressing, StackSummaries, StrId, TimeRange, Unit, Weight, limits, prefetch};
 
 /// One sample of a profile: one event, or the sum of several that the view does not tell apart.
 /// [`Sample`] is its public face.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct SampleRow {
-    pub stack: NamedStackId,
+    pub stack: ProfileStackId,
     pub group: GroupId,
-    pub thread: ThreadRef,
+    pub thread: ProfileThreadId,
     /// The CPU's number, or `NO_CPU` if that is unknown. It may be 0 unless the view goes by CPU.
     pub cpu: u32,
     /// The name of the event or span, in [`ProfileTables::strings`].
@@ -187,10 +191,10 @@ impl Profile {
             .iter()
             .filter_map(Warning::scope)
             .any(|scope| match scope {
-                Scope::Everything => true,
-                Scope::Samples => !is_heap,
-                Scope::Heap => is_heap,
-                Scope::Blocks => is_heap && !self.series.heap_facts.is_of_mappings,
+                GapScope::Everything => true,
+                GapScope::Samples => !is_heap,
+                GapScope::Heap => is_heap,
+                GapScope::Blocks => is_heap && !self.series.heap_facts.is_of_mappings,
             })
     }
 
@@ -205,7 +209,7 @@ impl Profile {
             orientation,
             ..TreeOptions::default()
         };
-        Tree::new(self, self.counted(), &options)
+        Tree::new(self, self.nonzero_samples(), &options)
     }
 
     /// Each call stack that has any weight, with its frames.
@@ -223,7 +227,7 @@ impl Profile {
             profile: self,
             index,
         };
-        self.counted().into_iter().map(sample)
+        self.nonzero_samples().into_iter().map(sample)
     }
 
     /// The profile's sections, one for each group that has any weight, heaviest first.
@@ -234,7 +238,7 @@ impl Profile {
             samples: Vec::new(),
         };
         let mut sections: Vec<_> = self.tables.groups.iter().map(section).collect();
-        for index in self.counted() {
+        for index in self.nonzero_samples() {
             sections[self.sample(index).group.index()]
                 .samples
                 .push(index);
@@ -286,12 +290,12 @@ impl Profile {
         let entries = &self.tables.entries;
         entries
             .frame(row)
-            .map(|_| &entries.texts[entries.facts(row).bare_name])
+            .map(|_| &entries.texts[entries.info(row).bare_name])
     }
 
     /// The wait reason that a row stands for, in a view by cause.
-    pub(crate) fn cause_of(&self, row: EntryId) -> Option<WaitReason> {
-        self.tables.entries.cause(row)
+    pub(crate) fn wait_reason_of(&self, row: EntryId) -> Option<WaitReason> {
+        self.tables.entries.wait_reason(row)
     }
 
     /// The line of a row, if the view keeps lines and it is known.
@@ -316,7 +320,7 @@ impl Profile {
             .series
             .samples
             .iter()
-            .filter(|sample| is_heap || sample.counts())
+            .filter(|sample| is_heap || sample.is_nonzero())
         {
             visited.of(sample.stack, |(), frames| {
                 frames
@@ -328,10 +332,10 @@ impl Profile {
     }
 
     /// The indexes of the samples that have any hits or weight.
-    pub(crate) fn counted(&self) -> Vec<u32> {
+    pub(crate) fn nonzero_samples(&self) -> Vec<u32> {
         (0..)
             .zip(&self.series.samples)
-            .filter(|(_, sample)| sample.counts())
+            .filter(|(_, sample)| sample.is_nonzero())
             .map(|(index, _)| index)
             .collect()
     }
@@ -355,7 +359,7 @@ impl Profile {
 
     /// The entries of the stack of the sample at `index`, innermost first. Unlike rows, they keep
     /// each symbol's name as the input had it.
-    pub(crate) fn spelt_stack_of(&self, index: u32) -> Vec<EntryId> {
+    pub(crate) fn entries_of(&self, index: u32) -> Vec<EntryId> {
         self.tables.stacks.to_vec(self.sample(index).stack)
     }
 
@@ -388,7 +392,7 @@ impl Profile {
             .prefetch(|ahead| Some(sample(ahead)?.stack));
     }
 
-    pub(crate) fn sum(&self, samples: &[u32]) -> Sum {
+    pub(crate) fn sum(&self, samples: &[u32]) -> WeightSum {
         samples.iter().map(|&index| self.sample(index).sum()).sum()
     }
 }
@@ -396,13 +400,13 @@ impl Profile {
 impl SampleRow {
     /// Whether the sample has any hits or weight. A heap's series also keeps samples with neither,
     /// for the sake of their other counters.
-    pub fn counts(&self) -> bool {
+    pub fn is_nonzero(&self) -> bool {
         self.hits > 0 || self.weight > 0
     }
 
     #[inline]
-    pub fn sum(&self) -> Sum {
-        Sum {
+    pub fn sum(&self) -> WeightSum {
+        WeightSum {
             weight: self.weight,
             hits: self.hits,
         }
@@ -423,34 +427,34 @@ impl Series {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.samples.iter().any(SampleRow::counts)
+        !self.samples.iter().any(SampleRow::is_nonzero)
     }
 
     /// Fails if the total of the weights or of the hits overflows. After this check, reports can
     /// add up any of the samples without checking again.
     pub fn check_sums(&self) -> Result<()> {
-        let add = |sum: Sum, one: &SampleRow| {
-            Some(Sum {
+        let add = |sum: WeightSum, one: &SampleRow| {
+            Some(WeightSum {
                 weight: sum.weight.checked_add(one.weight)?,
                 hits: sum.hits.checked_add(one.hits)?,
             })
         };
-        let total = self.samples.iter().try_fold(Sum::default(), add);
+        let total = self.samples.iter().try_fold(WeightSum::default(), add);
         // A heap's report shows its other weights beside the chosen one.
         let heap = self
             .heap
             .iter()
-            .fold(HeapUsage::default(), |sum, row| sum.plus(&row.used));
+            .fold(HeapUsage::default(), |sum, row| sum.plus(&row.usage));
         total
             .filter(|_| !heap.has_overflowed())
             .map(drop)
-            .ok_or_else(limits::too_heavy)
+            .ok_or_else(limits::weight_overflow)
     }
 }
 
 /// Converts a weight to a unit with more decimals. `factor` comes from [`Unit::factor_to`].
 #[inline]
-pub(crate) fn rescaled(weight: u64, factor: u64) -> Result<u64> {
+pub(crate) fn rescale_weight(weight: u64, factor: u64) -> Result<u64> {
     weight
         .checked_mul(factor)
         .ok_or_else(|| Error::input("the weights need more than 64 bits to add exactly"))

@@ -23,7 +23,7 @@ pub struct StackRules {
     pub collapse_modules: bool,
     pub collapse_recursion: bool,
     pub root: Option<RootFunction>,
-    pub most_frames: Option<FrameLimit>,
+    pub max_frames: Option<FrameLimit>,
     /// Whether to charge time in system libraries to the two nearest callers outside them.
     pub library_callers: bool,
     /// Leaks whose stacks match one of these are left out.
@@ -49,7 +49,7 @@ pub struct FrameLimit {
 
 impl StackRules {
     /// Whether some stacks may be left out.
-    pub fn picks_stacks(&self) -> bool {
+    pub fn filters_stacks(&self) -> bool {
         !self.focus.is_empty() || !self.ignore.is_empty() || self.root.is_some()
     }
 
@@ -59,7 +59,7 @@ impl StackRules {
             || self.collapse_modules
             || self.collapse_recursion
             || self.root.is_some()
-            || self.most_frames.is_some()
+            || self.max_frames.is_some()
             || self.library_callers
     }
 

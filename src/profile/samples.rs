@@ -56,7 +56,7 @@ pub struct StackFrame<'p> {
     pub(crate) module: &'p str,
     pub(crate) file: &'p str,
     pub(crate) line: u32,
-    pub(crate) cause: Option<WaitReason>,
+    pub(crate) wait_reason: Option<WaitReason>,
 }
 
 impl<'p> StackFrame<'p> {
@@ -93,16 +93,16 @@ impl<'p> StackFrame<'p> {
         let mut described = Self {
             name: profile.name(row),
             label: profile.label(row),
-            cause: entries.cause(row),
+            wait_reason: entries.wait_reason(row),
             ..Self::default()
         };
         let Some(frame) = entries.frame(row) else {
             return described;
         };
         let identity = code[frame.function];
-        let format = entries.spelling;
+        let format = entries.format;
         if format.granularity != Granularity::File {
-            described.module = &code.strings[identity.home];
+            described.module = &code.strings[identity.module_name];
         }
         if format.has_functions() {
             described.file = &code.strings[code.details(frame.function).file];

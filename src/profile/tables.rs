@@ -2,22 +2,22 @@
 
 use std::sync::Arc;
 
-use super::frames::entries::{Entries, EntryId};
+use super::frames::entries::{EntryId, EntryTable};
 use crate::model::{Code, Interner, Stacks, StrId, Strings, ThreadKey, ids};
 
 ids! {
     /// A stack of a profile: a list of entries, innermost first.
-    NamedStackId,
+    ProfileStackId,
     /// One value of a grouping, such as one thread or one CPU. It indexes
     /// [`ProfileTables::groups`].
     GroupId,
     /// A thread of any input. It indexes [`ProfileTables::threads`], where a thread that was
     /// renamed appears once for each name.
-    ThreadRef,
+    ProfileThreadId,
 }
 
 /// The stacks of a profile. Stacks with the same callers share the storage for them.
-pub type StackTable = Stacks<EntryId, NamedStackId>;
+pub type StackTable = Stacks<EntryId, ProfileStackId>;
 
 /// A thread, with one of the names that it had.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -47,7 +47,7 @@ impl ThreadInfo {
 
 /// One value of `--group-by`. Both names are empty when there is no grouping.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub struct Group {
+pub struct ProfileGroup {
     /// The heading of its section.
     pub title: String,
     /// Its root frame in a flame graph.
@@ -59,17 +59,17 @@ pub struct Group {
 pub struct ProfileTables {
     /// The recording's modules, functions and locations.
     pub code: Arc<Code>,
-    pub entries: Arc<Entries>,
+    pub entries: Arc<EntryTable>,
     /// Stacks of entries, not of rows. Two ids may have equal stacks, so do not compare by id.
     pub stacks: Arc<StackTable>,
     /// The names of threads, events and allocators.
     pub strings: Strings,
     pub threads: Interner<ThreadInfo>,
-    pub groups: Interner<Group>,
+    pub groups: Interner<ProfileGroup>,
 }
 
 impl ProfileTables {
-    pub fn new(code: Arc<Code>, entries: Arc<Entries>, stacks: Arc<StackTable>) -> Self {
+    pub fn new(code: Arc<Code>, entries: Arc<EntryTable>, stacks: Arc<StackTable>) -> Self {
         Self {
             code,
             entries,
@@ -87,7 +87,7 @@ impl ProfileTables {
     }
 
     /// The rows of `stack`, innermost first.
-    pub fn stack(&self, stack: NamedStackId) -> Vec<EntryId> {
+    pub fn stack(&self, stack: ProfileStackId) -> Vec<EntryId> {
         let mut rows = Vec::new();
         self.gather_rows(stack, &mut rows);
         rows
@@ -98,10 +98,10 @@ impl ProfileTables {
     #[inline]
     pub fn gather_rows<'b>(
         &self,
-        stack: NamedStackId,
+        stack: ProfileStackId,
         buffer: &'b mut Vec<EntryId>,
     ) -> &'b [EntryId] {
-        self.stacks.gather(stack, buffer);
+        self.stacks.copy_into(stack, buffer);
         if self.entries.has_shared_rows {
             buffer
                 .iter_mut()
@@ -111,4 +111,4 @@ impl ProfileTables {
     }
 }
 
-crate::model::index_by!(ProfileTables: ThreadRef => threads: ThreadInfo, GroupId => groups: Group);
+crate::model::index_by!(ProfileTables: ProfileThreadId => threads: ThreadInfo, GroupId => groups: ProfileGroup);

@@ -3,10 +3,12 @@
 use super::frames::format::FrameFormat;
 use super::rules::{RootFunction, StackRules};
 use super::{Granularity, Grouping, Orientation, Pattern};
-use crate::analysis::{Detail, EventOptions, Request, Split, StatisticsRequest, WaitDetail};
+use crate::analysis::{
+    AnalysisRequest, EventOptions, RowDetail, RowSplit, StatisticsRequest, WaitDetail,
+};
 use crate::diagnostics::Result;
 use crate::model::{TimeBound, Weight};
-use crate::recording::{Retain, Wanted};
+use crate::recording::{Retain, RetentionMode};
 
 /// The options that turn a [`Recording`](crate::Recording) into a [`Profile`](crate::Profile). A
 /// new view counts the inputs' default weight over all their time.
@@ -22,7 +24,7 @@ pub struct View {
     pub(crate) rules: StackRules,
     pub(crate) frame_format: FrameFormat,
     /// Whether a summary also measures the duration of every call and wait.
-    pub(crate) times_spans: bool,
+    pub(crate) measures_spans: bool,
 }
 
 impl View {
@@ -169,7 +171,7 @@ impl View {
     /// Whether the stack of each wait goes on with a frame `[woken by THREAD]` and the stack that
     /// woke it.
     pub fn wakers(mut self, shown: bool) -> Self {
-        self.events.detail.linking.wakers = shown;
+        self.events.detail.waits.wakers = shown;
         self
     }
 
@@ -185,23 +187,23 @@ impl View {
 
     /// The request for the analysis layer, with as much detail as the grouping and the granularity
     /// need.
-    pub(crate) fn request(&self) -> Request {
+    pub(crate) fn request(&self) -> AnalysisRequest {
         let asked = self.events.detail;
         let by_thread = matches!(
             self.grouping,
             Grouping::Thread | Grouping::ThreadName | Grouping::Process | Grouping::Command
         );
-        let linking = WaitDetail {
-            causes: self.frame_format.granularity == Granularity::Cause,
-            ..asked.linking
+        let wait_detail = WaitDetail {
+            reasons: self.frame_format.granularity == Granularity::Cause,
+            ..asked.waits
         };
-        let detail = Detail {
-            linking,
+        let detail = RowDetail {
+            waits: wait_detail,
             threads: asked.threads || by_thread,
             split: match (self.grouping, &self.events.label) {
-                (_, Some(_)) => Split::ByLabel,
-                (Grouping::Cpu, None) => Split::ByCpu,
-                (_, None) => Split::None,
+                (_, Some(_)) => RowSplit::ByLabel,
+                (Grouping::Cpu, None) => RowSplit::ByCpu,
+                (_, None) => RowSplit::None,
             },
             ..asked
         };
@@ -211,10 +213,10 @@ impl View {
         })
     }
 
-    fn request_with(&self, options: EventOptions) -> Request {
+    fn request_with(&self, options: EventOptions) -> AnalysisRequest {
         match self.critical_path {
-            true => Request::Schedule(options),
-            false => Request::Weights(options),
+            true => AnalysisRequest::Schedule(options),
+            false => AnalysisRequest::Weights(options),
         }
     }
 
@@ -227,7 +229,7 @@ impl View {
     pub(crate) fn statistics_request(&self) -> StatisticsRequest {
         let filter = self.events.filter.clone();
         StatisticsRequest {
-            is_timed: self.times_spans || filter.picks_spans(),
+            measures_spans: self.measures_spans || filter.selects_spans(),
             filter,
         }
     }
@@ -243,7 +245,7 @@ impl Retain {
     /// frames.
     pub fn only(view: &View) -> Self {
         Self {
-            wanted: Wanted::Result(view.request()),
+            wanted: RetentionMode::Result(view.request()),
             debug_data: view.needs_debug_data(),
             ..Self::everything()
         }
@@ -253,8 +255,8 @@ impl Retain {
     /// they are read.
     pub(crate) fn exactly(view: &View) -> Self {
         let is_plain_sum = match view.request() {
-            Request::Weights(options) => options.detail == Detail::default(),
-            Request::Schedule(_) => false,
+            AnalysisRequest::Weights(options) => options.detail == RowDetail::default(),
+            AnalysisRequest::Schedule(_) => false,
         };
         Self {
             pools_inputs: is_plain_sum && view.grouping == Grouping::None,
@@ -276,7 +278,7 @@ impl Retain {
         // Whether a frame has a symbol does not depend on what was inlined there, which is slow to
         // find out.
         Self {
-            wanted: Wanted::Statistics(view.statistics_request()),
+            wanted: RetentionMode::Statistics(view.statistics_request()),
             debug_data: false,
             ..Self::everything()
         }

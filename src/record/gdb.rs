@@ -4,7 +4,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use super::linux::target::{Subject, interruption};
+use super::linux::target::{TargetSpec, interruption};
 use crate::diagnostics::{Error, Result};
 use crate::model::SECOND;
 
@@ -15,7 +15,7 @@ const SCRIPT: &str = include_str!("gdb_sampler.py");
 const LAUNCH: &str = r#"exec gdb -nx -batch -x "$0" 7<&0 8>&1 9>&2 </dev/null >"$1" 2>&1"#;
 
 /// The result of a run under gdb.
-pub struct Outcome {
+pub struct GdbSamples {
     /// The samples, in gprof2dot's JSON format.
     pub json: Vec<u8>,
     /// The command's exit status, as a shell would give it.
@@ -27,12 +27,12 @@ pub struct Outcome {
 /// Samples `subject` under gdb at `frequency` Hz. Each of `locators` names the members of a
 /// function's argument that hold a file, a line and perhaps a column.
 pub fn record(
-    subject: &Subject,
+    subject: &TargetSpec,
     locators: &[Vec<String>],
     frequency: u32,
     duration: Option<Duration>,
     depth: Option<u16>,
-) -> Result<Outcome> {
+) -> Result<GdbSamples> {
     let no_scratch = |error: std::io::Error| {
         Error::input(format!(
             "cannot write gdb's script in the temporary folder {}: {}; set TMPDIR to a folder \
@@ -45,7 +45,7 @@ pub fn record(
     let [script, log, result] =
         ["sampler.py", "gdb.log", "samples.json"].map(|name| folder.path().join(name));
     let (command, pid) = match subject {
-        Subject::Command(launch) => (
+        TargetSpec::Command(launch) => (
             launch
                 .words
                 .iter()
@@ -53,8 +53,8 @@ pub fn record(
                 .collect(),
             None,
         ),
-        Subject::Processes(pids) if pids.len() == 1 => (Vec::new(), pids.first()),
-        Subject::Processes(_) => {
+        TargetSpec::Processes(pids) if pids.len() == 1 => (Vec::new(), pids.first()),
+        TargetSpec::Processes(_) => {
             return Err(Error::usage(
                 "--gdb samples one process; give --pid once, with its id",
             ));
@@ -118,7 +118,7 @@ pub fn record(
         has_positions,
     } = serde_json::from_slice(&json)
         .map_err(|error| Error::input("gdb's samples are garbled").caused_by(error))?;
-    Ok(Outcome {
+    Ok(GdbSamples {
         json,
         status,
         has_positions,

@@ -228,18 +228,18 @@ impl EventSpec {
 
 /// The machine that a recording is made on.
 #[derive(Debug, Clone, Default)]
-pub struct Host {
+pub struct RecordingHost {
     /// The system's version, as `uname -r` gives it on Linux.
     pub release: String,
     /// Lets readers convert the times of records to calendar time.
-    pub clock: Option<Moment>,
+    pub clock: Option<ClockReference>,
     /// The recorder's own command line.
     pub command: Vec<String>,
 }
 
 /// One instant on two clocks, in nanoseconds: since 1970, and on the clock of the records.
 #[derive(Debug, Clone, Copy)]
-pub struct Moment {
+pub struct ClockReference {
     pub since_1970: u64,
     pub monotonic: u64,
 }

@@ -9,16 +9,16 @@ use std::time::Duration;
 
 use super::heap::HeapCollector;
 use super::linux::clock::now;
-use super::linux::target::{Subject, Target};
+use super::linux::target::{Target, TargetSpec};
 use super::linux::{inherited, runtimes};
 use super::observer::Observer;
-pub use super::settings::{Settings, Walk};
+pub use super::settings::{CallGraphMode, SamplerSettings};
 use super::{Notify, heap};
 use crate::diagnostics::{Error, RecordNotice, Result};
 
 /// A recording that was started, whether or not it then succeeded. The caller needs the target in
 /// both cases, to wait for the command.
-pub struct Attempt {
+pub struct StartedRecording {
     /// The recorded processes. A command may still be running: [`Target::finish`] waits for it.
     pub target: Target,
     /// How long the target was recorded for, or why the recording failed.
@@ -27,14 +27,14 @@ pub struct Attempt {
 
 /// Records `subject` into `out`.
 pub fn record(
-    subject: &Subject,
-    settings: &Settings,
+    subject: &TargetSpec,
+    settings: &SamplerSettings,
     out: &File,
     notify: Notify<'_>,
-) -> Result<Attempt> {
+) -> Result<StartedRecording> {
     let mut subject = subject.clone();
     let causes_maps = match &mut subject {
-        Subject::Command(launch) if settings.sets_runtime_flags => {
+        TargetSpec::Command(launch) if settings.sets_runtime_flags => {
             runtimes::set_flags(launch, notify)
         }
         _ => false,
@@ -47,7 +47,7 @@ pub fn record(
         None => vec![super::ptrace::sampler::kind(settings)],
     };
     let mut heap = match (&mut subject, settings.heap) {
-        (Subject::Command(launch), Some(interval)) => Some(HeapCollector::new(
+        (TargetSpec::Command(launch), Some(interval)) => Some(HeapCollector::new(
             launch,
             &kinds,
             interval,
@@ -89,7 +89,7 @@ pub fn record(
         }
         observer.finish(settings.busiest, settings.fills_cache, notify)
     });
-    Ok(Attempt {
+    Ok(StartedRecording {
         target,
         elapsed: outcome.map(|()| elapsed),
     })
@@ -97,8 +97,8 @@ pub fn record(
 
 /// Opens the perf events. Returns `None` if the recording is to do without them.
 fn open_events(
-    subject: &Subject,
-    settings: &Settings,
+    subject: &TargetSpec,
+    settings: &SamplerSettings,
     notify: Notify<'_>,
 ) -> Result<Option<super::perf_events::PerfSampler>> {
     if !settings.may_use_events || settings.wall {
@@ -107,7 +107,7 @@ fn open_events(
     match super::perf_events::PerfSampler::open(subject, settings, notify) {
         Ok(sampler) => Ok(Some(sampler)),
         Err(super::perf_events::OpenFailure::Forbidden(why))
-            if settings.may_use_stops && !settings.needs_events() =>
+            if settings.may_use_ptrace && !settings.needs_events() =>
         {
             let is_heap = settings.heap.is_some();
             notify(if is_heap {

@@ -1,10 +1,10 @@
 //! What to record on Linux, and how. Every sampler reads these settings.
 
-use super::linux::target::Until;
+use super::linux::target::StopCondition;
 
 /// How a sample's callers are found, as chosen by `--call-graph`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Walk {
+pub enum CallGraphMode {
     /// Copy this many bytes of the stack, and unwind them while recording. Without a size, the copy
     /// is as large as the buffers allow.
     Unwind(Option<u32>),
@@ -16,13 +16,13 @@ pub enum Walk {
 
 /// The checked options of `trace record` on Linux.
 #[derive(Debug, Clone)]
-pub struct Settings {
+pub struct SamplerSettings {
     /// The events to sample, by perf's names. If there are none, `cpu-clock` is sampled.
     pub events: Vec<String>,
     /// Samples a second, for events that have no rate of their own.
     pub frequency: u32,
-    pub until: Until,
-    pub walk: Walk,
+    pub until: StopCondition,
+    pub walk: CallGraphMode,
     /// The most frames to keep of a stack.
     pub depth: Option<u16>,
     /// Keep the samples of only this many threads: those that ran most.
@@ -37,14 +37,14 @@ pub struct Settings {
     /// Whether perf events may be used.
     pub may_use_events: bool,
     /// Whether threads may be stopped with ptrace.
-    pub may_use_stops: bool,
+    pub may_use_ptrace: bool,
     /// Copy the sampled binaries into the build-id cache.
     pub fills_cache: bool,
     /// Give node or Java the flags that make it write symbols for the code that it generates.
     pub sets_runtime_flags: bool,
 }
 
-impl Settings {
+impl SamplerSettings {
     /// Whether it asks for anything that only perf events can give.
     pub fn needs_events(&self) -> bool {
         !self.events.is_empty() || (self.heap.is_some() && self.off_cpu)

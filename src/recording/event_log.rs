@@ -95,27 +95,27 @@ fn to_kept(meaning: Meaning<'_>) -> KeptMeaning {
         Meaning::Plain | Meaning::Packet { .. } => Meaning::Plain,
         Meaning::Enter(name, class) => Meaning::Enter(name, class),
         Meaning::Leave(name, class) => Meaning::Leave(name, class),
-        Meaning::Lasts(name, class) => Meaning::Lasts(name, class),
-        Meaning::Yield { why, next } => Meaning::Yield { why, next },
+        Meaning::CompleteSpan(name, class) => Meaning::CompleteSpan(name, class),
+        Meaning::Deschedule { why, next } => Meaning::Deschedule { why, next },
         Meaning::SwitchOut(why) => Meaning::SwitchOut(why),
         Meaning::SwitchIn => Meaning::SwitchIn,
         Meaning::ThreadEnd => Meaning::ThreadEnd,
         Meaning::Wake(thread) => Meaning::Wake(thread),
         Meaning::WakeFrom(context, thread) => Meaning::WakeFrom(context, thread),
         Meaning::ProcessEnd => Meaning::ProcessEnd,
-        Meaning::Waited => Meaning::Waited,
+        Meaning::WasBlocked => Meaning::WasBlocked,
         Meaning::Fork(child) => Meaning::Fork(child),
-        Meaning::Await { call, lock, sort } => Meaning::Await { call, lock, sort },
-        Meaning::Release {
+        Meaning::LockWait { call, lock, sort } => Meaning::LockWait { call, lock, sort },
+        Meaning::LockRelease {
             call,
             lock,
             has_callers,
-        } => Meaning::Release {
+        } => Meaning::LockRelease {
             call,
             lock,
             has_callers,
         },
-        Meaning::Load(load) => Meaning::Load(load),
+        Meaning::RunQueueLength(load) => Meaning::RunQueueLength(load),
         Meaning::Alloc {
             site,
             address,
@@ -126,7 +126,7 @@ fn to_kept(meaning: Meaning<'_>) -> KeptMeaning {
             layer,
         },
         Meaning::Free(address) => Meaning::Free(address),
-        Meaning::FreeAt(site) => Meaning::FreeAt(site),
+        Meaning::FreeFromSite(site) => Meaning::FreeFromSite(site),
     })
 }
 
@@ -203,7 +203,7 @@ impl EventSource for EventReplay<'_> {
         self.catalog.conventions
     }
 
-    fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog> {
+    fn read_into(&mut self, sink: &mut dyn Sink) -> Result<&Catalog> {
         let Self { log, catalog } = *self;
         let mut extras = log.extras.iter();
         let mut payload_start = 0;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::analysis::EventSource;
 use crate::diagnostics::{Result, SymbolNotice, Warning};
-use crate::input::{Format, Input, Origin, Progress};
+use crate::input::{Input, InputFormat, Origin, ReadProgress};
 use crate::model::{Catalog, Conventions, Sink};
 use crate::symbols::Locator;
 use crate::unwind::Unwinder;
@@ -13,8 +13,8 @@ use crate::unwind::Unwinder;
 pub struct FileEvents<'a> {
     locator: &'a Locator,
     origin: Origin,
-    progress: &'a Arc<Progress>,
-    pub format: &'static Format,
+    progress: &'a Arc<ReadProgress>,
+    pub format: &'static InputFormat,
     /// The input as it was opened to recognise its format. The first pass takes it, and any later
     /// pass opens the file again.
     unread: Option<Input>,
@@ -28,7 +28,7 @@ impl<'a> FileEvents<'a> {
     pub fn open(
         origin: &Origin,
         locator: &'a Locator,
-        progress: &'a Arc<Progress>,
+        progress: &'a Arc<ReadProgress>,
         twice: bool,
     ) -> Result<Self> {
         let origin = if twice {
@@ -67,7 +67,7 @@ impl EventSource for FileEvents<'_> {
         self.format.conventions
     }
 
-    fn play(&mut self, sink: &mut dyn Sink) -> Result<&Catalog> {
+    fn read_into(&mut self, sink: &mut dyn Sink) -> Result<&Catalog> {
         // Free the last pass's tables first, so that two sets are never in memory at once.
         self.catalog = Catalog::new(self.format.conventions);
         let input = match self.unread.take() {

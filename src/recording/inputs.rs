@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::input::{Origin, Progress};
+use crate::input::{Origin, ReadProgress};
 use crate::symbols::SymbolOptions;
 
 /// The files or bytes that make up a [`Recording`](crate::Recording), and where to find symbols for
@@ -12,25 +12,25 @@ use crate::symbols::SymbolOptions;
 #[must_use]
 pub struct Inputs {
     pub(crate) origins: Vec<Origin>,
-    pub(crate) names: SymbolOptions,
-    pub(crate) progress: Arc<Progress>,
+    pub(crate) symbol_options: SymbolOptions,
+    pub(crate) progress: Arc<ReadProgress>,
 }
 
 impl Inputs {
     pub(crate) fn of(origins: Vec<Origin>) -> Self {
         Self {
             origins,
-            names: SymbolOptions::default(),
+            symbol_options: SymbolOptions::default(),
             progress: Arc::default(),
         }
     }
 
     /// The files that the user gave as sources of symbols.
-    pub(crate) fn side_files(&self) -> impl Iterator<Item = &Path> {
-        self.names
+    pub(crate) fn symbol_files(&self) -> impl Iterator<Item = &Path> {
+        self.symbol_options
             .executables
             .iter()
-            .chain(&self.names.kallsyms)
+            .chain(&self.symbol_options.kallsyms)
             .map(PathBuf::as_path)
     }
 
@@ -53,25 +53,25 @@ impl Inputs {
     /// Takes symbols from the binary at `path`, in preference to any that the inputs point to. Each
     /// call adds a binary.
     pub fn executable(mut self, path: impl Into<PathBuf>) -> Self {
-        self.names.executables.push(path.into());
+        self.symbol_options.executables.push(path.into());
         self
     }
 
     /// Also looks for binaries and debug files in `folder`. Each call adds a folder.
     pub fn symbols(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.names.directories.push(folder.into());
+        self.symbol_options.directories.push(folder.into());
         self
     }
 
     /// Looks for the recorded binaries under `root`, and nowhere else on this machine.
     pub fn symfs(mut self, root: impl Into<PathBuf>) -> Self {
-        self.names.symfs = Some(root.into());
+        self.symbol_options.symfs = Some(root.into());
         self
     }
 
     /// Takes the Linux kernel's symbols from this copy of `/proc/kallsyms`.
     pub fn kallsyms(mut self, path: impl Into<PathBuf>) -> Self {
-        self.names.kallsyms = Some(path.into());
+        self.symbol_options.kallsyms = Some(path.into());
         self
     }
 }

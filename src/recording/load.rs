@@ -4,7 +4,10 @@ use rayon::prelude::*;
 
 use super::event_log::EventLog;
 use super::merge::{InputMerger, LoadedInput};
-use super::{FileEvents, Inputs, Recording, Retain, RetainedData, Source, UnnamedModule, Wanted};
+use super::{
+    FileEvents, Inputs, RecordedInput, Recording, Retain, RetainedData, RetentionMode,
+    UnnamedModule,
+};
 use crate::analysis::EventSource;
 use crate::diagnostics::Result;
 use crate::input::Origin;
@@ -54,15 +57,15 @@ pub(crate) fn load_each<T: Send>(
 fn locator_for(inputs: &Inputs, retain: &Retain) -> Result<Locator> {
     Locator::new(SymbolOptions {
         reads_debug_data: retain.debug_data,
-        ..inputs.names.clone()
+        ..inputs.symbol_options.clone()
     })
 }
 
 fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recording> {
     match &retain.wanted {
-        Wanted::Events => {}
-        Wanted::Result(request) => request.options().filter.slice.check()?,
-        Wanted::Statistics(request) => request.filter.slice.check()?,
+        RetentionMode::Events => {}
+        RetentionMode::Result(request) => request.options().filter.slice.check()?,
+        RetentionMode::Statistics(request) => request.filter.slice.check()?,
     }
     let load_one = |origin: &Origin| {
         load_input(inputs, origin, locator, &retain).map_err(|error| error.within(&origin.name()))
@@ -80,7 +83,7 @@ fn load_with(inputs: &Inputs, locator: &Locator, retain: Retain) -> Result<Recor
             merger.add(one?)?;
         }
     }
-    Ok(merger.finish(retain, !inputs.names.no_names))
+    Ok(merger.finish(retain, !inputs.symbol_options.no_names))
 }
 
 /// Reads and symbolizes one input, into tables of its own.
@@ -92,20 +95,20 @@ fn load_input(
 ) -> Result<LoadedInput> {
     let wanted = &retain.wanted;
     let is_read_twice = match wanted {
-        Wanted::Events => false,
-        Wanted::Result(request) => request.needs_preview(),
-        Wanted::Statistics(request) => request.filter.slice.needs_end(),
+        RetentionMode::Events => false,
+        RetentionMode::Result(request) => request.needs_preview(),
+        RetentionMode::Statistics(request) => request.filter.slice.needs_end(),
     };
     let mut events = FileEvents::open(origin, locator, &inputs.progress, is_read_twice)?;
     let mut retained = match wanted {
-        Wanted::Events => {
+        RetentionMode::Events => {
             let mut log = EventLog::new(retain.fields);
-            events.play(&mut log)?;
+            events.read_into(&mut log)?;
             RetainedData::Events(log)
         }
-        Wanted::Result(request) => RetainedData::Result(Box::new(request.run(&mut events)?)),
-        Wanted::Statistics(request) => {
-            RetainedData::Statistics(Box::new(request.answer(&mut events)?))
+        RetentionMode::Result(request) => RetainedData::Result(Box::new(request.run(&mut events)?)),
+        RetentionMode::Statistics(request) => {
+            RetainedData::Statistics(Box::new(request.run(&mut events)?))
         }
     };
     let mut warnings = events.unused_binaries();
@@ -131,10 +134,10 @@ fn load_input(
         .locks
         .all
         .iter()
-        .map(|lock| symbolizer.data_name(&catalog, lock.place?))
+        .map(|lock| symbolizer.variable_name(&catalog, lock.data_address?))
         .collect();
     warnings.extend(symbolizer.notices(&catalog));
-    let mut source = Source {
+    let mut source = RecordedInput {
         name: origin.name(),
         format: format.name,
         catalog,
@@ -173,14 +176,14 @@ fn symbolize_used_frames(
     if used.clone().count() * 2 > is_used.len() {
         // Symbolizing a few unused frames is cheaper than walking every stack to find the used
         // ones.
-        symbolizer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))
+        symbolizer.symbolize(catalog, (0..catalog.frames.len() as u32).map(FrameId))
     } else {
-        symbolizer.resolve(catalog, used.flat_map(|stack| catalog.stacks.frames(stack)))
+        symbolizer.symbolize(catalog, used.flat_map(|stack| catalog.stacks.frames(stack)))
     }
 }
 
 /// Records which modules have code without symbols, and why, while the binaries are still open.
-fn note_unnamed(source: &mut Source, symbolizer: &Symbolizer<'_>) {
+fn note_unnamed(source: &mut RecordedInput, symbolizer: &Symbolizer<'_>) {
     let code = &symbolizer.code;
     let mut by_module = Map::default();
     for location in &code.locations {

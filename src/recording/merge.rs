@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pool::InputPool;
-use super::{DerivedCache, Recording, Retain, Source};
+use super::{DerivedCache, RecordedInput, Recording, Retain};
 use crate::diagnostics::Result;
 use crate::model::{
     AllocationSite, Code, FunctionId, FunctionLine, Location, LocationId, Map, ModuleId, StackId,
@@ -12,7 +12,7 @@ use crate::model::{
 
 /// One input that has been read and symbolized, and whose ids still refer to its own tables.
 pub struct LoadedInput {
-    pub source: Source,
+    pub source: RecordedInput,
     pub code: Code,
     pub stacks: Stacks<LocationId>,
 }
@@ -22,7 +22,7 @@ pub struct LoadedInput {
 pub struct InputMerger {
     code: Code,
     stacks: Stacks<LocationId>,
-    sources: Vec<Source>,
+    sources: Vec<RecordedInput>,
     /// An index of the locations in `code`. It is built only when a second input comes.
     known_locations: Map<LocationKey, LocationId>,
     /// The sources that later ones may be added to, or `None` if inputs are to stay apart.
@@ -88,7 +88,7 @@ impl InputMerger {
     }
 
     /// Adds a source whose ids have been renumbered, and pools its rows if that is allowed.
-    fn keep(&mut self, mut source: Source) -> Result<()> {
+    fn keep(&mut self, mut source: RecordedInput) -> Result<()> {
         const MAX_POOLS: usize = 16;
         if let Some(pools) = &mut self.pools {
             for pool in pools.iter_mut() {
@@ -121,13 +121,13 @@ impl InputMerger {
         let code = &mut self.code;
         let functions = (0..other.functions.len() as u32).map(FunctionId);
         let functions: Vec<_> = functions
-            .map(|function| code.adopt_function(other, function))
+            .map(|function| code.copy_function(other, function))
             .collect();
         let adopt = |theirs: &Symbol| {
             let symbol = Symbol {
                 function: functions[theirs.function.index()],
-                linker_name: code.adopt_string(other, theirs.linker_name),
-                name: code.adopt_string(other, theirs.name),
+                linker_name: code.copy_string(other, theirs.linker_name),
+                name: code.copy_string(other, theirs.name),
             };
             code.symbol(symbol)
         };
@@ -140,12 +140,12 @@ impl InputMerger {
         let code = &mut self.code;
         let modules = (0..other.modules.len() as u32).map(ModuleId);
         let modules: Vec<_> = modules
-            .map(|module| code.adopt_module(other, module))
+            .map(|module| code.copy_module(other, module))
             .collect();
         let adopt = |theirs: &Location| {
             let adopt_line = |line: &FunctionLine| FunctionLine {
                 symbol: symbols[line.symbol.index()],
-                file: code.adopt_string(other, line.file),
+                file: code.copy_string(other, line.file),
                 ..*line
             };
             let lines = other.lines[theirs.line_range()]
@@ -173,20 +173,20 @@ impl InputMerger {
     }
 
     pub fn finish(mut self, retain: Retain, has_names: bool) -> Recording {
-        self.code.unite_partly_known_functions();
+        self.code.merge_partly_known_functions();
         self.stacks.seal();
         Recording {
             code: Arc::new(self.code),
             stacks: self.stacks,
             sources: self.sources,
             retain,
-            has_names,
+            is_symbolized: has_names,
             cache: DerivedCache::default(),
         }
     }
 }
 
-impl Source {
+impl RecordedInput {
     fn renumber_stacks(
         &mut self,
         mut renumber: impl FnMut(&mut StackId) -> Result<()>,

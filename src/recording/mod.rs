@@ -23,7 +23,7 @@
 //!
 //! # What is kept of the events
 //!
-//! Each input becomes one [`Source`], and [`Retain`] chooses what that keeps. It may be every
+//! Each input becomes one [`RecordedInput`], and [`Retain`] chooses what that keeps. It may be every
 //! event, in a log that any analysis can replay. Or it may be only the sums that one view needs, so
 //! that memory follows the number of distinct stacks and not the length of the input.
 
@@ -45,9 +45,9 @@ pub use inputs::Inputs;
 pub use load::load;
 pub(crate) use load::load_each;
 pub use retain::Retain;
-pub(crate) use retain::Wanted;
+pub(crate) use retain::RetentionMode;
 
-use crate::analysis::{AnalysisResult, Request, Statistics, StatisticsRequest};
+use crate::analysis::{AnalysisRequest, AnalysisResult, InputStatistics, StatisticsRequest};
 use crate::diagnostics::{Error, Result, Warning, WhyUnnamed};
 use crate::model::{Catalog, Code, LocationId, Map, SharedTids, StackId, Stacks, SymbolId, Weight};
 
@@ -59,16 +59,16 @@ pub struct Recording {
     pub(crate) code: Arc<Code>,
     /// The stacks of all sources, each innermost first.
     pub(crate) stacks: Stacks<LocationId>,
-    pub(crate) sources: Vec<Source>,
+    pub(crate) sources: Vec<RecordedInput>,
     pub(crate) retain: Retain,
     /// Whether addresses were symbolized at all.
-    pub(crate) has_names: bool,
+    pub(crate) is_symbolized: bool,
     pub(crate) cache: DerivedCache,
 }
 
 /// One input of a recording.
 #[derive(Debug)]
-pub(crate) struct Source {
+pub(crate) struct RecordedInput {
     pub name: String,
     pub format: &'static str,
     /// Its kinds of event, its threads and its metadata. Its frames and stacks have been moved to
@@ -101,7 +101,7 @@ pub(crate) struct UnnamedModule {
 enum RetainedData {
     Events(EventLog),
     Result(Box<AnalysisResult>),
-    Statistics(Box<Statistics>),
+    Statistics(Box<InputStatistics>),
 }
 
 impl RetainedData {
@@ -128,14 +128,14 @@ impl Recording {
     /// place.
     pub(crate) fn analyse<'a>(
         &self,
-        source: &'a Source,
-        request: &Request,
+        source: &'a RecordedInput,
+        request: &AnalysisRequest,
     ) -> Result<Cow<'a, AnalysisResult>> {
         match (&source.retained, &self.retain.wanted) {
             (RetainedData::Events(log), _) => request
                 .run(&mut EventReplay::new(log, &source.catalog))
                 .map(Cow::Owned),
-            (RetainedData::Result(result), Wanted::Result(asked)) if asked == request => {
+            (RetainedData::Result(result), RetentionMode::Result(asked)) if asked == request => {
                 Ok(Cow::Borrowed(result))
             }
             _ => Err(not_retained()),
@@ -152,14 +152,14 @@ impl Recording {
     /// Counts what one source holds, for a summary, or gives the counts that were kept.
     pub(crate) fn statistics<'a>(
         &self,
-        source: &'a Source,
+        source: &'a RecordedInput,
         request: &StatisticsRequest,
-    ) -> Result<Cow<'a, Statistics>> {
+    ) -> Result<Cow<'a, InputStatistics>> {
         match (&source.retained, &self.retain.wanted) {
             (RetainedData::Events(log), _) => request
-                .answer(&mut EventReplay::new(log, &source.catalog))
+                .run(&mut EventReplay::new(log, &source.catalog))
                 .map(Cow::Owned),
-            (RetainedData::Statistics(statistics), Wanted::Statistics(asked))
+            (RetainedData::Statistics(statistics), RetentionMode::Statistics(asked))
                 if asked == request =>
             {
                 Ok(Cow::Borrowed(statistics))

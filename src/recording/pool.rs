@@ -1,8 +1,8 @@
 //! Adds up the weights of many similar inputs as they are loaded, so that memory follows their
 //! distinct stacks rather than their number.
 
-use super::{RetainedData, Source};
-use crate::analysis::{Aggregate, Row, WeightedRows};
+use super::{RecordedInput, RetainedData};
+use crate::analysis::{Aggregate, StackRow, WeightedRows};
 use crate::diagnostics::Result;
 use crate::model::{KindId, Map, StackId, StrId, limits};
 
@@ -16,7 +16,7 @@ pub struct InputPool {
 
 impl InputPool {
     /// Starts a pool with `source`, which has this index. `None` unless its rows are plain sums.
-    pub fn of(index: usize, source: &Source) -> Option<Self> {
+    pub fn of(index: usize, source: &RecordedInput) -> Option<Self> {
         let rows = plain_sums(source)?.rows.iter().enumerate();
         Some(Self {
             source: index,
@@ -28,7 +28,7 @@ impl InputPool {
 
     /// Moves the rows of `other` to `own`, the pool's source, if every view would treat the two
     /// alike. Returns whether it did.
-    pub fn take(&mut self, own: &mut Source, other: &mut Source) -> Result<bool> {
+    pub fn take(&mut self, own: &mut RecordedInput, other: &mut RecordedInput) -> Result<bool> {
         let is_alike = are_alike(own, other);
         let (true, Some(ours), Some(theirs)) = (is_alike, event_rows(own), event_rows(other))
         else {
@@ -40,7 +40,7 @@ impl InputPool {
                 .row_indexes
                 .entry((row.stack, row.kind))
                 .or_insert_with(|| {
-                    rows.push(Row {
+                    rows.push(StackRow {
                         hits: 0,
                         weight: 0,
                         ..row
@@ -52,7 +52,7 @@ impl InputPool {
             sum.weight = sum
                 .weight
                 .checked_add(row.weight)
-                .ok_or_else(limits::too_heavy)?;
+                .ok_or_else(limits::weight_overflow)?;
         }
         for (symbol, module) in std::mem::take(&mut other.unnamed_symbols) {
             let module = &other.unnamed[module];
@@ -69,7 +69,7 @@ impl InputPool {
     }
 }
 
-fn event_rows(source: &mut Source) -> Option<&mut WeightedRows> {
+fn event_rows(source: &mut RecordedInput) -> Option<&mut WeightedRows> {
     let RetainedData::Result(result) = &mut source.retained else {
         return None;
     };
@@ -81,18 +81,18 @@ fn event_rows(source: &mut Source) -> Option<&mut WeightedRows> {
 
 /// The rows of `source`, if they can move to another source: they must refer to none of its tables
 /// except the kinds of event.
-fn plain_sums(source: &Source) -> Option<&WeightedRows> {
+fn plain_sums(source: &RecordedInput) -> Option<&WeightedRows> {
     let RetainedData::Result(result) = &source.retained else {
         return None;
     };
     let Aggregate::Events(weighted) = &result.aggregate else {
         return None;
     };
-    let is_plain = |row: &Row| row.name == StrId::default() && !row.is_span;
+    let is_plain = |row: &StackRow| row.name == StrId::default() && !row.is_span;
     (!weighted.rows.is_empty() && weighted.rows.iter().all(is_plain)).then_some(weighted)
 }
 
-fn are_alike(one: &Source, other: &Source) -> bool {
+fn are_alike(one: &RecordedInput, other: &RecordedInput) -> bool {
     let Some((ours, theirs)) = plain_sums(one).zip(plain_sums(other)) else {
         return false;
     };

@@ -1,6 +1,6 @@
 //! How much of its inputs a recording keeps.
 
-use crate::analysis::{Request, StatisticsRequest};
+use crate::analysis::{AnalysisRequest, StatisticsRequest};
 
 /// How much [`load`](crate::load) keeps.
 ///
@@ -9,7 +9,7 @@ use crate::analysis::{Request, StatisticsRequest};
 /// number of distinct stacks however long the inputs are. A view gives the same result either way.
 #[derive(Debug, Clone)]
 pub struct Retain {
-    pub(crate) wanted: Wanted,
+    pub(crate) wanted: RetentionMode,
     /// Whether lines and inlined functions are looked up.
     pub(crate) debug_data: bool,
     /// Whether events keep their fields, such as a tracepoint's arguments.
@@ -20,11 +20,11 @@ pub struct Retain {
 
 /// What a recording keeps of each input's events.
 #[derive(Debug, Clone)]
-pub(crate) enum Wanted {
+pub(crate) enum RetentionMode {
     /// Every event.
     Events,
     /// Only the result of this request.
-    Result(Request),
+    Result(AnalysisRequest),
     /// Only the counts that a summary shows.
     Statistics(StatisticsRequest),
 }
@@ -33,7 +33,7 @@ impl Retain {
     /// Every event, with lines and inlined functions.
     pub fn everything() -> Self {
         Self {
-            wanted: Wanted::Events,
+            wanted: RetentionMode::Events,
             debug_data: true,
             fields: true,
             pools_inputs: false,

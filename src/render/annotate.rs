@@ -7,13 +7,15 @@ use owo_colors::Style;
 use super::envelope::JsonEnvelope;
 use super::object;
 use super::table::{Columns, HexCell, Table, known_line, known_text};
-use super::text::{Paint, clean, percent, quantity, quantity_with_unit};
+use super::text::{Paint, escape_controls, percent, quantity, quantity_with_unit};
 use super::text_table::{GUTTER, start_table};
 use crate::diagnostics::{Result, Warning};
 use crate::model::Unit;
 use crate::profile::Profile;
 use crate::reports::annotate::lines::FunctionLines;
-use crate::reports::annotate::{Annotation, Brevity, Instruction, ListingRow, RowKind, SourceLine};
+use crate::reports::annotate::{
+    AnnotatedInstruction, Annotation, AnnotationRow, AnnotationRowKind, Brevity, SourceLine,
+};
 
 /// A source line is cut after this many columns, since generated and minified sources have lines
 /// that would fill a screen.
@@ -21,7 +23,7 @@ const MAX_LINE_WIDTH: usize = 240;
 const TAB_WIDTH: usize = 4;
 
 /// The annotated functions to write, with the profile that their weights come from.
-pub struct Report<'a> {
+pub struct AnnotationReport<'a> {
     pub profile: &'a Profile,
     pub annotations: &'a [Annotation],
     /// Whether disassembly was asked for.
@@ -33,7 +35,7 @@ pub struct Report<'a> {
 pub fn printable(text: &str) -> String {
     let mut line = String::new();
     let mut width = 0;
-    for letter in clean(text).chars() {
+    for letter in escape_controls(text).chars() {
         if width >= MAX_LINE_WIDTH {
             line.push('…');
             break;
@@ -54,7 +56,7 @@ pub fn printable(text: &str) -> String {
 
 /// A row's self weight, its total weight, and that as a share of `function_total`. Each is empty if
 /// it is zero.
-pub fn figures(row: &ListingRow, function_total: u64, unit: &Unit) -> [String; 3] {
+pub fn row_figures(row: &AnnotationRow, function_total: u64, unit: &Unit) -> [String; 3] {
     let amount = |weight| {
         if weight == 0 {
             String::new()
@@ -72,7 +74,7 @@ pub fn figures(row: &ListingRow, function_total: u64, unit: &Unit) -> [String; 3
 
 /// Describes a function's total weight in words, with how much is in its own code and in inlined
 /// code.
-pub fn summary(function: &FunctionLines, profile: &Profile) -> String {
+pub fn describe_weights(function: &FunctionLines, profile: &Profile) -> String {
     let weights = function.weights;
     let amount = |weight| quantity_with_unit(weight, profile.unit());
     let mut text = format!(
@@ -89,7 +91,7 @@ pub fn summary(function: &FunctionLines, profile: &Profile) -> String {
     text
 }
 
-impl Report<'_> {
+impl AnnotationReport<'_> {
     pub fn write_text(&self, out: &mut dyn Write, brevity: Brevity, paint: Paint) -> Result<()> {
         for (index, annotation) in self.annotations.iter().enumerate() {
             let function = &annotation.function;
@@ -97,8 +99,8 @@ impl Report<'_> {
             writeln!(
                 out,
                 "{separator}{}: {}",
-                paint.bold(clean(&function.label)),
-                summary(function, self.profile)
+                paint.bold(escape_controls(&function.label)),
+                describe_weights(function, self.profile)
             )?;
             let rows = annotation.rows(brevity);
             write_rows(
@@ -121,7 +123,7 @@ impl Report<'_> {
     }
 
     /// Every instruction, with the function that it is in.
-    fn instructions(&self) -> impl Iterator<Item = (&FunctionLines, &Instruction)> {
+    fn instructions(&self) -> impl Iterator<Item = (&FunctionLines, &AnnotatedInstruction)> {
         self.annotations.iter().flat_map(|annotation| {
             let instructions = annotation.instructions.iter();
             instructions.map(|instruction| (&annotation.function, instruction))
@@ -195,7 +197,10 @@ fn line_columns(columns: &mut Columns<(&FunctionLines, &SourceLine)>, unit: &Uni
 }
 
 /// In CSV, an instruction has the columns of a source line, and then its address.
-fn instruction_columns(columns: &mut Columns<(&FunctionLines, &Instruction)>, unit: &Unit) {
+fn instruction_columns(
+    columns: &mut Columns<(&FunctionLines, &AnnotatedInstruction)>,
+    unit: &Unit,
+) {
     columns.both("function", |(function, _)| &function.label);
     columns.csv("file", |(_, instruction)| &instruction.file);
     columns.csv("line", |(_, instruction)| instruction.line);
@@ -213,18 +218,24 @@ fn instruction_columns(columns: &mut Columns<(&FunctionLines, &Instruction)>, un
 /// Writes one function's listing as an aligned table.
 fn write_rows(
     out: &mut dyn Write,
-    rows: &[ListingRow],
+    rows: &[AnnotationRow],
     function_total: u64,
     unit: &Unit,
     paint: Paint,
 ) -> Result<()> {
     let cells = rows.iter().map(|row| {
-        let [own, total, share] = figures(row, function_total, unit);
-        [own, total, share, row.place.clone(), printable(&row.text)]
+        let [own, total, share] = row_figures(row, function_total, unit);
+        [
+            own,
+            total,
+            share,
+            row.position.clone(),
+            printable(&row.text),
+        ]
     });
     // A heading in the first row becomes the title of the last column.
     let (title, skipped) = match rows.first() {
-        Some(first) if first.kind == RowKind::Heading => (printable(&first.text), 1),
+        Some(first) if first.kind == AnnotationRowKind::Heading => (printable(&first.text), 1),
         _ => (String::new(), 0),
     };
     let header = ["self", "total", "share", "line", &title];
@@ -234,7 +245,7 @@ fn write_rows(
         let figures = cells[..3].join(GUTTER);
         let [.., place, text] = cells;
         let line = match row.kind {
-            RowKind::Source => {
+            AnnotationRowKind::Source => {
                 format!(
                     "{}  {}  {}",
                     paint.heat(share, figures),
@@ -242,7 +253,7 @@ fn write_rows(
                     paint.name(share, text)
                 )
             }
-            RowKind::Instruction => {
+            AnnotationRowKind::Instruction => {
                 let text = paint.with(Style::new().cyan(), text);
                 format!(
                     "{}  {}  {text}",

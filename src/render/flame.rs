@@ -2,32 +2,31 @@
 
 use std::io::Write;
 
-use super::svg::{self, FlameLines, Look};
-use super::text::{clean, quantity_with_unit};
-use crate::analysis::counter::Sum;
+use super::svg::{self, FlameLines, SvgOptions};
+use super::text::{escape_controls, quantity_with_unit};
+use crate::analysis::WeightSum;
 use crate::diagnostics::Result;
 use crate::profile::{Orientation, Profile};
-use crate::reports::folded::Folded;
-use crate::reports::folded::{FoldedOrder, FrameText};
+use crate::reports::folded::{Folded, FoldedOrder, FrameText};
 
 /// Which stacks go into a flame graph, and in what form.
 #[derive(Debug, Clone, Copy)]
-pub struct Folding {
+pub struct FoldOptions {
     pub orientation: Orientation,
     pub order: FoldedOrder,
     /// Whether folded text has names or labels. An SVG always has labels.
-    pub wording: FrameText,
+    pub frame_text: FrameText,
     /// Stacks with less weight or fewer hits than this are left out.
-    pub floor: Sum,
+    pub minimum: WeightSum,
 }
 
-impl Default for Folding {
+impl Default for FoldOptions {
     fn default() -> Self {
         Self {
             orientation: Orientation::CallersFirst,
             order: FoldedOrder::Text,
-            wording: FrameText::Names,
-            floor: Sum::default(),
+            frame_text: FrameText::Names,
+            minimum: WeightSum::default(),
         }
     }
 }
@@ -36,7 +35,7 @@ impl Default for Folding {
 /// the exact bytes.
 pub(super) fn folded_name(name: &str, for_terminal: bool) -> String {
     if for_terminal {
-        clean(name).into_owned()
+        escape_controls(name).into_owned()
     } else {
         name.to_owned()
     }
@@ -46,7 +45,7 @@ pub(super) fn folded_name(name: &str, for_terminal: bool) -> String {
 pub fn write_folded(
     out: &mut dyn Write,
     profile: &Profile,
-    folding: Folding,
+    folding: FoldOptions,
     for_terminal: bool,
 ) -> Result<u64> {
     let escape = |name: &str| folded_name(name, for_terminal);
@@ -54,13 +53,13 @@ pub fn write_folded(
         &profile,
         folding.orientation,
         folding.order,
-        folding.wording,
+        folding.frame_text,
         &escape,
     );
     let mut lines = 0;
     folded.each_line(|stack, samples| {
         let sum = profile.sum(samples);
-        if !sum.reaches(folding.floor) {
+        if !sum.reaches(folding.minimum) {
             return Ok(());
         }
         lines += 1;
@@ -74,8 +73,8 @@ pub fn write_folded(
 pub fn write_svg(
     out: &mut dyn Write,
     profile: &Profile,
-    folding: Folding,
-    look: &Look,
+    folding: FoldOptions,
+    look: &SvgOptions,
 ) -> Result<()> {
     let mut lines = FlameLines::default();
     if folding.order == FoldedOrder::Time {
@@ -97,7 +96,7 @@ pub fn write_svg(
     } else {
         let min_weight = (profile.total() as f64 * svg::MIN_FRAME_WIDTH) as u64;
         for (group, tree) in svg::sorted_trees(profile, folding.orientation, &|sum, _, _| {
-            sum.weight >= min_weight && sum.reaches(folding.floor)
+            sum.weight >= min_weight && sum.reaches(folding.minimum)
         }) {
             lines.push_tree(group, &tree, |node| (node.weight(), None));
         }

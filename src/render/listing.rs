@@ -8,16 +8,16 @@ use super::Syntax;
 use super::envelope::JsonEnvelope;
 use super::network::tcpdump;
 use super::table::{Columns, Table};
-use super::text::{clean, milliseconds};
+use super::text::{escape_controls, milliseconds};
 use crate::diagnostics::{Result, Warning};
-use crate::model::{Meaning, NO_CPU, Recorder, seconds};
+use crate::model::{Meaning, NO_CPU, RecorderFamily, seconds};
 use crate::reports::listing::{ListedItem, ListedLine};
 
 /// How to write a listing. A listing is streamed, and the caller may sort its lines, so it is
 /// written in pieces: [`opening`](Self::opening), then [`separator`](Self::separator) and
 /// [`write`](Self::write) for each line, and then [`write_closing`](Self::write_closing).
 #[derive(Debug, Clone, Copy)]
-pub struct Layout {
+pub struct ListingFormat {
     pub listed: ListedItem,
     pub syntax: Syntax,
     /// Whether to start with the names of the columns, where the format has them.
@@ -30,12 +30,12 @@ pub struct Layout {
     pub decode_packets: bool,
 }
 
-impl Layout {
+impl ListingFormat {
     /// The text before the first line: a header, or the start of the JSON object.
     pub fn opening(&self) -> String {
         match (self.syntax, self.listed) {
             (Syntax::Json, _) => "{\"events\":[".to_owned(),
-            (_, ListedItem::Loads(_)) => String::new(),
+            (_, ListedItem::RunQueueLengths(_)) => String::new(),
             _ if !self.header => String::new(),
             (Syntax::Csv, _) => {
                 let mut header = Vec::new();
@@ -74,13 +74,13 @@ impl Layout {
     /// Appends `entry` to `line`, which may already hold earlier lines.
     pub fn write(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> Result<()> {
         let table = Table::new(|columns| match self.listed {
-            ListedItem::Loads(_) => load_columns(columns, entry.loads.len()),
+            ListedItem::RunQueueLengths(_) => load_columns(columns, entry.run_queue_lengths.len()),
             _ => self.event_columns(columns),
         });
         match (self.syntax, self.listed) {
             (Syntax::Json, _) => table.push_json_row(line, entry),
             (Syntax::Csv, _) => table.push_csv_row(line, entry),
-            (Syntax::Text, ListedItem::Loads(_)) => Ok(write_loads_text(line, entry)?),
+            (Syntax::Text, ListedItem::RunQueueLengths(_)) => Ok(write_loads_text(line, entry)?),
             (Syntax::Text, _) => Ok(self.write_text(line, entry)?),
         }
     }
@@ -106,18 +106,18 @@ impl Layout {
 
     fn write_text(&self, line: &mut Vec<u8>, entry: &ListedLine<'_>) -> std::io::Result<()> {
         match (entry.recorder, self.listed) {
-            (Recorder::Osv, _) => write!(line, "{:#018x}", entry.thread.id)?,
+            (RecorderFamily::Osv, _) => write!(line, "{:#018x}", entry.thread.id)?,
             (_, ListedItem::Wakeups) => write!(line, "{:<18}", entry.thread.id)?,
             _ => write!(line, "{:>7}", entry.thread.id)?,
         }
-        write!(line, " {:<15} ", clean(entry.thread_name))?;
+        write!(line, " {:<15} ", escape_controls(entry.thread_name))?;
         let cpu = if entry.cpu == NO_CPU {
             "-".to_owned()
         } else {
             entry.cpu.to_string()
         };
         let time = seconds(entry.time);
-        let name = clean(entry.name);
+        let name = escape_controls(entry.name);
         let length = || milliseconds(entry.duration);
         match self.listed {
             ListedItem::Wakeups => write!(
@@ -130,16 +130,16 @@ impl Layout {
                 line,
                 "{cpu:>2} {time:>20} {:>7} {name:<20} {}",
                 length(),
-                clean(&self.payload_text(entry))
+                escape_controls(&self.payload_text(entry))
             )?,
             _ => write!(
                 line,
                 "{cpu:>2} {time:>19} {name:<20} {}",
-                clean(&self.payload_text(entry))
+                escape_controls(&self.payload_text(entry))
             )?,
         }
         if let Some(frames) = entry.backtrace.as_ref().filter(|_| self.backtraces) {
-            let frames: Vec<_> = frames.iter().map(|frame| clean(frame)).collect();
+            let frames: Vec<_> = frames.iter().map(|frame| escape_controls(frame)).collect();
             if self.multiline {
                 writeln!(line, "\n  {}", frames.join("\n  "))?
             } else {
@@ -192,16 +192,16 @@ impl Layout {
 /// number of `cpus` can grow from one line to the next.
 fn load_columns(columns: &mut Columns<&ListedLine<'_>>, cpus: usize) {
     columns.json("time_ns", |entry| entry.time);
-    columns.json("loads", |entry| entry.loads);
+    columns.json("loads", |entry| entry.run_queue_lengths);
     columns.csv("time", |entry| format!("{:>12}", seconds(entry.time)));
     for cpu in 0..cpus {
-        columns.csv(cpu, |entry| entry.loads[cpu]);
+        columns.csv(cpu, |entry| entry.run_queue_lengths[cpu]);
     }
 }
 
 fn write_loads_text(line: &mut Vec<u8>, entry: &ListedLine<'_>) -> std::io::Result<()> {
     write!(line, "{:<20}", format!("{:>12}", seconds(entry.time)))?;
-    for load in entry.loads {
+    for load in entry.run_queue_lengths {
         match load {
             Some(load) => write!(line, "{load:>3}")?,
             None => write!(line, "   ")?,

@@ -5,16 +5,15 @@ use std::io::Write;
 use super::envelope::JsonEnvelope;
 use super::object;
 use super::table::{Columns, Table};
-use super::text::{Paint, bytes, clean, duration, percent};
+use super::text::{Paint, bytes, duration, escape_controls, percent};
 use super::tree::{
     NumberedNode, draw, frame_labels, frame_names, node_figures, numbered_nodes, painted_labels,
 };
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::Weight;
 use crate::profile::{Profile, Tree};
-use crate::reports::heap::figures::HeapFigures;
-use crate::reports::heap::figures::total_usage;
-use crate::reports::heap::growth::Growth;
+use crate::reports::heap::figures::{HeapFigures, total_usage};
+use crate::reports::heap::growth::StackGrowth;
 
 /// Writes the totals of the whole heap, one on each line. Those that the input cannot tell are left
 /// out.
@@ -102,7 +101,7 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
             out,
             "{} {}",
             paint.bold(format_args!("{:<12}", "not seen")),
-            clean(&gap.to_string())
+            escape_controls(&gap.to_string())
         )?;
     }
     write_resident(out, profile, paint)
@@ -221,16 +220,16 @@ pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -
         };
         format!(
             "{}\ncount: {}{unused}",
-            paint.bold(clean(node.label())),
+            paint.bold(escape_controls(node.label())),
             node.hits()
         )
     })
 }
 
-pub fn write_json_report(
+pub fn write_json(
     out: &mut dyn Write,
     tree: &Tree<'_>,
-    growth: Option<&[Growth]>,
+    growth: Option<&[StackGrowth]>,
 ) -> Result<()> {
     let profile = tree.profile();
     let facts = &profile.series.heap_facts;
@@ -314,7 +313,7 @@ fn chart_row(values: &[u64], row: u64, rows: u64) -> String {
 pub fn write_timeline(
     out: &mut dyn Write,
     profile: &Profile,
-    growth: &[Growth],
+    growth: &[StackGrowth],
     paint: Paint,
 ) -> Result<()> {
     const CHART_HEIGHT: u64 = 8;
@@ -361,7 +360,7 @@ pub fn write_timeline(
                 .stack
                 .iter()
                 .take(3)
-                .map(|&row| clean(profile.label(row)))
+                .map(|&row| escape_controls(profile.label(row)))
                 .collect();
             writeln!(
                 out,

@@ -4,11 +4,11 @@ use std::io::Write;
 
 use super::envelope::JsonEnvelope;
 use super::json::{object, streamed};
-use super::text::{Paint, clean, duration, percent, quantity, quantity_with_unit};
+use super::text::{Paint, duration, escape_controls, percent, quantity, quantity_with_unit};
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::base_name;
 use crate::render::command_line::{CommandLine, quoted};
-use crate::reports::overview::{Finding, HotLine, NextCommand, Overview, Topic};
+use crate::reports::overview::{HotLine, NextCommand, Overview, OverviewFinding, Topic};
 use crate::reports::waits::processes::brief_command;
 
 /// The lines of the screen that an overview must fit. The warnings, which follow on standard error,
@@ -26,7 +26,7 @@ const MAX_EVENT_KINDS: usize = 3;
 /// Escapes `text` and makes it one line of at most `width` characters, which ends in `...` if it
 /// was cut.
 fn truncated(text: &str, width: usize) -> String {
-    let text = clean(text).replace('\t', " ");
+    let text = escape_controls(text).replace('\t', " ");
     match text.char_indices().nth(width.saturating_sub(3)) {
         Some((end, _)) if text.chars().count() > width => format!("{}...", &text[..end]),
         _ => text,
@@ -119,7 +119,7 @@ fn heading_lines(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<S
 
 /// A finding's line, with as many of its callers as fit, and then its hottest source lines and
 /// other details.
-fn finding_lines(topic: &Topic, finding: &Finding, paint: Paint) -> Vec<String> {
+fn finding_lines(topic: &Topic, finding: &OverviewFinding, paint: Paint) -> Vec<String> {
     /// The width of the figures before a finding's label.
     const INDENT: usize = 21;
     let share = percent(finding.weight, topic.total);
@@ -225,12 +225,12 @@ pub fn write_text(
             .iter()
             .map(|finding| finding_lines(topic, finding, paint));
         TopicText {
-            heading: format!("{}: {total}", paint.bold(clean(&topic.title))),
+            heading: format!("{}: {total}", paint.bold(escape_controls(&topic.title))),
             findings: findings.collect(),
         }
     };
     let mut lines = heading_lines(overview, line, paint);
-    let mut next_commands: Vec<_> = overview.steps.iter().collect();
+    let mut next_commands: Vec<_> = overview.next_commands.iter().collect();
     // The last command is always kept, since it leads to all that the overview leaves out.
     if next_commands.len() > MAX_COMMANDS {
         next_commands.drain(MAX_COMMANDS - 1..next_commands.len() - 1);
@@ -249,7 +249,7 @@ pub fn write_text(
     lines.extend([String::new(), paint.bold("Next")]);
     let commands: Vec<_> = next_commands
         .iter()
-        .map(|next| clean(&command_text(next, line)).into_owned())
+        .map(|next| escape_controls(&command_text(next, line)).into_owned())
         .collect();
     let width = commands
         .iter()
@@ -263,11 +263,7 @@ pub fn write_text(
     Ok(writeln!(out, "{}", lines.join("\n"))?)
 }
 
-pub fn write_json_overview(
-    out: &mut dyn Write,
-    overview: &Overview,
-    line: &CommandLine,
-) -> Result<()> {
+pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) -> Result<()> {
     let topics = overview.topics.iter().map(|topic| {
         let findings = topic.findings.iter().map(|finding| {
             let lines = finding.lines.iter().map(|line| {
@@ -295,7 +291,7 @@ pub fn write_json_overview(
         }
     });
     let commands = overview
-        .steps
+        .next_commands
         .iter()
         .map(|next| object! { command: command_text(next, line), purpose: next.purpose });
     let events = overview

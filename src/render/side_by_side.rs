@@ -5,16 +5,16 @@ use std::io::Write;
 use super::envelope::JsonEnvelope;
 use super::json::{object, streamed};
 use super::table::{self, Columns};
-use super::text::{Paint, clean, percent, quantity};
+use super::text::{Paint, escape_controls, percent, quantity};
 use super::text_table::{MAX_COLUMN_WIDTH, write_omitted};
 use crate::diagnostics::Result;
-use crate::model::Amount;
+use crate::model::DecimalWeight;
 use crate::profile::Profile;
 use crate::reports::side_by_side::{EventRow, SideBySide};
 use crate::reports::top::FunctionWeight;
 
 /// The functions to show, each with its weights under every event of a recording.
-pub struct Table<'a> {
+pub struct EventTable<'a> {
     pub events: &'a SideBySide,
     pub rows: Vec<EventRow<'a>>,
     /// How many rows were cut from the end.
@@ -29,7 +29,7 @@ fn total_weight(function: &Option<FunctionWeight<'_>>) -> u64 {
     function.map_or(0, |function| function.total_weight())
 }
 
-impl Table<'_> {
+impl EventTable<'_> {
     /// Text has room for only one weight for each event. That is the self weight, or with
     /// `shows_totals` the total weight.
     pub fn write_text(&self, out: &mut dyn Write, shows_totals: bool, paint: Paint) -> Result<()> {
@@ -50,8 +50,12 @@ impl Table<'_> {
             self_weight
         };
         // The first two lines have the names of the events and their totals.
-        let mut lines: Vec<Vec<String>> =
-            vec![names.iter().map(|name| clean(name).into_owned()).collect()];
+        let mut lines: Vec<Vec<String>> = vec![
+            names
+                .iter()
+                .map(|name| escape_controls(name).into_owned())
+                .collect(),
+        ];
         lines.push(
             profiles
                 .iter()
@@ -135,8 +139,8 @@ impl Table<'_> {
 #[derive(serde::Serialize)]
 struct EventWeights {
     #[serde(rename = "self")]
-    own: Amount,
-    total: Amount,
+    own: DecimalWeight,
+    total: DecimalWeight,
 }
 
 /// CSV has two columns for each event, where JSON has one array of them all.

@@ -6,11 +6,11 @@ use std::io::Write;
 use super::envelope::JsonEnvelope;
 use super::json::{object, streamed};
 use super::table::{Columns, Table};
-use super::text::{Paint, clean, duration, milliseconds, percent};
+use super::text::{Paint, duration, escape_controls, milliseconds, percent};
 use super::text_table::MAX_COLUMN_WIDTH;
 use crate::analysis::Latencies;
 use crate::diagnostics::{Result, Warning};
-use crate::model::{Recorder, seconds};
+use crate::model::{RecorderFamily, seconds};
 use crate::reports::summary::Summary;
 
 pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
@@ -18,7 +18,7 @@ pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Resul
         writeln!(out, "No samples")?;
         return write_gaps(out, summary);
     }
-    let is_osv = summary.recorder == Recorder::Osv;
+    let is_osv = summary.recorder == RecorderFamily::Osv;
     let span = summary
         .time
         .map(|time| time.length())
@@ -62,7 +62,7 @@ pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Resul
         summary
             .kinds
             .iter()
-            .map(|(name, &count)| (clean(name).into_owned(), count))
+            .map(|(name, &count)| (escape_controls(name).into_owned(), count))
             .collect(),
     )?;
     if let Some(latencies) = &summary.latencies {
@@ -84,7 +84,8 @@ pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Resul
 /// Writes a line for each part of the program that the recorder says it missed.
 fn write_gaps(out: &mut dyn Write, summary: &Summary) -> Result<()> {
     let mut gaps = summary.warnings.iter().filter_map(Warning::gap);
-    Ok(gaps.try_for_each(|gap| writeln!(out, "\nNot seen: {}", clean(&gap.to_string())))?)
+    Ok(gaps
+        .try_for_each(|gap| writeln!(out, "\nNot seen: {}", escape_controls(&gap.to_string())))?)
 }
 
 /// Writes a titled table of names and counts. The names must already be escaped.
@@ -131,7 +132,7 @@ fn write_latencies(out: &mut dyn Write, title: &str, latencies: &Latencies) -> R
             .chain(spans.percentiles.map(milliseconds))
             .collect();
         row(
-            &clean(spans.name),
+            &escape_controls(spans.name),
             &cells.iter().map(String::as_str).collect::<Vec<_>>(),
             &milliseconds(spans.total),
         )?;
@@ -145,7 +146,12 @@ fn write_threads(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result
     let mut threads: Vec<_> = summary
         .threads
         .iter()
-        .map(|((key, name), &count)| (format!("{} ({})", clean(name), key.text(false)), count))
+        .map(|((key, name), &count)| {
+            (
+                format!("{} ({})", escape_controls(name), key.text(false)),
+                count,
+            )
+        })
         .collect();
     threads.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     let title = match threads.len() {
@@ -216,8 +222,8 @@ fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<
         writeln!(
             out,
             "  {share}  {}: {}",
-            clean(&module.module),
-            clean(&module.reason.to_string())
+            escape_controls(&module.module),
+            escape_controls(&module.reason.to_string())
         )?;
     }
     if health.unnamed.is_empty() {
@@ -226,7 +232,7 @@ fn write_health(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<
     Ok(())
 }
 
-pub fn write_json_summary(out: &mut dyn Write, summary: &Summary) -> Result<()> {
+pub fn write_json(out: &mut dyn Write, summary: &Summary) -> Result<()> {
     let cpus = summary.cpus.iter().map(|(cpu, time)| {
         object! { cpu: cpu, start_ns: time.start, end_ns: time.end }
     });

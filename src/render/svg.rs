@@ -3,10 +3,10 @@
 
 use std::io::Write;
 
-use super::text::clean;
-use crate::analysis::counter::Sum;
+use super::text::escape_controls;
+use crate::analysis::WeightSum;
 use crate::diagnostics::Result;
-use crate::profile::{Collapse, Group, Orientation, ProfNode, Profile, Tree, TreeOptions};
+use crate::profile::{Collapse, Orientation, ProfNode, Profile, ProfileGroup, Tree, TreeOptions};
 
 /// A frame that is narrower than this fraction of the graph is not drawn.
 pub const MIN_FRAME_WIDTH: f64 = 0.0001;
@@ -17,7 +17,7 @@ pub const MIN_FRAME_WIDTH: f64 = 0.0001;
     not(feature = "svg"),
     expect(dead_code, reason = "only inferno reads these")
 )]
-pub struct Look {
+pub struct SvgOptions {
     pub title: String,
     /// Whether the root is at the top, with the stacks hanging from it.
     pub icicle: bool,
@@ -29,7 +29,7 @@ pub struct Look {
 /// number for a count and a leading `#` for a comment, and it trims lines, so such names get a
 /// zero-width space.
 pub fn escape_frame(name: &str) -> String {
-    let name = clean(name).replace(';', ":");
+    let name = escape_controls(name).replace(';', ":");
     let ends_in_number = name
         .rsplit(' ')
         .next()
@@ -48,8 +48,8 @@ pub fn escape_frame(name: &str) -> String {
 pub fn sorted_trees<'p>(
     profile: &'p Profile,
     orientation: Orientation,
-    keep: &dyn Fn(Sum, Sum, bool) -> bool,
-) -> Vec<(&'p Group, Tree<'p>)> {
+    keep: &dyn Fn(WeightSum, WeightSum, bool) -> bool,
+) -> Vec<(&'p ProfileGroup, Tree<'p>)> {
     let options = TreeOptions {
         orientation,
         collapse: Collapse::Equal,
@@ -97,7 +97,7 @@ impl FlameLines {
     /// including its children.
     pub fn push_tree(
         &mut self,
-        group: &Group,
+        group: &ProfileGroup,
         tree: &Tree<'_>,
         measure: impl Fn(ProfNode<'_>) -> (u64, Option<i128>),
     ) {
@@ -135,15 +135,15 @@ impl FlameLines {
         self,
         out: &mut dyn Write,
         profile: &Profile,
-        look: &Look,
+        look: &SvgOptions,
         subtitle: &str,
     ) -> Result<()> {
         use inferno::flamegraph::color::{BasicPalette, Color, Palette, StrokeColor};
         use inferno::flamegraph::{Direction, Options, TextTruncateDirection, from_lines};
         let mut options = Options::default();
-        options.title = clean(&look.title).into_owned();
-        options.subtitle = Some(clean(subtitle).into_owned());
-        options.count_name = clean(profile.unit().name()).into_owned();
+        options.title = escape_controls(&look.title).into_owned();
+        options.subtitle = Some(escape_controls(subtitle).into_owned());
+        options.count_name = escape_controls(profile.unit().name()).into_owned();
         options.factor = profile.unit().amount(1).to_f64();
         options.image_width = look.width;
         options.min_width = MIN_FRAME_WIDTH * 100.0;

@@ -27,9 +27,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::text::clean;
+use super::text::escape_controls;
 use crate::diagnostics::Result;
-use crate::model::Amount;
+use crate::model::DecimalWeight;
 
 /// Writes rows as CSV or JSON. `F` is the function that declares the columns.
 pub(super) struct Table<F> {
@@ -222,7 +222,7 @@ pub(super) trait CsvCell {
 /// keeps a row on one line, and a `'` goes before text that a spreadsheet would run as a formula.
 impl CsvCell for str {
     fn write_csv(&self, line: &mut Vec<u8>) -> io::Result<()> {
-        let text = clean(self);
+        let text = escape_controls(self);
         let is_formula = text.starts_with(['=', '+', '-', '@', '\t']);
         let needs_quotes = text.bytes().any(|byte| matches!(byte, b',' | b'"'));
         line.extend(needs_quotes.then_some(b'"'));
@@ -266,7 +266,7 @@ macro_rules! plain_cells {
         }
     )*};
 }
-plain_cells!(bool, u32, u64, usize, Amount);
+plain_cells!(bool, u32, u64, usize, DecimalWeight);
 
 /// A percentage, which CSV gives to two decimals and without a `%`.
 pub(super) struct PercentCell(pub f64);

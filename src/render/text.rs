@@ -5,12 +5,12 @@ use std::fmt::Display;
 
 use owo_colors::{OwoColorize, Style};
 
-use crate::model::{Measure, Unit};
+use crate::model::{Unit, UnitKind};
 
 /// Escapes the control characters in `text`, so that it can neither drive a terminal nor break a
 /// line. Tabs stay. The characters that reorder bidirectional text, and the two that XML forbids,
 /// are escaped too.
-pub fn clean(text: &str) -> Cow<'_, str> {
+pub fn escape_controls(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
         (c.is_control() && c != '\t')
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -71,8 +71,8 @@ pub fn bytes(count: u64) -> String {
 /// A weight as a rounded time or size if it is one of those, and otherwise as an exact number.
 pub fn quantity(weight: u64, unit: &Unit) -> String {
     match (&unit.measure, unit.decimals) {
-        (Measure::Nanoseconds, 0) => duration(weight),
-        (Measure::Bytes, 0) => bytes(weight),
+        (UnitKind::Nanoseconds, 0) => duration(weight),
+        (UnitKind::Bytes, 0) => bytes(weight),
         _ => unit.amount(weight).to_string(),
     }
 }
@@ -81,7 +81,7 @@ pub fn quantity(weight: u64, unit: &Unit) -> String {
 pub fn quantity_with_unit(weight: u64, unit: &Unit) -> String {
     match quantity(weight, unit) {
         text if text.contains(' ') => text,
-        text => format!("{text} {}", clean(unit.name())),
+        text => format!("{text} {}", escape_controls(unit.name())),
     }
 }
 
@@ -129,9 +129,9 @@ impl Paint {
     /// Escapes a function's name, and makes it bold if its share puts it on a hot path.
     pub fn name(self, percent: f64, name: &str) -> String {
         if percent >= 20.0 {
-            self.bold(clean(name))
+            self.bold(escape_controls(name))
         } else {
-            clean(name).into_owned()
+            escape_controls(name).into_owned()
         }
     }
 }
@@ -144,8 +144,15 @@ mod tests {
     fn no_control_character_but_tab_survives() {
         for letter in ('\0'..='\u{ff}').filter(|&letter| letter != '\t') {
             let text = format!("é{letter}");
-            assert!(!clean(&text).contains(char::is_control), "{letter:?}");
-            assert_eq!(clean(&text) == text, !letter.is_control(), "{letter:?}");
+            assert!(
+                !escape_controls(&text).contains(char::is_control),
+                "{letter:?}"
+            );
+            assert_eq!(
+                escape_controls(&text) == text,
+                !letter.is_control(),
+                "{letter:?}"
+            );
         }
     }
 

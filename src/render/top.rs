@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::envelope::JsonEnvelope;
 use super::table::{self, Columns, PercentCell};
-use super::text::{Paint, clean, percent, quantity, quantity_with_unit};
+use super::text::{Paint, escape_controls, percent, quantity, quantity_with_unit};
 use super::text_table::{GUTTER, start_table, write_group_title, write_omitted};
 use crate::diagnostics::Result;
 use crate::model::Unit;
@@ -14,7 +14,7 @@ use crate::reports::top::FunctionWeight;
 /// The functions of a whole profile, or of one group of it, such as a thread. The writers take a
 /// list of these, in which the first is the whole profile's, with no title, and any others are the
 /// groups'.
-pub struct Table<'p> {
+pub struct FunctionTable<'p> {
     pub title: String,
     /// The weight that counts as 100% in this table.
     pub total: u64,
@@ -26,7 +26,7 @@ pub struct Table<'p> {
 pub fn write_text(
     out: &mut dyn Write,
     profile: &Profile,
-    tables: &[Table<'_>],
+    tables: &[FunctionTable<'_>],
     paint: Paint,
 ) -> Result<()> {
     let unit = profile.unit();
@@ -35,11 +35,11 @@ pub fn write_text(
         out,
         "{} in all ({})",
         paint.bold(quantity_with_unit(profile_total, unit)),
-        clean(&profile.weight().to_string())
+        escape_controls(&profile.weight().to_string())
     )?;
     for table in groups_or_whole(tables) {
         if !table.title.is_empty() {
-            let mut title = clean(&table.title).into_owned();
+            let mut title = escape_controls(&table.title).into_owned();
             if table.total != profile_total {
                 let weight = quantity_with_unit(table.total, unit);
                 title += &format!(": {weight}, {:.2}%", percent(table.total, profile_total));
@@ -75,14 +75,14 @@ pub fn write_text(
 
 /// The tables that text and CSV show: those of the groups if there are any, and otherwise that of
 /// the whole profile.
-fn groups_or_whole<'a, 'p>(tables: &'a [Table<'p>]) -> &'a [Table<'p>] {
+fn groups_or_whole<'a, 'p>(tables: &'a [FunctionTable<'p>]) -> &'a [FunctionTable<'p>] {
     &tables[usize::from(tables.len() > 1)..]
 }
 
 /// A row of CSV or JSON: a function, and the table that it is in.
-type FunctionRow<'a> = (&'a FunctionWeight<'a>, &'a Table<'a>);
+type FunctionRow<'a> = (&'a FunctionWeight<'a>, &'a FunctionTable<'a>);
 
-fn function_rows<'a>(table: &'a Table<'a>) -> impl Iterator<Item = FunctionRow<'a>> {
+fn function_rows<'a>(table: &'a FunctionTable<'a>) -> impl Iterator<Item = FunctionRow<'a>> {
     table.rows.iter().map(move |function| (function, table))
 }
 
@@ -105,10 +105,10 @@ fn function_columns(columns: &mut Columns<FunctionRow<'_>>, unit: &Unit) {
     });
 }
 
-pub fn write_json_tables(
+pub fn write_json(
     out: &mut dyn Write,
     profile: &Profile,
-    tables: &[Table<'_>],
+    tables: &[FunctionTable<'_>],
 ) -> Result<()> {
     let unit = profile.unit();
     let functions = table::Table::new(|columns| function_columns(columns, unit));
@@ -125,7 +125,11 @@ pub fn write_json_tables(
         .finish(profile.warnings())
 }
 
-pub fn write_csv(out: &mut dyn Write, profile: &Profile, tables: &[Table<'_>]) -> Result<()> {
+pub fn write_csv(
+    out: &mut dyn Write,
+    profile: &Profile,
+    tables: &[FunctionTable<'_>],
+) -> Result<()> {
     let functions = table::Table::new(|columns| {
         function_columns(columns, profile.unit());
         if tables.len() > 1 {

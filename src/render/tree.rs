@@ -7,11 +7,11 @@ use termtree::GlyphPalette;
 
 use super::envelope::JsonEnvelope;
 use super::table::{Columns, Table, known_text};
-use super::text::{Paint, clean, percent, quantity};
+use super::text::{Paint, escape_controls, percent, quantity};
 use super::text_table::write_group_title;
 use crate::diagnostics::Result;
-use crate::model::{Measure, Unit};
-use crate::profile::{Group, ProfNode, Profile, Tree};
+use crate::model::{Unit, UnitKind};
+use crate::profile::{ProfNode, Profile, ProfileGroup, Tree};
 
 /// The ASCII branches that `trace.py` draws.
 const BRANCHES: GlyphPalette = GlyphPalette {
@@ -111,25 +111,30 @@ pub fn node_figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -
         percent(node.weight(), root.weight())
     };
     let shows_weight =
-        !weight_is_hits && (root.weight() > 0 || profile.unit().measure == Measure::Bytes);
+        !weight_is_hits && (root.weight() > 0 || profile.unit().measure == UnitKind::Bytes);
     let mut weight = String::new();
     if shows_weight {
         weight = quantity(node.weight(), profile.unit()) + " ";
     }
     // Scripts read the trees of OSv traces as `trace.py` prints them, with `m` for minutes.
-    if profile.tables.threads.iter().any(|thread| thread.is_address) {
+    if profile
+        .tables
+        .threads
+        .iter()
+        .any(|thread| thread.is_address)
+    {
         weight = weight.replace(" min ", " m ");
     }
     (format!("{weight}({share:.2}%, #{})", node.hits()), share)
 }
 
 /// A group of a profile with its tree, which is `None` if all of it was pruned.
-pub type GroupTree<'p> = (&'p Group, Option<Tree<'p>>);
+pub type GroupTree<'p> = (&'p ProfileGroup, Option<Tree<'p>>);
 
 pub fn write_text(out: &mut dyn Write, trees: &[GroupTree<'_>], paint: Paint) -> Result<()> {
     for (group, tree) in trees {
         if !group.title.is_empty() {
-            write_group_title(out, clean(&group.title), paint)?;
+            write_group_title(out, escape_controls(&group.title), paint)?;
             writeln!(out)?;
         }
         let Some(tree) = tree else { continue };
@@ -170,7 +175,7 @@ pub(super) fn numbered_nodes<'t>(
 /// The nodes of every group's tree, numbered in one sequence so that their ids are unique.
 fn node_rows<'t>(
     trees: &'t [GroupTree<'t>],
-) -> impl Iterator<Item = (NumberedNode<'t>, &'t Group)> {
+) -> impl Iterator<Item = (NumberedNode<'t>, &'t ProfileGroup)> {
     let trees = trees
         .iter()
         .filter_map(|(group, tree)| Some((*group, tree.as_ref()?)));
@@ -182,7 +187,7 @@ fn node_rows<'t>(
     })
 }
 
-fn node_columns(columns: &mut Columns<(NumberedNode<'_>, &Group)>, unit: &Unit) {
+fn node_columns(columns: &mut Columns<(NumberedNode<'_>, &ProfileGroup)>, unit: &Unit) {
     columns.both("id", |(row, _)| row.id);
     columns.both("parent", |(row, _)| row.parent);
     columns.both("depth", |(row, _)| row.node.depth());
@@ -195,11 +200,7 @@ fn node_columns(columns: &mut Columns<(NumberedNode<'_>, &Group)>, unit: &Unit) 
 
 /// Writes the nodes as a flat list. JSON parsers recurse on nesting, and a call tree can be deeper
 /// than they allow.
-pub fn write_json_nodes(
-    out: &mut dyn Write,
-    profile: &Profile,
-    trees: &[GroupTree<'_>],
-) -> Result<()> {
+pub fn write_json(out: &mut dyn Write, profile: &Profile, trees: &[GroupTree<'_>]) -> Result<()> {
     let unit = profile.unit();
     let nodes = Table::new(|columns| node_columns(columns, unit));
     JsonEnvelope::open(out)?

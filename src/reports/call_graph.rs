@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use crate::diagnostics::Result;
 use crate::model::{Map, Module, StrId};
 use crate::profile::tables::StackTable;
-use crate::profile::{Entries, EntryId, NamedStackId, Profile, SampleRow, ThreadInfo};
+use crate::profile::{EntryId, EntryTable, Profile, ProfileStackId, SampleRow, ThreadInfo};
 
 /// One function calling another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,9 +40,9 @@ impl<'p> ExportedFrame<'p> {
 pub(crate) fn settle_stacks(profile: &mut Profile) -> Result<()> {
     let Profile { tables, series, .. } = profile;
     if series.heap.is_empty() {
-        series.samples.retain(SampleRow::counts);
+        series.samples.retain(SampleRow::is_nonzero);
     }
-    let mut entries = Entries::empty(tables.entries.spelling);
+    let mut entries = EntryTable::empty(tables.entries.format);
     let mut adopted = vec![None; tables.entries.len()];
     let mut distinct = StackTable::default();
     let mut known = Map::default();
@@ -98,17 +98,17 @@ pub(crate) fn exported_frames(profile: &Profile) -> Vec<ExportedFrame<'_>> {
 }
 
 /// Each stack with its total weight.
-pub(crate) fn stack_weights(profile: &Profile) -> impl Iterator<Item = (NamedStackId, u64)> {
+pub(crate) fn stack_weights(profile: &Profile) -> impl Iterator<Item = (ProfileStackId, u64)> {
     let mut weights = vec![0; profile.tables.stacks.len()];
     for sample in &profile.series.samples {
         weights[sample.stack.index()] += sample.weight;
     }
-    (0..).map(NamedStackId).zip(weights)
+    (0..).map(ProfileStackId).zip(weights)
 }
 
 /// Each call edge with the weight of the stacks that contain it. A recursive stack counts once.
 pub(crate) fn call_edges(profile: &Profile) -> Vec<(CallEdge, u64)> {
-    let mut calls: Map<CallEdge, (u64, Option<NamedStackId>)> = Map::default();
+    let mut calls: Map<CallEdge, (u64, Option<ProfileStackId>)> = Map::default();
     for (stack, weight) in stack_weights(profile) {
         for pair in profile.tables.stack(stack).windows(2) {
             let (sum, last_stack) = calls
@@ -144,7 +144,7 @@ pub(crate) fn samples_by_thread(profile: &Profile) -> Vec<(ThreadInfo, Vec<u32>)
             },
         )
     };
-    let mut samples = profile.counted();
+    let mut samples = profile.nonzero_samples();
     samples.sort_by_key(|&index| (key(index), profile.sample(index).time));
     samples
         .chunk_by(|&a, &b| key(a) == key(b))

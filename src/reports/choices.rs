@@ -5,8 +5,7 @@ use std::borrow::Cow;
 
 use rayon::prelude::*;
 
-use crate::analysis::counter::Sum;
-use crate::analysis::{Aggregate, AnalysisResult, Request};
+use crate::analysis::{Aggregate, AnalysisRequest, AnalysisResult, WeightSum};
 use crate::model::{EventKind, Unit, Weight};
 use crate::profile::View;
 use crate::recording::Recording;
@@ -43,7 +42,7 @@ impl WeightChoice {
 /// The total of a choice. Choices with equal totals are duplicates, and only the first is listed.
 #[derive(PartialEq)]
 struct ChoiceTotal {
-    sum: Sum,
+    sum: WeightSum,
     unit: Unit,
 }
 
@@ -119,7 +118,7 @@ pub(crate) fn available_given_heap(
 /// The result of `request` on each source that supports it and gives any rows.
 fn results_with_rows<'p>(
     recording: &'p Recording,
-    request: &Request,
+    request: &AnalysisRequest,
 ) -> Vec<Cow<'p, AnalysisResult>> {
     let results = recording
         .sources
@@ -152,11 +151,11 @@ fn total_of(recording: &Recording, choice: &WeightChoice, view: &View) -> Option
     // samples to count.
     let is_redundant = (choice.weight == Weight::Wall && !rows().any(|row| row.is_span))
         || (choice.weight == Weight::Samples && counts_columns);
-    let add = |sum: Sum, row: &crate::analysis::Row| Sum {
+    let add = |sum: WeightSum, row: &crate::analysis::StackRow| WeightSum {
         weight: sum.weight.saturating_add(row.weight),
         hits: sum.hits.saturating_add(row.hits),
     };
-    let sum = rows().fold(Sum::default(), add);
+    let sum = rows().fold(WeightSum::default(), add);
     (sum.weight > 0 && !is_redundant).then_some(ChoiceTotal { sum, unit })
 }
 
@@ -165,7 +164,7 @@ fn heap_choices(weights: Vec<Weight>, results: &[Cow<'_, AnalysisResult>]) -> Ve
     let is_worth = |result: &AnalysisResult, weight: &Weight| {
         matches!(
             &result.aggregate,
-            Aggregate::Heap(heap) if heap.facts.is_worth_offering(weight, &heap.usage)
+            Aggregate::Heap(heap) if heap.facts.is_worth_offering(weight, &heap.heap_rows)
         )
     };
     let offered = weights
@@ -200,7 +199,7 @@ fn ticks_among_tracepoints(recording: &Recording, view: &View) -> Option<String>
         .map(|kinds| kinds.iter().find(|kind| kind.from_timer))
         .collect::<Option<_>>()?;
     let is_mixed =
-        kinds().flatten().any(|kind| !kind.from_timer) && !view.events.filter.picks_calls();
+        kinds().flatten().any(|kind| !kind.from_timer) && !view.events.filter.selects_calls();
     ticks
         .first()
         .filter(|_| is_mixed)
@@ -223,7 +222,7 @@ fn event_names(recording: &Recording, view: &View) -> Vec<Option<String>> {
         for kind in catalog
             .kinds
             .iter()
-            .filter(|kind| view.events.filter.picks_kind(kind))
+            .filter(|kind| view.events.filter.selects_kind(kind))
         {
             if !kinds.iter().any(|known| known.family() == kind.family()) {
                 kinds.push(kind);

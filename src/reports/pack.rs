@@ -12,8 +12,8 @@ use crate::analysis::EventSource;
 use crate::diagnostics::{Error, Result, SymbolNotice, Warning, WhyUnnamed};
 use crate::input::Origin;
 use crate::model::{
-    Catalog, Code, Event, FrameId, HeapCall, HeapLog, Manifest, Map, ModuleId, Needs, PackedFiles,
-    Sink, StrId,
+    Catalog, Code, Event, FrameId, HeapCall, HeapLog, Map, ModuleId, Needs, PackManifest,
+    PackedFiles, Sink, StrId,
 };
 use crate::recording::{FileEvents, Inputs};
 pub(crate) use crate::symbols::FileRole;
@@ -76,17 +76,22 @@ impl Pack {
     /// Reads and symbolizes `origin` as a report would, and collects every file that this uses.
     pub fn gather(inputs: &Inputs, origin: &Origin) -> Result<Self> {
         let origin = origin.rereadable()?;
-        let locator = Locator::new(inputs.names.clone())?;
+        let locator = Locator::new(inputs.symbol_options.clone())?;
         let mut events = FileEvents::open(&origin, &locator, &inputs.progress, false)?;
-        events.play(&mut StacksOnly)?;
+        events.read_into(&mut StacksOnly)?;
         let catalog = &events.catalog;
         if catalog.host.pack.is_some() {
             return Err(Error::input("it is a pack already").within(&origin.name()));
         }
         let mut symbolizer = Symbolizer::new(&locator, origin.path());
-        symbolizer.resolve(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
-        for address in catalog.locks.all.iter().filter_map(|lock| lock.place) {
-            symbolizer.data_name(catalog, address);
+        symbolizer.symbolize(catalog, (0..catalog.frames.len() as u32).map(FrameId))?;
+        for address in catalog
+            .locks
+            .all
+            .iter()
+            .filter_map(|lock| lock.data_address)
+        {
+            symbolizer.variable_name(catalog, address);
         }
         let recording = recording_files(&origin)
             .map_err(|error| Error::input_from(error).within(&origin.name()))?;
@@ -99,7 +104,7 @@ impl Pack {
             .chain(symbolizer.notices(catalog))
             .chain(missing_names(&symbolizer, catalog));
         Ok(Self {
-            files: symbolizer.gather(catalog, &recording[0].key),
+            files: symbolizer.pack_files(catalog, &recording[0].key),
             recording,
             source_paths: source_paths(&symbolizer.code),
             sources: Vec::new(),
@@ -158,7 +163,7 @@ impl Pack {
 
     /// The path of every file in the pack, and of each sampled source whether or not it was added.
     pub fn files_used(&self) -> impl Iterator<Item = &Path> {
-        let pieces = self.files.pieces.values().map(|piece| &piece.origin);
+        let pieces = self.files.files.values().map(|piece| &piece.origin);
         pieces
             .chain(self.source_paths.keys())
             .map(Path::new)
@@ -180,7 +185,7 @@ impl Pack {
             origin: &one.origin,
             size: one.size,
         });
-        let pieces = self.files.pieces.values();
+        let pieces = self.files.files.values();
         let pieces = pieces.map(|piece| PackMember {
             role: piece.role,
             origin: &piece.origin,
@@ -211,13 +216,17 @@ impl Pack {
                 Err(io::Error::other(format!("{key} shrank as it was packed")))
             }
         };
-        let manifest = serde_json::to_vec_pretty(&Manifest {
-            version: Manifest::VERSION,
+        let manifest = serde_json::to_vec_pretty(&PackManifest {
+            version: PackManifest::VERSION,
             recording: self.recording[0].key.clone(),
             executables: self.files.executables.clone(),
             replaced: self.files.replaced.clone(),
         })?;
-        append(Manifest::NAME, manifest.len() as u64, &mut &manifest[..])?;
+        append(
+            PackManifest::NAME,
+            manifest.len() as u64,
+            &mut &manifest[..],
+        )?;
         for RecordingFile {
             key, file, size, ..
         } in &self.recording
@@ -225,7 +234,7 @@ impl Pack {
             (&**file).rewind()?;
             append(key, *size, &mut &**file)?;
         }
-        for (key, piece) in &self.files.pieces {
+        for (key, piece) in &self.files.files {
             append(key, piece.bytes.len() as u64, &mut &*piece.bytes)?;
         }
         archive.finish()

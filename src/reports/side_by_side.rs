@@ -47,7 +47,7 @@ impl SideBySide {
         let chosen = view.events.filter.event.as_deref();
         kinds.sort_by_key(|kind| {
             (
-                !chosen.is_some_and(|name| kind.answers_to(name)),
+                !chosen.is_some_and(|name| kind.matches_name(name)),
                 !kind.from_timer,
             )
         });
@@ -55,7 +55,7 @@ impl SideBySide {
             names: Vec::new(),
             profiles: Vec::new(),
         };
-        if chosen.is_none_or(|name| kinds.iter().any(|kind| kind.answers_to(name))) {
+        if chosen.is_none_or(|name| kinds.iter().any(|kind| kind.matches_name(name))) {
             for name in kinds.iter().map(|kind| kind.family()) {
                 if !all.names.iter().any(|known| known == name) {
                     all.add(name, recording.view(&view.clone().event(name))?);

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{Latencies, RunReport, Statistics};
+use crate::analysis::{InputStatistics, Latencies, RunReport};
 use crate::diagnostics::{Error, Result, Warning};
-use crate::model::{LocationId, Recorder, SharedTids, StackSummaries, ThreadKey, TimeRange};
+use crate::model::{LocationId, RecorderFamily, SharedTids, StackSummaries, ThreadKey, TimeRange};
 use crate::profile::View;
-use crate::profile::build::health::{StackHealth, UnnamedShare, UnnamedShares, WalkCheck};
-use crate::recording::{Recording, Source};
+use crate::profile::build::stack_quality::{
+    FramePointerCheck, StackHealth, UnnamedShare, UnnamedShares,
+};
+use crate::recording::{RecordedInput, Recording};
 
 /// What a [`Recording`] holds, and how far it can be trusted.
 #[derive(Debug, Clone)]
 pub struct Summary {
     pub(crate) formats: Vec<&'static str>,
-    /// This is `Recorder::Osv` only if every input is from OSv.
-    pub(crate) recorder: Recorder,
+    /// This is `RecorderFamily::Osv` only if every input is from OSv.
+    pub(crate) recorder: RecorderFamily,
     /// The time from the first event to the last.
     pub(crate) time: Option<TimeRange>,
     /// The time that the events of each CPU cover.
@@ -36,7 +38,7 @@ pub struct Summary {
 impl Summary {
     /// Counts the events that `view` selects. See [`Recording::summary`].
     pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
-        if view.rules.picks_stacks() || view.rules.changes_stacks() {
+        if view.rules.filters_stacks() || view.rules.changes_stacks() {
             return Err(Error::usage(
                 "a summary counts events, so it cannot pick stacks or frames",
             ));
@@ -46,26 +48,26 @@ impl Summary {
         let is_osv = recording
             .sources
             .iter()
-            .all(|source| source.catalog.conventions.recorder == Recorder::Osv);
+            .all(|source| source.catalog.conventions.recorder == RecorderFamily::Osv);
         let mut summary = Summary {
             formats: Vec::new(),
             recorder: if is_osv {
-                Recorder::Osv
+                RecorderFamily::Osv
             } else {
-                Recorder::Linux
+                RecorderFamily::Linux
             },
             time: None,
             cpus: BTreeMap::new(),
             kinds: BTreeMap::new(),
             threads: BTreeMap::new(),
-            latencies: request.is_timed.then(Latencies::default),
+            latencies: request.measures_spans.then(Latencies::default),
             lost_events: 0,
             cut_stacks: 0,
             is_cut_short: false,
             health: StackHealth::default(),
             warnings: Vec::new(),
         };
-        let walk_check = WalkCheck::new(&recording.code);
+        let walk_check = FramePointerCheck::new(&recording.code);
         let shared_tids = recording.shared_tids();
         let mut runs = Vec::new();
         for source in &recording.sources {
@@ -73,7 +75,7 @@ impl Summary {
                 .statistics(source, &request)
                 .map_err(|error| error.within(&source.name))?;
             let health = stack_health(recording, source, &statistics, &walk_check);
-            runs.push(statistics.outcome.clone());
+            runs.push(statistics.run.clone());
             let broken_walks = health.walks.warning_for(recording, statistics.rows.iter());
             summary.add(source, &statistics, health, &shared_tids);
             summary
@@ -134,10 +136,12 @@ impl Summary {
 
     fn add(
         &mut self,
-        source: &Source,
-        Statistics {
-            counts, outcome, ..
-        }: &Statistics,
+        source: &RecordedInput,
+        InputStatistics {
+            counts,
+            run: outcome,
+            ..
+        }: &InputStatistics,
         health: StackHealth,
         shared_tids: &SharedTids,
     ) {
@@ -173,8 +177,8 @@ impl Summary {
             latencies.merge(&counts.latencies);
         }
         self.lost_events = self.lost_events.saturating_add(catalog.lost_events);
-        self.cut_stacks = self.cut_stacks.saturating_add(catalog.cut_stacks);
-        self.is_cut_short |= catalog.cut_short;
+        self.cut_stacks = self.cut_stacks.saturating_add(catalog.truncated_stacks);
+        self.is_cut_short |= catalog.is_truncated;
         let wrong_builds = health
             .unnamed
             .iter()
@@ -191,9 +195,9 @@ impl Summary {
 /// Measures how many of a source's stacks are broken or lack symbols.
 fn stack_health(
     recording: &Recording,
-    source: &Source,
-    statistics: &Statistics,
-    walk_check: &WalkCheck,
+    source: &RecordedInput,
+    statistics: &InputStatistics,
+    walk_check: &FramePointerCheck,
 ) -> StackHealth {
     let mut unnamed = UnnamedShares::default();
     let mut lacking = StackSummaries::new(&recording.stacks);
@@ -212,7 +216,7 @@ fn stack_health(
         .iter()
         .filter(|row| row.hits > 0 && recording.stacks.depth(row.stack) > 0)
     {
-        let locations = recording.stacks.gather(row.stack, &mut gathered);
+        let locations = recording.stacks.copy_into(row.stack, &mut gathered);
         health.walks.add(
             row.hits,
             source.catalog.frame_pointer_walk && walk_check.is_short(locations),

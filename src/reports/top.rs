@@ -2,14 +2,14 @@
 
 use rayon::prelude::*;
 
-use crate::analysis::counter::Sum;
-use crate::profile::{EntryId, Matcher, Profile, StackFrame, WaitReason};
+use crate::analysis::WeightSum;
+use crate::profile::{EntryId, FunctionMatcher, Profile, StackFrame, WaitReason};
 
 /// A function's self weight (`own`) and total weight.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct FunctionSums {
-    pub own: Sum,
-    pub total: Sum,
+    pub own: WeightSum,
+    pub total: WeightSum,
 }
 
 /// One row of [`Profile::functions`].
@@ -49,7 +49,7 @@ impl<'p> FunctionWeight<'p> {
 
     /// In a table by cause, the wait reason, such as `mutex`, `sleep` or `disk`.
     pub fn cause(&self) -> Option<&'static str> {
-        self.frame.cause.map(WaitReason::name)
+        self.frame.wait_reason.map(WaitReason::name)
     }
 
     /// The weight of the stacks in which it is the innermost function.
@@ -75,20 +75,20 @@ pub(crate) enum Relation<'a> {
 
 /// Every function of `profile`, by descending self weight.
 pub(crate) fn all_functions(profile: &Profile) -> Vec<FunctionWeight<'_>> {
-    functions(profile, &profile.counted(), Relation::All)
+    functions(profile, &profile.nonzero_samples(), Relation::All)
 }
 
 /// The rows of the functions that match `name`, as the user typed it.
 pub(crate) fn rows_named(profile: &Profile, name: &str) -> Vec<EntryId> {
     let entries = &profile.tables.entries;
-    let mut named = Matcher {
+    let mut named = FunctionMatcher {
         code: &profile.tables.code,
         entries,
     }
-    .called(name);
-    named.retain(|&id| entries.spelling.has_functions() || entries.name(id) == name);
+    .entries_named(name);
+    named.retain(|&id| entries.format.has_functions() || entries.name(id) == name);
     let is_shown = profile.shown_rows();
-    let mut rows: Vec<_> = named.into_iter().map(|id| entries.facts(id).row).collect();
+    let mut rows: Vec<_> = named.into_iter().map(|id| entries.info(id).row).collect();
     rows.retain(|row| is_shown[row.index()]);
     rows.sort_unstable();
     rows.dedup();
@@ -123,7 +123,7 @@ pub(crate) fn functions<'p>(
         .map(EntryId)
         .zip(function_sums(profile, samples, relation));
     let mut rows: Vec<_> = sums
-        .filter(|(_, sums)| sums.total != Sum::default())
+        .filter(|(_, sums)| sums.total != WeightSum::default())
         .map(to_row)
         .collect();
     let order =

@@ -12,7 +12,7 @@ use crate::model::{Addressing, Catalog, Module};
 
 /// A binary with its debug data. All the addresses that its methods take and return are as linked.
 #[derive(Clone)]
-pub struct Image {
+pub struct BinaryImage {
     binary: Arc<Binary>,
     options: SymbolOptions,
 }
@@ -26,14 +26,14 @@ impl Locator {
         address: u64,
         catalog: &Catalog,
         recording: Option<&Path>,
-    ) -> Result<Image, WhyUnnamed> {
+    ) -> Result<BinaryImage, WhyUnnamed> {
         let locator = self.for_host(&catalog.host);
         let binary = if module.addressing == Addressing::Guest {
             guest::image(locator, catalog, module, address)?
         } else {
             locator.find(module, &catalog.host, recording)?
         };
-        Ok(Image {
+        Ok(BinaryImage {
             binary,
             options: SymbolOptions {
                 reads_debug_data: true,
@@ -47,7 +47,7 @@ impl Locator {
     not(feature = "asm"),
     allow(dead_code, reason = "only instructions need its symbols")
 )]
-impl Image {
+impl BinaryImage {
     pub fn path(&self) -> &Path {
         &self.binary.file.path
     }
@@ -67,7 +67,7 @@ impl Image {
     }
 
     /// The functions and lines at each address, innermost first.
-    pub fn places(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
+    pub fn frames_at(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
         self.binary.lookup(addresses, &self.options)
     }
 

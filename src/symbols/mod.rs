@@ -29,14 +29,14 @@ pub(crate) use demangle::demangle;
 pub(crate) use formats::dwarf::LineAndColumn;
 #[cfg(target_os = "linux")]
 pub(crate) use formats::kernel::{running_kernel_build_id, running_kernel_symbols};
-pub(crate) use image::Image;
+pub(crate) use image::BinaryImage;
 pub(crate) use locate::cache::BuildIdCache;
 pub(crate) use locate::gather::{FileRole, PackFiles};
 pub(crate) use locate::locator::Locator;
 pub(crate) use shorten::shorten;
 pub(crate) use symbolizer::Symbolizer;
 
-use crate::input::Progress;
+use crate::input::ReadProgress;
 use crate::model::PackedFiles;
 
 /// Where to look for symbols, and how much detail to read.
@@ -65,7 +65,7 @@ pub(crate) struct SymbolOptions {
     /// Whether a stack that is deeper than its copy is completed from earlier samples.
     pub stitches: bool,
     /// If debuginfod servers may be asked, the progress bar for their downloads.
-    pub downloads: Option<Arc<Progress>>,
+    pub downloads: Option<Arc<ReadProgress>>,
     /// The debuginfod servers. The [`Locator`] fills this in.
     pub servers: Option<Arc<locate::debuginfod::DebuginfodServers>>,
     /// The pack that `symfs` lies in, if any. The [`Locator`] fills this in.

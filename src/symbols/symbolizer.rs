@@ -91,7 +91,7 @@ impl<'a> Symbolizer<'a> {
     }
 
     /// Symbolizes those of `frames` that have not been symbolized yet.
-    pub fn resolve(
+    pub fn symbolize(
         &mut self,
         catalog: &Catalog,
         frames: impl Iterator<Item = FrameId>,
@@ -174,12 +174,12 @@ impl<'a> Symbolizer<'a> {
 
     /// The files that have supplied symbols so far, for a pack. `recording` is the path of the
     /// recording inside the pack.
-    pub fn gather(&self, catalog: &Catalog, recording: &str) -> PackFiles {
+    pub fn pack_files(&self, catalog: &Catalog, recording: &str) -> PackFiles {
         self.sources.gather(catalog, recording)
     }
 
     /// The global variable at this address, as `name` or `name+0x28`.
-    pub fn data_name(&mut self, catalog: &Catalog, data: DataAddress) -> Option<String> {
+    pub fn variable_name(&mut self, catalog: &Catalog, data: DataAddress) -> Option<String> {
         self.sources.open(catalog, data.module, &[]).ok()?;
         let (name, offset) = self.sources.variable(data)?;
         let name = demangle(name);
@@ -286,7 +286,7 @@ impl<'a> Symbolizer<'a> {
                 file,
                 number: frame.line,
                 is_inlined,
-                framing: found.frame_pointer_use,
+                frame_pointer_use: found.frame_pointer_use,
                 ..FunctionLine::default()
             };
             self.add_line(key, line, &frame.aliases);
@@ -302,14 +302,14 @@ impl<'a> Symbolizer<'a> {
         framing: FramePointerUse,
     ) -> Range<u32> {
         let all = &mut self.code.lines;
-        if all[lines.start as usize].framing == framing {
+        if all[lines.start as usize].frame_pointer_use == framing {
             return lines;
         }
         let first = all.len();
         all.extend_from_within(lines.start as usize..lines.end as usize);
         all[first..]
             .iter_mut()
-            .for_each(|line| line.framing = framing);
+            .for_each(|line| line.frame_pointer_use = framing);
         first as u32..all.len() as u32
     }
 
@@ -377,7 +377,7 @@ impl<'a> Symbolizer<'a> {
         let mut identity = FunctionIdentity {
             name,
             scope,
-            home: self.module_names[module.index()],
+            module_name: self.module_names[module.index()],
             declared,
             start,
         };

@@ -6,7 +6,7 @@ use gimli::{
     Value,
 };
 
-use crate::input::{Cpu, Registers};
+use crate::input::{DwarfRegisters, InstructionSet};
 use crate::symbols::cfi::{CfiRow, CfiSlice};
 
 /// Why a step to a caller failed.
@@ -49,14 +49,14 @@ impl StackMemory<'_> {
 
 /// A frame whose caller is wanted.
 pub struct CalleeFrame<'a> {
-    pub cpu: Cpu,
-    pub registers: &'a Registers,
+    pub cpu: InstructionSet,
+    pub registers: &'a DwarfRegisters,
     pub memory: StackMemory<'a>,
 }
 
 impl CalleeFrame<'_> {
     /// The caller's registers, with the return address as the program counter.
-    pub fn caller(&self, row: &CfiRow<'_>) -> Result<Registers, StepError> {
+    pub fn caller(&self, row: &CfiRow<'_>) -> Result<DwarfRegisters, StepError> {
         let frame_address = match row.rules.cfa() {
             &CfaRule::RegisterAndOffset { register, offset } => {
                 self.register(register)?.wrapping_add_signed(offset)
@@ -68,7 +68,7 @@ impl CalleeFrame<'_> {
         for (register, rule) in row
             .rules
             .registers()
-            .filter(|(register, _)| register.0 < Registers::COUNT)
+            .filter(|(register, _)| register.0 < DwarfRegisters::COUNT)
         {
             match self.restore(row, *register, rule, frame_address) {
                 Ok(value) => caller.set(register.0, Some(value)),
@@ -168,23 +168,23 @@ impl CalleeFrame<'_> {
 
     /// The registers in the `ucontext` that Linux put on the stack before it called a signal
     /// handler.
-    pub fn interrupted(&self) -> Result<Registers, StepError> {
+    pub fn interrupted(&self) -> Result<DwarfRegisters, StepError> {
         /// The DWARF numbers of the registers in the order that Linux saves them: r8 to r15, rdi,
         /// rsi, rbp, rbx, rdx, rax, rcx, rsp and rip.
         const X86_64_ORDER: [u16; 17] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
         let sp = self.register(Register(self.cpu.sp()))?;
-        let mut registers = Registers::default();
+        let mut registers = DwarfRegisters::default();
         let mut restore = |register: u16, offset: u64| {
             self.memory
                 .word(sp.wrapping_add(offset))
                 .map(|value| registers.set(register, Some(value)))
         };
         match self.cpu {
-            Cpu::X86_64 => (0..)
+            InstructionSet::X86_64 => (0..)
                 .zip(X86_64_ORDER)
                 .try_for_each(|(index, register)| restore(register, 40 + 8 * index))?,
             // After a `siginfo` of 128 bytes, 176 of the `ucontext`, and the address of the fault.
-            Cpu::Aarch64 => (0..=32)
+            InstructionSet::Aarch64 => (0..=32)
                 .try_for_each(|register| restore(register, 312 + 8 * u64::from(register)))?,
         }
         Ok(registers)

@@ -3,7 +3,7 @@
 use super::UnwindTables;
 use super::evaluate::StackMemory;
 use super::rule_cache::with_cache;
-use crate::input::{Cpu, UserState, Walk, WalkEnd, WalkedFrame};
+use crate::input::{InstructionSet, UserState, WalkEnd, WalkedFrame, WalkedStack};
 use crate::model::{AddressSpace, ModuleId};
 use crate::symbols::cfi::{PlainRule, UnwindRule};
 
@@ -30,9 +30,9 @@ pub fn continue_by_frame_pointers<'t>(
     chain: &[u64],
     space: &AddressSpace,
     tables_of: impl Fn(ModuleId) -> Option<&'t UnwindTables>,
-    walk: &mut Walk,
+    walk: &mut WalkedStack,
 ) {
-    if walk.end != WalkEnd::CopyEnded || state.cpu != Cpu::X86_64 {
+    if walk.end != WalkEnd::CopyEnded || state.cpu != InstructionSet::X86_64 {
         return;
     }
     // Recursion repeats return addresses, so the position in the chain is found from the stack

@@ -1,14 +1,14 @@
 //! The few instructions that a walk has to recognise where there are no tables.
 
-use crate::input::Cpu;
+use crate::input::InstructionSet;
 
 /// Whether `code` starts with the system call that ends a signal handler.
-pub fn returns_from_signal(cpu: Cpu, code: &[u8]) -> bool {
+pub fn returns_from_signal(cpu: InstructionSet, code: &[u8]) -> bool {
     match cpu {
         // mov $15, %rax; syscall
-        Cpu::X86_64 => code.starts_with(&[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05]),
+        InstructionSet::X86_64 => code.starts_with(&[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05]),
         // mov x8, #139; svc #0
-        Cpu::Aarch64 => code.starts_with(&[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4]),
+        InstructionSet::Aarch64 => code.starts_with(&[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4]),
     }
 }
 

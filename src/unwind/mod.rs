@@ -23,7 +23,7 @@ pub(crate) use frame_pointer::continue_by_frame_pointers;
 pub(crate) use tables::UnwindTables;
 pub(crate) use walk::walk_stack;
 
-use crate::input::{JitLog, Unwind, UserState, Walk};
+use crate::input::{JitLog, Unwind, UserState, WalkedStack};
 use crate::model::{AddressSpace, Addressing, Catalog, Module, ModuleId};
 use crate::symbols::Locator;
 use crate::symbols::cfi::UnwindRule;
@@ -82,7 +82,7 @@ impl Unwind for Unwinder<'_> {
         catalog: &Catalog,
         space: &AddressSpace,
         state: &UserState<'_>,
-        walk: &mut Walk,
+        walk: &mut WalkedStack,
     ) {
         walk_stack(state, space, |module| self.tables(catalog, module), walk);
     }

@@ -7,7 +7,8 @@ use super::frame_pointer::frame_by_prologue;
 use super::instructions::{CallInstruction, MAX_CALL_BYTES, call_ending};
 use super::rule_cache::{RuleCache, with_cache};
 use crate::input::{
-    Cpu, LINK_REGISTER, Registers, UNKNOWN_FRAME_POINTER, UserState, Walk, WalkEnd, WalkedFrame,
+    DwarfRegisters, InstructionSet, LINK_REGISTER, UNKNOWN_FRAME_POINTER, UserState, WalkEnd,
+    WalkedFrame, WalkedStack,
 };
 use crate::model::{AddressSpace, ModuleId, limits};
 use crate::symbols::cfi::{PlainRule, UnwindRule};
@@ -21,7 +22,7 @@ pub fn walk_stack<'t>(
     state: &UserState<'_>,
     space: &AddressSpace,
     tables_of: impl Fn(ModuleId) -> Option<&'t UnwindTables>,
-    walk: &mut Walk,
+    walk: &mut WalkedStack,
 ) {
     with_cache(|cache| {
         let mut walker = StackUnwinder {
@@ -33,7 +34,7 @@ pub fn walk_stack<'t>(
                 start: state.sp,
                 bytes: state.stack,
             },
-            address_mask: if state.cpu == Cpu::Aarch64 {
+            address_mask: if state.cpu == InstructionSet::Aarch64 {
                 address_mask(space)
             } else {
                 u64::MAX
@@ -80,7 +81,11 @@ struct FrameRegisters {
 }
 
 impl FrameRegisters {
-    fn of(cpu: Cpu, registers: &Registers, is_exact: bool) -> Result<Self, StepError> {
+    fn of(
+        cpu: InstructionSet,
+        registers: &DwarfRegisters,
+        is_exact: bool,
+    ) -> Result<Self, StepError> {
         let current_tables = |register| registers.get(register).ok_or(StepError::UnknownRegister);
         Ok(Self {
             pc: current_tables(cpu.pc())?,
@@ -133,7 +138,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
         let mut mapping = self.space.find(frame.pc).ok_or(StepError::Invalid)?;
         let mut tables = (self.tables_of)(mapping.module);
         // Every frame but the first takes room on the stack, so a longer chain is a loop.
-        for _ in 0..(self.memory.bytes.len() / 8 + 2).min(limits::STACK_DEPTH / 2) {
+        for _ in 0..(self.memory.bytes.len() / 8 + 2).min(limits::MAX_STACK_DEPTH / 2) {
             let Some(current_tables) = tables else {
                 return Ok(WalkEnd::NoBinary(mapping.module));
             };
@@ -220,7 +225,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
         let pc = match rule.return_address {
             Some(offset) => self.memory.word(location(offset))?,
             None => link
-                .filter(|_| frame.is_exact && self.state.cpu == Cpu::Aarch64)
+                .filter(|_| frame.is_exact && self.state.cpu == InstructionSet::Aarch64)
                 .ok_or(StepError::Invalid)?,
         };
         let fp = match rule.saved_fp.map(location) {
@@ -237,7 +242,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
     fn general_step(
         &self,
         frame: FrameRegisters,
-        registers: &mut Option<Registers>,
+        registers: &mut Option<DwarfRegisters>,
         rule: UnwindRule,
         tables: &UnwindTables,
         offset: u64,
@@ -286,7 +291,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
         let pc = self.memory.word(fp.wrapping_add(8))?;
         let caller = FrameRegisters::returning_to(pc, fp.wrapping_add(16), Some(outer_fp));
         Ok(Some(FrameRegisters {
-            is_sp_guessed: self.state.cpu == Cpu::Aarch64,
+            is_sp_guessed: self.state.cpu == InstructionSet::Aarch64,
             ..caller
         }))
     }
@@ -301,7 +306,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
         /// How many bytes into a function the code can be, and still be assumed to have pushed
         /// nothing.
         const MAX_LEAF_BYTES: u64 = 1024;
-        if self.state.cpu != Cpu::X86_64 {
+        if self.state.cpu != InstructionSet::X86_64 {
             return None;
         }
         let on_top = || self.return_at(frame.sp).filter(|_| frame.is_exact);
@@ -345,7 +350,7 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
         offset: u64,
     ) -> Option<u64> {
         let (fp, start) = frame_by_prologue(tables, offset, frame.sp)
-            .filter(|_| self.state.cpu == Cpu::X86_64)?;
+            .filter(|_| self.state.cpu == InstructionSet::X86_64)?;
         let found = self.return_at(fp.wrapping_add(8))?;
         let fits = match found.call {
             CallInstruction::Indirect => true,

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::history::{BlockSize, Cohort, HeapHistory};
 use super::{HeapAggregator, NONE, SiteCell, sample_interval, scale_of};
 use crate::analysis::{
-    AllocatorModel, EventSelector, HeapFacts, HeapRow, HeapUsage, ResidentPeak, Row,
+    AllocatorModel, EventSelector, HeapFacts, HeapRow, HeapUsage, ResidentPeak, StackRow,
 };
 use crate::diagnostics::{AnalysisNotice, Warning};
 use crate::model::{AllocationLayer, AllocationSite, Catalog, MAPPING_ALLOCATOR};
 
 /// What became of an input's allocations.
 pub struct HeapResult {
-    pub rows: Vec<Row>,
+    pub rows: Vec<StackRow>,
     /// Entry `i` has the figures of row `i`.
     pub heap_rows: Vec<HeapRow>,
     pub facts: HeapFacts,
@@ -103,7 +103,7 @@ impl HeapAggregator {
             has_peaks: catalog.has_frees,
             lacks_blocks: false,
             has_frees: catalog.has_frees,
-            has_given_sizes: has_usable_sizes || model.is_some(),
+            has_usable_sizes: has_usable_sizes || model.is_some(),
             is_of_mappings: selector.filter.event.as_deref() == Some(MAPPING_ALLOCATOR),
             model,
             bins: self.bins,
@@ -167,20 +167,20 @@ impl HeapAggregator {
             let change = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
             let growth = if keeps_history { 0 } else { change };
             let time = bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
-            let row = Row {
+            let row = StackRow {
                 stack,
                 kind,
                 thread,
                 cpu,
                 time,
-                ..Row::default()
+                ..StackRow::default()
             };
             (
                 row,
                 HeapRow {
-                    used: usage,
+                    usage: usage,
                     size,
-                    given_size: usable_size,
+                    usable_size: usable_size,
                     alignment,
                     allocator,
                     growth,
@@ -227,7 +227,7 @@ impl HeapAggregator {
             return Vec::new();
         }
         let notices = [
-            catalog.cut_short.then_some(AnalysisNotice::LeaksPastCut),
+            catalog.is_truncated.then_some(AnalysisNotice::LeaksPastCut),
             (doubtful > 0).then_some(AnalysisNotice::DoubtfulBlocks { count: doubtful }),
             (self.lost_frees > 0).then_some(AnalysisNotice::LostFrees {
                 count: self.lost_frees,

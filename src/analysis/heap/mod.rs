@@ -155,7 +155,7 @@ impl Analysis for HeapAggregator {
                 Some((cell, _)) => self.release(cell, address, event.time, selector),
                 None => self.unmatched_frees += 1,
             },
-            Meaning::FreeAt(site) => self.free_newest(site, event.time, selector),
+            Meaning::FreeFromSite(site) => self.free_newest(site, event.time, selector),
             Meaning::ProcessEnd if event.time < selector.range.end => {
                 self.abandon(catalog[event.thread].pid)
             }

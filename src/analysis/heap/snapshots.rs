@@ -2,7 +2,7 @@
 //! snapshots, or samples of allocations.
 
 use super::HeapResult;
-use crate::analysis::{Bins, EventSelector, HeapRow, HeapUsage, Row};
+use crate::analysis::{Bins, EventSelector, HeapRow, HeapUsage, StackRow};
 use crate::model::{
     Catalog, Event, FieldValue, HeapTotals, KindId, Map, SnapshotPart, StackId, ThreadId,
 };
@@ -10,7 +10,7 @@ use crate::model::{
 /// The live bytes of one stack in one snapshot of a series.
 #[derive(Clone, Copy)]
 struct StackBytes {
-    row: Row,
+    row: StackRow,
     bytes: u64,
 }
 
@@ -27,7 +27,7 @@ struct SampleKey {
 #[derive(Default)]
 pub struct SnapshotAggregator {
     bins: Option<Bins>,
-    rows: Vec<Row>,
+    rows: Vec<StackRow>,
     /// Entry `i` has the figures of row `i`.
     heap_rows: Vec<HeapRow>,
     /// The index of the row for each key.
@@ -80,7 +80,7 @@ impl SnapshotAggregator {
             return;
         }
         let bin = self.bins.map_or(0, |bins| bins.index(time));
-        if totals.moment == SnapshotPart::Level {
+        if totals.part == SnapshotPart::Level {
             return self.start_snapshot(bin, totals.live_bytes);
         }
         let size = totals
@@ -97,13 +97,13 @@ impl SnapshotAggregator {
         if !is_selected {
             return;
         }
-        let row = Row {
+        let row = StackRow {
             stack,
             kind,
             thread,
             cpu,
             time: self.bins.map_or(0, |bins| bins.start_of(bin)),
-            ..Row::default()
+            ..StackRow::default()
         };
         let usage = HeapUsage {
             allocations: totals.allocations,
@@ -118,7 +118,7 @@ impl SnapshotAggregator {
             ..HeapUsage::default()
         };
         self.has_peaks |= totals.peak_bytes > 0;
-        match totals.moment {
+        match totals.part {
             SnapshotPart::InSeries => self.current.push(StackBytes {
                 row,
                 bytes: totals.live_bytes,
@@ -138,9 +138,9 @@ impl SnapshotAggregator {
                 self.push(
                     row,
                     HeapRow {
-                        used: usage,
+                        usage: usage,
                         size,
-                        given_size: size,
+                        usable_size: size,
                         ..HeapRow::default()
                     },
                 );
@@ -148,12 +148,12 @@ impl SnapshotAggregator {
         }
     }
 
-    fn push(&mut self, row: Row, heap: HeapRow) {
+    fn push(&mut self, row: StackRow, heap: HeapRow) {
         self.rows.push(row);
         self.heap_rows.push(heap);
     }
 
-    fn add_sample(&mut self, key: SampleKey, row: Row, usage: HeapUsage) {
+    fn add_sample(&mut self, key: SampleKey, row: StackRow, usage: HeapUsage) {
         // A sampled block that stayed live has a second event, of another kind, just after its
         // allocation. Both belong in one row, or a report by requested bytes would say that none of
         // those bytes leaked.
@@ -170,19 +170,19 @@ impl SnapshotAggregator {
             self.push(row, HeapRow::default());
         }
         let heap = &mut self.heap_rows[index];
-        heap.used = heap.used.plus(&usage);
+        heap.usage = heap.usage.plus(&usage);
         let HeapUsage {
             requested,
             allocations,
             live,
             live_blocks,
             ..
-        } = heap.used;
+        } = heap.usage;
         heap.size = requested
             .checked_div(allocations)
             .or(live.checked_div(live_blocks))
             .unwrap_or(0);
-        heap.given_size = heap.size;
+        heap.usable_size = heap.size;
     }
 
     /// Begins the next snapshot of a series, in which the whole heap has `level` live bytes.
@@ -211,7 +211,7 @@ impl SnapshotAggregator {
                 for stack in stacks {
                     let growth = i64::try_from(stack.bytes).unwrap_or(i64::MAX) * sign;
                     self.push(
-                        Row { time, ..stack.row },
+                        StackRow { time, ..stack.row },
                         HeapRow {
                             growth,
                             ..HeapRow::default()
@@ -237,7 +237,7 @@ impl SnapshotAggregator {
             self.push(
                 row,
                 HeapRow {
-                    used: HeapUsage {
+                    usage: HeapUsage {
                         peak: bytes,
                         ..HeapUsage::default()
                     },
@@ -253,12 +253,12 @@ impl SnapshotAggregator {
             };
             match at_peak.get(&row.stack) {
                 Some(&index) => {
-                    self.heap_rows[index].used = self.heap_rows[index].used.plus(&usage)
+                    self.heap_rows[index].usage = self.heap_rows[index].usage.plus(&usage)
                 }
                 None => self.push(
                     row,
                     HeapRow {
-                        used: usage,
+                        usage: usage,
                         ..HeapRow::default()
                     },
                 ),
@@ -267,7 +267,8 @@ impl SnapshotAggregator {
         if self.rows.is_empty() {
             return result;
         }
-        let any = |test: fn(&HeapUsage) -> bool| self.heap_rows.iter().any(|heap| test(&heap.used));
+        let any =
+            |test: fn(&HeapUsage) -> bool| self.heap_rows.iter().any(|heap| test(&heap.usage));
         let facts = &mut result.facts;
         facts.has_calls = false;
         facts.has_totals = any(|usage| usage.allocations > 0);
@@ -275,7 +276,7 @@ impl SnapshotAggregator {
         facts.lacks_blocks = any(|usage| usage.live > 0 || usage.peak > 0)
             && !any(|usage| usage.live_blocks > 0 || usage.peak_blocks > 0);
         if facts.model.take().is_some() {
-            facts.has_given_sizes = false;
+            facts.has_usable_sizes = false;
         }
         if !self.timeline.is_empty() {
             self.timeline.resize(facts.timeline.len(), self.level);

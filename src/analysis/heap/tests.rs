@@ -118,7 +118,7 @@ fn input_of(calls: &[LoggedCall], has_addresses: bool) -> TestInput {
         return input;
     }
     let [allocation, free] =
-        ["malloc", "free"].map(|name| input.catalog.declare(EventKind::new(name)));
+        ["malloc", "free"].map(|name| input.catalog.declare_kind(EventKind::new(name)));
     for run in calls.chunk_by(|a, b| a.time == b.time) {
         let log = HeapLog {
             allocation,
@@ -156,8 +156,8 @@ fn analyze(input: &mut TestInput, slice: TimeRange, binning: Option<Binning>) ->
 /// Adds up the rows of each site, and checks that their bytes agree with their blocks.
 fn block_counts(heap: &HeapWeights) -> [BlockCounts; 4] {
     let mut sites = [BlockCounts::default(); 4];
-    for row in heap.usage.iter() {
-        let usage = row.used;
+    for row in heap.heap_rows.iter() {
+        let usage = row.usage;
         let blocks = [
             usage.allocations,
             usage.leaked_blocks,

@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use crate::analysis::{AllocatorModel, Bins, Cohort, HeapHistory, ResidentPeak, Sum};
+use crate::analysis::{AllocatorModel, Bins, Cohort, HeapHistory, ResidentPeak, WeightSum};
 use crate::diagnostics::{EmptyReason, MissingData};
-use crate::model::{HeapWeight, Recorder, StrId, Weight};
+use crate::model::{HeapWeight, RecorderFamily, StrId, Weight};
 
 /// What became of some allocations. `allocations`, `temporary` and the fields that end in `_blocks`
 /// count blocks. The rest are bytes, of the requested size unless they say otherwise.
@@ -45,11 +45,11 @@ impl HeapUsage {
 
     /// The value of `weight`, with the number of blocks behind it as its hits. A weight that is
     /// not the heap's has none.
-    pub fn weigh(&self, weight: &Weight) -> Sum {
-        let sum = |hits, weight| Sum { weight, hits };
+    pub fn sum_for(&self, weight: &Weight) -> WeightSum {
+        let sum = |hits, weight| WeightSum { weight, hits };
         weight
             .of_heap()
-            .map_or_else(Sum::default, |weight| match weight {
+            .map_or_else(WeightSum::default, |weight| match weight {
                 HeapWeight::Allocations => sum(self.allocations, self.allocations),
                 HeapWeight::Temporary => sum(self.temporary, self.temporary),
                 HeapWeight::Requested => sum(self.allocations, self.requested),
@@ -57,7 +57,7 @@ impl HeapUsage {
                 HeapWeight::Leaked => sum(self.leaked_blocks, self.leaked),
                 HeapWeight::Live => sum(self.live_blocks, self.live),
                 HeapWeight::Peak => sum(self.peak_blocks, self.peak),
-                HeapWeight::Wasted if self.wasted() == 0 => Sum::default(),
+                HeapWeight::Wasted if self.wasted() == 0 => WeightSum::default(),
                 HeapWeight::Wasted => sum(self.allocations, self.wasted()),
             })
     }
@@ -108,7 +108,7 @@ impl HeapHistory {
     /// The usage of one cohort. It has no peak, which belongs to the whole time. In a sampled log,
     /// its bytes are scaled up but its numbers of blocks are not.
     #[inline]
-    pub fn used(&self, cohort: &Cohort) -> HeapUsage {
+    pub fn usage(&self, cohort: &Cohort) -> HeapUsage {
         HeapUsage {
             allocations: cohort.allocations,
             temporary: cohort.temporary,
@@ -126,11 +126,11 @@ impl HeapHistory {
 /// The allocations of one site, in one bin of time where there are bins.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HeapRow {
-    pub used: HeapUsage,
+    pub usage: HeapUsage,
     /// The requested size of each block. For a snapshot, which has only sums, it is the mean.
     pub size: u64,
     /// The usable size of each block. It equals `size` if it is not known.
-    pub given_size: u64,
+    pub usable_size: u64,
     pub alignment: u64,
     pub allocator: StrId,
     /// How much the site's live bytes changed during the bin.
@@ -152,7 +152,7 @@ pub struct HeapFacts {
     /// Whether the input has the bytes in use, but not the number of blocks.
     pub lacks_blocks: bool,
     /// Whether usable sizes are known, from the input or from `model`.
-    pub has_given_sizes: bool,
+    pub has_usable_sizes: bool,
     /// Whether the program's own calls to `mmap` are counted, instead of the allocator's blocks.
     pub is_of_mappings: bool,
     /// The model that supplied the usable sizes, if the input had none.
@@ -169,7 +169,7 @@ pub struct HeapFacts {
 
 impl HeapFacts {
     /// Whether the input has the data that `weight` needs.
-    pub fn can_tell(&self, weight: &Weight) -> bool {
+    pub fn supports(&self, weight: &Weight) -> bool {
         weight.of_heap().is_some_and(|weight| match weight {
             HeapWeight::Allocations | HeapWeight::Requested | HeapWeight::Allocated => {
                 self.has_totals
@@ -179,22 +179,22 @@ impl HeapFacts {
             HeapWeight::Temporary => {
                 self.has_frees && self.has_calls && self.sample_interval.is_none()
             }
-            HeapWeight::Wasted => self.has_given_sizes,
+            HeapWeight::Wasted => self.has_usable_sizes,
         })
     }
 
     /// Why `weight` came to nothing, in an input that does have allocations.
-    pub fn why_nothing(&self, weight: &Weight, recorder: Recorder) -> EmptyReason {
+    pub fn empty_reason(&self, weight: &Weight, recorder: RecorderFamily) -> EmptyReason {
         let not_in_snapshot = EmptyReason::NotInSnapshot(weight.clone());
         let no_frees = EmptyReason::Lacks(MissingData::Frees, recorder);
-        let Some(unsupported) = weight.of_heap().filter(|_| !self.can_tell(weight)) else {
+        let Some(unsupported) = weight.of_heap().filter(|_| !self.supports(weight)) else {
             return match *weight == Weight::Peak && !self.has_frees {
                 true => no_frees,
                 false => EmptyReason::NoBlockCounts(weight.clone()),
             };
         };
         match unsupported {
-            HeapWeight::Wasted if self.has_calls => EmptyReason::NoGivenSizes,
+            HeapWeight::Wasted if self.has_calls => EmptyReason::NoUsableSizes,
             HeapWeight::Wasted => not_in_snapshot,
             HeapWeight::Peak | HeapWeight::Temporary if !self.has_calls => not_in_snapshot,
             HeapWeight::Peak | HeapWeight::Temporary if !self.has_frees => no_frees,
@@ -211,16 +211,16 @@ impl HeapFacts {
     pub fn is_worth_offering(&self, weight: &Weight, rows: &[HeapRow]) -> bool {
         let is_worth = |counted| match counted {
             // Without usable sizes it would be `requested` under another name.
-            HeapWeight::Allocated => self.has_given_sizes,
+            HeapWeight::Allocated => self.has_usable_sizes,
             // These are offered even when they are zero, since finding no leak is an answer.
             HeapWeight::Leaked | HeapWeight::Live => true,
             HeapWeight::Allocations
             | HeapWeight::Temporary
             | HeapWeight::Requested
             | HeapWeight::Peak
-            | HeapWeight::Wasted => rows.iter().any(|row| row.used.weigh(weight).weight > 0),
+            | HeapWeight::Wasted => rows.iter().any(|row| row.usage.sum_for(weight).weight > 0),
         };
-        !rows.is_empty() && self.can_tell(weight) && weight.of_heap().is_some_and(is_worth)
+        !rows.is_empty() && self.supports(weight) && weight.of_heap().is_some_and(is_worth)
     }
 
     /// Whether the weight of any range of time can be added up from the heap's history, so that
@@ -246,7 +246,7 @@ impl HeapFacts {
         self.has_peaks &= other.has_peaks;
         self.is_of_mappings &= other.is_of_mappings;
         self.lacks_blocks |= other.lacks_blocks;
-        self.has_given_sizes &= other.has_given_sizes;
+        self.has_usable_sizes &= other.has_usable_sizes;
         self.model = self.model.or(other.model);
         self.sample_interval = self.sample_interval.max(other.sample_interval);
         self.resident = None;

@@ -13,7 +13,7 @@ use crate::model::{AllocationLayer, Catalog, Unit, Weight};
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct HeapOptions {
     /// Count allocations by default, whatever the input's own weight is.
-    pub always: bool,
+    pub counts_heap_by_default: bool,
     /// Take OSv's allocations from the allocators below `malloc`, as `trace.py` does.
     pub from_allocators: bool,
     /// The allocator whose size classes stand in for usable sizes that were not recorded.
@@ -40,7 +40,7 @@ pub struct HeapWeights {
     /// The rows under the weight that was asked for.
     pub weighted: WeightedRows,
     /// For each of those rows, its figures under every weight of the heap.
-    pub usage: Arc<Vec<HeapRow>>,
+    pub heap_rows: Arc<Vec<HeapRow>>,
     pub facts: HeapFacts,
     /// The layer that logged the allocations, which decides how many frames are stripped from their
     /// stacks.
@@ -91,7 +91,7 @@ pub fn aggregate_heap(
             warnings,
             ..WeightedRows::empty(weight.clone(), Unit::BYTES)
         },
-        usage: Arc::new(heap_rows),
+        heap_rows: Arc::new(heap_rows),
         facts,
         layer,
         asked_model: options.model,
@@ -130,8 +130,8 @@ impl HeapWeights {
     }
 
     fn set_weight(&mut self, weight: Weight) {
-        for (row, site) in self.weighted.rows.iter_mut().zip(self.usage.iter()) {
-            row.weight = site.used.weigh(&weight).weight;
+        for (row, site) in self.weighted.rows.iter_mut().zip(self.heap_rows.iter()) {
+            row.weight = site.usage.sum_for(&weight).weight;
         }
         self.weighted.unit = weight.fixed_unit().unwrap_or(Unit::BYTES);
         self.weighted.weight = weight;
@@ -141,9 +141,9 @@ impl HeapWeights {
     /// What to tell the user if the weight of every row turns out to be zero.
     pub fn empty_reason(&self, catalog: &Catalog) -> EmptyReason {
         let recorder = catalog.conventions.recorder;
-        match self.usage.is_empty() {
+        match self.heap_rows.is_empty() {
             true => EmptyReason::Lacks(MissingData::Allocations, recorder),
-            false => self.facts.why_nothing(&self.weighted.weight, recorder),
+            false => self.facts.empty_reason(&self.weighted.weight, recorder),
         }
     }
 
@@ -151,13 +151,13 @@ impl HeapWeights {
     fn note_on_sizes(&self) -> Option<Warning> {
         let facts = &self.facts;
         let notice = match (facts.model, self.asked_model) {
-            _ if self.usage.is_empty() => return None,
+            _ if self.heap_rows.is_empty() => return None,
             (Some(model), _) => AnalysisNotice::ModelledSizes {
                 allocator: model.name(),
             },
-            (None, Some(_)) if facts.has_given_sizes => AnalysisNotice::SizesAreKnown,
+            (None, Some(_)) if facts.has_usable_sizes => AnalysisNotice::SizesAreKnown,
             (None, Some(_)) => AnalysisNotice::SnapshotHasNoSizes,
-            _ if self.weighted.weight == Weight::Allocated && !facts.has_given_sizes => {
+            _ if self.weighted.weight == Weight::Allocated && !facts.has_usable_sizes => {
                 AnalysisNotice::OnlySizesAskedFor
             }
             _ => return None,

@@ -7,14 +7,14 @@ use crate::analysis::counter::StackCounter;
 use crate::analysis::field_labels::FieldLabels;
 use crate::analysis::waits::idle::IdleAttributor;
 use crate::analysis::waits::nesting::Nesting;
-use crate::analysis::waits::wait_counter::{Phase, WaitCounter, WaitKey};
+use crate::analysis::waits::wait_counter::{ThreadPhase, WaitCounter, WaitKey};
 use crate::analysis::{
-    Analysis, Detail, EventSelector, Row, Span, Spans, WaitDetail, WeightedRows,
+    Analysis, EventSelector, RowDetail, SelectedSpans, Span, StackRow, WaitDetail, WeightedRows,
 };
 use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result};
 use crate::model::{
-    Catalog, Clock, Event, EventKind, EventWeight, KindId, Meaning, Needs, SECOND, Set, SpanClass,
-    StrId, TimeRange, Unit, Weight,
+    Catalog, ClockScope, Event, EventKind, EventWeight, KindId, Meaning, Needs, SECOND, Set,
+    SpanClass, StrId, TimeRange, Unit, Weight,
 };
 
 /// The analysis that adds up samples and spans by stack, under one weight.
@@ -30,7 +30,7 @@ pub struct EventAggregator {
     /// Takes the waits in place of `fallback` when the view wants their locks or wakers.
     attributed_fallback: WaitCounter,
     wait_detail: WaitDetail,
-    spans: Spans,
+    spans: SelectedSpans,
     nesting: Nesting,
     keeps_spans_whole: bool,
     /// Present if the view is grouped by a field of the events.
@@ -79,12 +79,12 @@ impl Analysis for EventAggregator {
         let own_weight = match self.counted {
             EventWeight::Samples if !catalog[kind].unit.is_fractional_count() => Some(hits),
             EventWeight::Samples | EventWeight::Period
-                if !matches!(event.meaning, Meaning::Lasts(..)) =>
+                if !matches!(event.meaning, Meaning::CompleteSpan(..)) =>
             {
                 Some(event.period)
             }
             EventWeight::Touched | EventWeight::Column => catalog[kind]
-                .answers_to(self.weight.name())
+                .matches_name(self.weight.name())
                 .then_some(event.period),
             // Most events are plain samples, which neither start nor end anything.
             EventWeight::Duration
@@ -93,7 +93,7 @@ impl Analysis for EventAggregator {
             | EventWeight::Lock
             | EventWeight::Idle
                 if matches!(event.meaning, Meaning::Plain)
-                    && catalog.conventions.clock == Clock::Shared
+                    && catalog.conventions.clock == ClockScope::Shared
                     && !catalog[kind].is_column
                     && selector.filter.pairs.is_empty() =>
             {
@@ -113,7 +113,7 @@ impl Analysis for EventAggregator {
             && selector.wants(catalog, event)
         {
             let label = self.label_of(catalog, kind, event.payload);
-            self.counter.add(Row {
+            self.counter.add(StackRow {
                 stack,
                 kind,
                 thread,
@@ -122,7 +122,7 @@ impl Analysis for EventAggregator {
                 hits,
                 weight,
                 time,
-                ..Row::default()
+                ..StackRow::default()
             });
         }
         self.counter.compact(|| selector.extent());
@@ -131,7 +131,12 @@ impl Analysis for EventAggregator {
 }
 
 impl EventAggregator {
-    pub fn new(weight: Weight, counted: EventWeight, detail: Detail, label: Option<&str>) -> Self {
+    pub fn new(
+        weight: Weight,
+        counted: EventWeight,
+        detail: RowDetail,
+        label: Option<&str>,
+    ) -> Self {
         Self {
             weight,
             counted,
@@ -139,8 +144,8 @@ impl EventAggregator {
             fallback: StackCounter::new(detail),
             attributed: WaitCounter::new(detail),
             attributed_fallback: WaitCounter::new(detail),
-            wait_detail: detail.linking,
-            spans: Spans::new(detail.linking.is_wanted(), label.is_some()),
+            wait_detail: detail.waits,
+            spans: SelectedSpans::new(detail.waits.is_wanted(), label.is_some()),
             nesting: Nesting::default(),
             keeps_spans_whole: detail.whole_spans,
             labels: label.map(FieldLabels::new),
@@ -169,7 +174,7 @@ impl EventAggregator {
     ) -> Option<u64> {
         let kind = &catalog[event.kind];
         if kind.is_column {
-            let is_counted = kind.name == self.weight.name() && !selector.filter.picks_spans();
+            let is_counted = kind.name == self.weight.name() && !selector.filter.selects_spans();
             return is_counted.then_some(event.period);
         }
         if self.counted == EventWeight::Latency {
@@ -199,7 +204,7 @@ impl EventAggregator {
         let kind = &catalog[event.kind];
         let is_sample = matches!(event.meaning, Meaning::Plain)
             && catalog.has_times
-            && !kind.answers_to("wall-clock");
+            && !kind.matches_name("wall-clock");
         let nanoseconds = time_on_cpu(kind, event.period).filter(|_| is_sample)?;
         self.parallelism.share(catalog, event, nanoseconds)
     }
@@ -208,14 +213,14 @@ impl EventAggregator {
     fn role_of(&self, span: &Span, selector: &EventSelector<'_>) -> SpanRole {
         let is = |class| span.class == class;
         // One event that gives both its start and its length, as in JFR, is a wait of its thread.
-        let is_blocked = is(SpanClass::Wait) || (is(SpanClass::Lock) && span.is_whole);
+        let is_blocked = is(SpanClass::Wait) || (is(SpanClass::Lock) && span.is_single_event);
         let is_counted = match self.counted {
-            EventWeight::Duration => !span.switched || selector.filter.event.is_some(),
-            EventWeight::Period => span.is_whole,
+            EventWeight::Duration => !span.is_from_switches || selector.filter.event.is_some(),
+            EventWeight::Period => span.is_single_event,
             EventWeight::Wait => is_blocked,
             EventWeight::OffCpu | EventWeight::Wall => is_blocked || is(SpanClass::Preempted),
             EventWeight::Lock
-                if is(SpanClass::Wait) && (span.switched || self.wait_detail.locks) =>
+                if is(SpanClass::Wait) && (span.is_from_switches || self.wait_detail.locks) =>
             {
                 return SpanRole::Fallback;
             }
@@ -240,7 +245,7 @@ impl EventAggregator {
         let Some(part) = part.filter(|_| role != SpanRole::Ignored) else {
             return;
         };
-        let row = Row {
+        let row = StackRow {
             label: self.label_of(catalog, span.kind, &span.payload),
             ..span_row(&span, part)
         };
@@ -279,7 +284,7 @@ impl EventAggregator {
         if weighted.weight == Weight::Lock && rows.is_empty() && self.attributed.rows.is_empty() {
             rows = self.fallback.finish()?;
             self.attributed = self.attributed_fallback;
-            weighted.through = (!self.wait_detail.locks).then_some("futex");
+            weighted.required_function = (!self.wait_detail.locks).then_some("futex");
         } else if self.wait_detail.locks {
             // Where the calls on a lock were timed, the sleeps inside them must not count again.
             let lock_of = |key: &WaitKey| key.lock.map(|lock_use| lock_use.lock);
@@ -287,14 +292,14 @@ impl EventAggregator {
                 .attributed
                 .waits
                 .iter()
-                .filter_map(|wait| lock_of(&wait.link))
+                .filter_map(|wait| lock_of(&wait.key))
                 .collect();
             self.attributed.absorb(self.attributed_fallback, |key| {
                 lock_of(key).is_some_and(|lock| !timed.contains(&lock))
             });
         }
         weighted.labels = self.labels.map(|labels| labels.values);
-        weighted.links = self.attributed.waits;
+        weighted.waits = self.attributed.waits;
         weighted.rows = if self.attributed.rows.is_empty() {
             rows
         } else {
@@ -332,7 +337,7 @@ impl EventAggregator {
             | EventWeight::Idle => weighted.sampled = has_columns,
         }
         let counts_switches = match self.counted == EventWeight::Lock {
-            true => weighted.through.is_some() || self.wait_detail.locks,
+            true => weighted.required_function.is_some() || self.wait_detail.locks,
             false => weighted.weight.counts_waits(),
         };
         if counts_switches {
@@ -348,7 +353,7 @@ fn empty_reason(weight: EventWeight, catalog: &Catalog) -> EmptyReason {
     let samples_wall_time = catalog
         .kinds
         .iter()
-        .any(|kind| kind.answers_to("wall-clock"));
+        .any(|kind| kind.matches_name("wall-clock"));
     match weight {
         EventWeight::Wait | EventWeight::OffCpu if samples_wall_time => {
             EmptyReason::WaitsAreSampled
@@ -367,7 +372,7 @@ fn empty_reason(weight: EventWeight, catalog: &Catalog) -> EmptyReason {
 }
 
 /// The row for `part` of a span.
-fn span_row(span: &Span, part: TimeRange) -> Row {
+fn span_row(span: &Span, part: TimeRange) -> StackRow {
     let &Span {
         stack,
         kind,
@@ -376,8 +381,8 @@ fn span_row(span: &Span, part: TimeRange) -> Row {
         name,
         ..
     } = span;
-    let switch = span.switched.then_some(span.class);
-    Row {
+    let switch = span.is_from_switches.then_some(span.class);
+    StackRow {
         stack,
         kind,
         thread,
@@ -400,12 +405,12 @@ fn add_span(counter: &mut StackCounter, span: &Span, part: Option<TimeRange>) {
 
 /// Adds a wait, of which `row` is the part in the slice, with its lock and its waker. In a view by
 /// wait reason, the time from the wake-up until the thread ran again is a row of its own.
-fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: Row, detail: WaitDetail) {
+fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: StackRow, detail: WaitDetail) {
     if span.class == SpanClass::Preempted {
         return counter.add(
             row,
             WaitKey {
-                phase: Phase::Ready,
+                phase: ThreadPhase::Ready,
                 ..WaitKey::default()
             },
         );
@@ -413,15 +418,15 @@ fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: Row, detail: 
     let attribution = span.attribution.as_deref().copied().unwrap_or_default();
     let key = WaitKey {
         holder: attribution.holder.filter(|_| detail.locks),
-        ..WaitKey::of(Phase::Waiting, attribution)
+        ..WaitKey::of(ThreadPhase::Waiting, attribution)
     };
     let end = row.time + row.weight;
     if let Some(waking) = attribution
         .waking
-        .filter(|waking| detail.causes && waking.time < end)
+        .filter(|waking| detail.reasons && waking.time < end)
     {
         let time = waking.time.max(row.time);
-        let ready = Row {
+        let ready = StackRow {
             hits: 0,
             time,
             weight: end - time,
@@ -430,7 +435,7 @@ fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: Row, detail: 
         counter.add(
             ready,
             WaitKey {
-                phase: Phase::Ready,
+                phase: ThreadPhase::Ready,
                 ..key
             },
         );
@@ -459,7 +464,7 @@ impl WeightedRows {
             .map(|(id, &count)| (id, &catalog[id], count))
             .collect();
         let is_candidate = |id, kind: &EventKind| match self.weight.event_name() {
-            Some(name) => kind.answers_to(name),
+            Some(name) => kind.matches_name(name),
             // A span may have been selected by its own name, rather than by its kind's.
             None => {
                 selector.wants_kind(id) || self.rows.iter().any(|row| row.is_span && row.kind == id)
@@ -468,7 +473,7 @@ impl WeightedRows {
         let Some(&(_, kind, _)) = present.iter().find(|(id, kind, _)| is_candidate(*id, kind))
         else {
             if let Some(name) = self.weight.event_name()
-                && !catalog.kinds.iter().any(|kind| kind.answers_to(name))
+                && !catalog.kinds.iter().any(|kind| kind.matches_name(name))
             {
                 let mut known = Weight::names(|weight| weight.event_name().is_none());
                 known.extend(present.iter().map(|(_, kind, _)| kind.name.as_str()));
@@ -535,7 +540,7 @@ impl WeightedRows {
             self.rows.iter().any(|row| !is_running(catalog, row)),
         ) {
             (None, true) => AnalysisNotice::NoTimeOnCpu,
-            (Some(clock), false) if !catalog[clock].answers_to("wall-clock") => {
+            (Some(clock), false) if !catalog[clock].matches_name("wall-clock") => {
                 AnalysisNotice::NoTimeOffCpu
             }
             _ => return,
@@ -545,6 +550,6 @@ impl WeightedRows {
 }
 
 /// Whether `row` is of samples that measure time on the CPU.
-fn is_running(catalog: &Catalog, row: &Row) -> bool {
+fn is_running(catalog: &Catalog, row: &StackRow) -> bool {
     !row.is_span && time_on_cpu(&catalog[row.kind], 1).is_some()
 }

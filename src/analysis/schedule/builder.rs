@@ -2,11 +2,11 @@
 
 use super::{
     CpuSample, FirstWakeup, Pause, PauseKind, Schedule, SlowestCall, ThreadLocation, ThreadStart,
-    Track, TrackId,
+    ThreadTrack, TrackId,
 };
-use crate::analysis::span::{Span, WaitAttribution, Waking};
+use crate::analysis::span::{Span, WaitAttribution, WakeEvent};
 use crate::analysis::waits::spans::SpanFinder;
-use crate::analysis::{Analysis, EventSelector, Spans, time_on_cpu};
+use crate::analysis::{Analysis, EventSelector, SelectedSpans, time_on_cpu};
 use crate::diagnostics::Result;
 use crate::model::{
     Catalog, Event, Map, Meaning, Needs, SpanClass, SwitchReason, ThreadId, TimeRange,
@@ -18,9 +18,9 @@ use crate::model::{
 pub struct ScheduleBuilder {
     finder: SpanFinder,
     /// Finds the calls that pass the filter, if the filter singles out any.
-    calls: Option<Spans>,
+    calls: Option<SelectedSpans>,
     slowest_call: Option<SlowestCall>,
-    tracks: Vec<Track>,
+    tracks: Vec<ThreadTrack>,
     /// The latest track of each thread id.
     latest_tracks: Map<u64, TrackId>,
     /// The creation of each thread that has not been seen to run yet.
@@ -28,7 +28,7 @@ pub struct ScheduleBuilder {
     /// The first wake-up of each thread that has not been seen to run yet.
     first_wakeups: Map<u64, FirstWakeup>,
     /// The latest wake-up of each thread.
-    wakings: Map<u64, Waking>,
+    wakings: Map<u64, WakeEvent>,
     has_wakes: bool,
 }
 
@@ -50,7 +50,7 @@ impl Analysis for ScheduleBuilder {
         self.has_wakes |= is_wake;
         let is_timed = catalog.conventions.clock.is_running_at(event.time);
         // A wake-up comes from whatever was running, which need not be a thread of the recording.
-        let is_bystander = is_wake && catalog.is_stranger(event.thread);
+        let is_bystander = is_wake && catalog.is_known_only_by_id(event.thread);
         let is_thread = catalog[event.thread].id != 0 && !catalog.is_idle_task(event.thread);
         if is_timed && is_thread && !is_bystander {
             self.update_track(catalog, event);
@@ -61,7 +61,7 @@ impl Analysis for ScheduleBuilder {
             (None, Meaning::Leave(_, SpanClass::Wait)) if selector.filter.pairs.is_empty() => {
                 self.add_wait_without_start(catalog, event);
             }
-            (None, Meaning::Wake(woken)) => drop(self.wakings.insert(woken, Waking::by(event))),
+            (None, Meaning::Wake(woken)) => drop(self.wakings.insert(woken, WakeEvent::by(event))),
             _ => {}
         }
         if let Some(call) = self
@@ -79,7 +79,7 @@ impl ScheduleBuilder {
     pub fn new(selects_calls: bool) -> Self {
         Self {
             finder: SpanFinder::with_attribution(),
-            calls: selects_calls.then(Spans::default),
+            calls: selects_calls.then(SelectedSpans::default),
             slowest_call: None,
             tracks: Vec::new(),
             latest_tracks: Map::default(),
@@ -108,8 +108,8 @@ impl ScheduleBuilder {
                     period,
                     ..
                 } = event;
-                track.ticks.push(CpuSample {
-                    spot: ThreadLocation {
+                track.samples.push(CpuSample {
+                    location: ThreadLocation {
                         stack,
                         kind,
                         thread,
@@ -120,7 +120,7 @@ impl ScheduleBuilder {
                 });
             }
             Meaning::ThreadEnd
-            | Meaning::Yield {
+            | Meaning::Deschedule {
                 why: SwitchReason::Dead,
                 ..
             } => track.has_ended = true,
@@ -128,7 +128,7 @@ impl ScheduleBuilder {
                 if !self.latest_tracks.contains_key(&woken) =>
             {
                 self.first_wakeups.entry(woken).or_insert(FirstWakeup {
-                    waking: Waking::by(event),
+                    waking: WakeEvent::by(event),
                     waker: own,
                 });
             }
@@ -155,18 +155,18 @@ impl ScheduleBuilder {
     fn track_of(&mut self, catalog: &Catalog, event: &Event<'_>) -> TrackId {
         let id = catalog[event.thread].id;
         *self.latest_tracks.entry(id).or_insert_with(|| {
-            self.tracks.push(Track {
+            self.tracks.push(ThreadTrack {
                 thread: event.thread,
-                birth: self.forks.remove(&id),
+                creation: self.forks.remove(&id),
                 first_wakeup: self.first_wakeups.remove(&id),
                 seen: TimeRange {
                     start: event.time,
                     end: event.time,
                 },
                 has_ended: false,
-                is_picked: false,
+                is_selected: false,
                 pauses: Vec::new(),
-                ticks: Vec::new(),
+                samples: Vec::new(),
             });
             TrackId(self.tracks.len() as u32 - 1)
         })
@@ -267,13 +267,13 @@ impl ScheduleBuilder {
         // Clocks that differ between CPUs can make two waits of a thread overlap.
         let start = track.last_resumed().max(time.start);
         track.pauses.push(Pause {
-            spot: location,
+            location: location,
             time: TimeRange {
                 start,
                 end: time.end.max(start),
             },
             kind,
-            ties: attribution,
+            attribution: attribution,
             waker,
         });
     }
@@ -282,7 +282,7 @@ impl ScheduleBuilder {
     /// call only if the filter names an event, or the input has no other spans.
     fn keep_if_slowest(&mut self, catalog: &Catalog, selector: &EventSelector<'_>, call: &Span) {
         let has_only_waits = selector.filter.pairs.is_empty() && catalog.closable_spans.is_empty();
-        let is_call = !call.switched || selector.filter.event.is_some() || has_only_waits;
+        let is_call = !call.is_from_switches || selector.filter.event.is_some() || has_only_waits;
         let is_slowest = self
             .slowest_call
             .is_none_or(|slowest| call.time.length() > slowest.time.length());
@@ -319,10 +319,10 @@ impl ScheduleBuilder {
             if let Some(complete_from) = complete_from {
                 track.allow_for_losses(complete_from, selector.end.saturating_add(1));
             }
-            track.is_picked = selector.wants_thread_and_cpu(catalog, track.thread, 0);
+            track.is_selected = selector.wants_thread_and_cpu(catalog, track.thread, 0);
             track
-                .ticks
-                .retain(|sample| is_clock[sample.spot.kind.index()]);
+                .samples
+                .retain(|sample| is_clock[sample.location.kind.index()]);
         }
         let mut extent = selector.extent();
         if selector.filter.slice.is_whole() {
@@ -334,12 +334,12 @@ impl ScheduleBuilder {
                 .fold(extent.start, u64::min);
         }
         Schedule {
-            has_ends: self.tracks.iter().any(|track| track.has_ended),
+            has_exits: self.tracks.iter().any(|track| track.has_ended),
             tracks: self.tracks,
             extent,
             slowest_call: self.slowest_call,
             has_switches: self.finder.knows_switches(),
-            has_wakes: self.has_wakes,
+            has_wakeups: self.has_wakes,
             warning: self.finder.warning(),
         }
     }
@@ -350,8 +350,8 @@ impl ScheduleBuilder {
         let kinds = self
             .tracks
             .iter()
-            .flat_map(|track| &track.ticks)
-            .map(|sample| sample.spot.kind);
+            .flat_map(|track| &track.samples)
+            .map(|sample| sample.location.kind);
         let clock = kinds.min_by_key(|&kind| (time_on_cpu(&catalog[kind], 1).is_none(), kind));
         let family = clock.map(|clock| catalog[clock].family());
         catalog

@@ -7,7 +7,7 @@
 use super::waiters::Waiters;
 use super::{Pause, PauseKind, Schedule, ThreadStart, TrackId, TrackTime};
 use crate::analysis::span::Waker;
-use crate::analysis::waits::wait_counter::Phase;
+use crate::analysis::waits::wait_counter::ThreadPhase;
 use crate::model::{Catalog, TimeRange};
 
 /// A wait for an exit is matched against at most this many of the threads that ended last before
@@ -21,10 +21,10 @@ const MAX_EXIT_DELAY_NS: u64 = 50_000_000;
 pub trait WaitClassifier {
     /// Whether the waker's thread itself did the waking, rather than an interrupt that happened to
     /// arrive while it ran.
-    fn is_own_act(&mut self, waker: &Waker) -> bool;
+    fn is_thread_wakeup(&mut self, waker: &Waker) -> bool;
 
     /// What had to happen for `pause` to end.
-    fn need(&mut self, pause: &Pause) -> WaitDependency;
+    fn dependency(&mut self, pause: &Pause) -> WaitDependency;
 }
 
 /// What a wait needs in order to end.
@@ -52,10 +52,10 @@ impl WaitDependency {
 
 /// A part of the critical path that is on one thread and in one phase.
 #[derive(Debug, Clone, Copy)]
-pub struct Segment<'s> {
+pub struct CriticalSegment<'s> {
     pub track: TrackId,
     pub time: TimeRange,
-    pub phase: Phase,
+    pub phase: ThreadPhase,
     /// The pause that the segment is a part of, if any.
     pub pause: Option<&'s Pause>,
 }
@@ -66,7 +66,7 @@ pub fn critical_path<'s>(
     schedule: &'s Schedule,
     catalog: &Catalog,
     classifier: &mut dyn WaitClassifier,
-) -> Vec<Segment<'s>> {
+) -> Vec<CriticalSegment<'s>> {
     let (track, range) = match schedule.slowest_call {
         Some(call) => (
             Some(call.track),
@@ -93,7 +93,7 @@ pub fn critical_path<'s>(
         catalog,
         classifier,
         exits,
-        records_wakes: catalog.records_wakes(),
+        records_wakes: catalog.has_all_wakeups(),
         unvisited: schedule
             .tracks
             .iter()
@@ -109,7 +109,7 @@ pub fn critical_path<'s>(
     };
     // The recording may go on after the thread has ended.
     if schedule[track].has_ended && range.end > schedule[track].seen.end.saturating_add(1) {
-        walk.back_to(schedule[track].seen.end, Phase::Unknown, None);
+        walk.back_to(schedule[track].seen.end, ThreadPhase::Unknown, None);
     }
     while walk.at.time > range.start {
         walk.step();
@@ -124,7 +124,7 @@ fn last_to_run(schedule: &Schedule) -> Option<TrackId> {
     let selected = (0..)
         .map(TrackId)
         .zip(&schedule.tracks)
-        .filter(|(_, track)| track.is_picked && track.seen.start < end);
+        .filter(|(_, track)| track.is_selected && track.seen.start < end);
     // The recording may have lost sight of a thread that is not seen to wait again, so the thread's
     // last event counts, and not the end of the slice.
     let last_run = |id: &TrackId| {
@@ -153,18 +153,18 @@ struct PathWalk<'s, 'w> {
     at: TrackTime,
     waiters: Waiters,
     /// The segments so far, latest first.
-    segments: Vec<Segment<'s>>,
+    segments: Vec<CriticalSegment<'s>>,
 }
 
 impl<'s> PathWalk<'s, '_> {
     /// Covers the time back to `time` with one segment on the current thread.
-    fn back_to(&mut self, time: u64, phase: Phase, pause: Option<&'s Pause>) {
+    fn back_to(&mut self, time: u64, phase: ThreadPhase, pause: Option<&'s Pause>) {
         let time = TimeRange {
             start: time.clamp(self.start, self.at.time),
             end: self.at.time,
         };
         if time.length() > 0 {
-            self.segments.push(Segment {
+            self.segments.push(CriticalSegment {
                 track: self.at.track,
                 time,
                 phase,
@@ -179,15 +179,15 @@ impl<'s> PathWalk<'s, '_> {
     fn run_back_to(&mut self, time: u64) {
         self.back_to(
             time.max(self.catalog.complete_from.unwrap_or(0)),
-            Phase::Running,
+            ThreadPhase::Running,
             None,
         );
-        self.back_to(time, Phase::Unknown, None);
+        self.back_to(time, ThreadPhase::Unknown, None);
     }
 
     /// Covers the time back to `start`, in which the thread may have been idle. If a thread that
     /// waits for this one ran in that time, it made the request, and the walk moves there instead.
-    fn idle_back_to(&mut self, start: u64, phase: Phase, pause: Option<&'s Pause>) {
+    fn idle_back_to(&mut self, start: u64, phase: ThreadPhase, pause: Option<&'s Pause>) {
         let requester = self.waiters.take_requester(
             self.schedule,
             TimeRange {
@@ -230,60 +230,64 @@ impl<'s> PathWalk<'s, '_> {
         self.run_back_to(track.seen.start);
         let first_wakeup = track
             .first_wakeup
-            .filter(|first_wakeup| self.classifier.is_own_act(&first_wakeup.waking.waker));
+            .filter(|first_wakeup| self.classifier.is_thread_wakeup(&first_wakeup.waking.waker));
         let woken = first_wakeup.map(|first_wakeup| ThreadStart {
             parent: first_wakeup.waker,
             time: first_wakeup.waking.time,
         });
         // The track of a parent or of a first waker is older than this one, so moving to it cannot
         // go on for ever.
-        match track.birth.or(woken) {
+        match track.creation.or(woken) {
             Some(start) => {
                 if self.schedule.has_switches {
-                    self.back_to(start.time, Phase::Ready, None);
+                    self.back_to(start.time, ThreadPhase::Ready, None);
                 } else {
                     self.run_back_to(start.time);
                 }
                 self.waiters.forget_later_than(self.at.time);
                 self.at.track = start.parent;
             }
-            None => self.idle_back_to(self.start, Phase::Unknown, None),
+            None => self.idle_back_to(self.start, ThreadPhase::Unknown, None),
         }
     }
 
     /// Goes back over a pause, or moves to the thread that ended it.
     fn cross_pause(&mut self, pause: &'s Pause) {
         if pause.kind == PauseKind::Preempted {
-            return self.back_to(pause.time.start, Phase::Ready, Some(pause));
+            return self.back_to(pause.time.start, ThreadPhase::Ready, Some(pause));
         }
         if let Some(waking) = pause
-            .ties
+            .attribution
             .waking
             .filter(|waking| waking.time <= self.at.time)
         {
-            self.back_to(waking.time.max(pause.time.start), Phase::Ready, Some(pause));
+            self.back_to(
+                waking.time.max(pause.time.start),
+                ThreadPhase::Ready,
+                Some(pause),
+            );
             if let Some(waker) = pause
                 .waker
-                .filter(|_| self.classifier.is_own_act(&waking.waker))
+                .filter(|_| self.classifier.is_thread_wakeup(&waking.waker))
             {
                 return self.follow(pause, waker);
             }
         }
         if pause.kind == PauseKind::Lost {
-            return self.idle_back_to(pause.time.start, Phase::Unknown, None);
+            return self.idle_back_to(pause.time.start, ThreadPhase::Unknown, None);
         }
-        let dependency = self.classifier.need(pause);
+        let dependency = self.classifier.dependency(pause);
         if let Some(exit) = self.awaited_exit(pause, dependency) {
-            self.back_to(exit.time, Phase::Waiting, Some(pause));
+            self.back_to(exit.time, ThreadPhase::Waiting, Some(pause));
             return self.follow(pause, exit.track);
         }
-        let is_explained = pause.ties.waking.is_some()
+        let is_explained = pause.attribution.waking.is_some()
             || dependency == WaitDependency::Nobody
             || self.records_wakes;
         let phase = if is_explained {
-            Phase::Waiting
+            ThreadPhase::Waiting
         } else {
-            Phase::Unknown
+            ThreadPhase::Unknown
         };
         if dependency.is_self_imposed() {
             self.back_to(pause.time.start, phase, Some(pause));
@@ -302,19 +306,19 @@ impl<'s> PathWalk<'s, '_> {
             WaitDependency::ChildExit => {
                 pid(exit.track) != own
                     && self.schedule[exit.track]
-                        .birth
+                        .creation
                         .is_none_or(|start| pid(start.parent) == own)
             }
             WaitDependency::Message => {
                 let is_recent = self.at.time - exit.time < MAX_EXIT_DELAY_NS;
-                is_recent && pause.ties.waking.is_none() && pid(exit.track) != own
+                is_recent && pause.attribution.waking.is_none() && pid(exit.track) != own
             }
             WaitDependency::Nobody | WaitDependency::Somebody => false,
         };
         // A wait that goes on past the end of the slice was not ended by an exit within it.
-        let is_over = (pause.time.end <= self.at.time && !pause.ties.is_unended)
+        let is_over = (pause.time.end <= self.at.time && !pause.attribution.is_unended)
             || pause
-                .ties
+                .attribution
                 .waking
                 .is_some_and(|own| own.time <= self.at.time);
         let before = &self.exits[..self.exits.partition_point(|exit| exit.time <= self.at.time)];

@@ -1,26 +1,26 @@
 //! Turns a critical path into weights on stacks, so that any view can show it.
 
-use super::critical_path::Segment;
+use super::critical_path::CriticalSegment;
 use super::{CpuSample, PauseKind, Schedule, ThreadLocation, TrackId};
-use crate::analysis::waits::wait_counter::{Phase, WaitCounter, WaitKey};
-use crate::analysis::{Detail, Row, WeightedRows};
+use crate::analysis::waits::wait_counter::{ThreadPhase, WaitCounter, WaitKey};
+use crate::analysis::{RowDetail, StackRow, WeightedRows};
 use crate::model::{Catalog, EventWeight, Map, NO_CPU, SpanClass, Unit, Weight, WeightFamily};
 
 /// The running time of one thread on the path, and the samples that fell in it.
 struct RunningTime<'s> {
-    first: Segment<'s>,
+    first: CriticalSegment<'s>,
     nanoseconds: u64,
     samples: Vec<&'s CpuSample>,
 }
 
 /// Makes rows from the segments of a critical path. Under [`Weight::Wall`] they add up to the
 /// length of the path.
-pub fn weigh_path(
+pub fn critical_path_rows(
     schedule: &Schedule,
     catalog: &Catalog,
-    segments: &[Segment<'_>],
+    segments: &[CriticalSegment<'_>],
     weight: Weight,
-    detail: Detail,
+    detail: RowDetail,
 ) -> WeightedRows {
     let (running, stopped) = parts_counted_by(&weight);
     let mut counter = WaitCounter::new(detail);
@@ -32,7 +32,7 @@ pub fn weigh_path(
     let mut running_times: Vec<RunningTime<'_>> = Vec::new();
     let mut indices: Map<TrackId, usize> = Map::default();
     for segment in segments {
-        if segment.phase == Phase::Running {
+        if segment.phase == ThreadPhase::Running {
             let index = *indices.entry(segment.track).or_insert(running_times.len());
             if index == running_times.len() {
                 running_times.push(RunningTime {
@@ -46,7 +46,10 @@ pub fn weigh_path(
                 .samples
                 .extend(samples_in(schedule, segment));
         } else if stopped.counts(segment) {
-            let attribution = segment.pause.map(|pause| pause.ties).unwrap_or_default();
+            let attribution = segment
+                .pause
+                .map(|pause| pause.attribution)
+                .unwrap_or_default();
             let key = WaitKey::of(segment.phase, attribution);
             counter.add(span_row(schedule, segment, segment.time.length()), key);
         }
@@ -62,7 +65,7 @@ pub fn weigh_path(
             }
             RunningPart::Periods => {
                 for sample in &thread.samples {
-                    unit = catalog[sample.spot.kind].unit.clone();
+                    unit = catalog[sample.location.kind].unit.clone();
                     counter.add(sample_row(sample, sample.period), WaitKey::default());
                 }
             }
@@ -73,7 +76,7 @@ pub fn weigh_path(
         .any(|thread| !thread.samples.is_empty());
     WeightedRows {
         rows: counter.rows,
-        links: counter.waits,
+        waits: counter.waits,
         sampled,
         ..WeightedRows::empty(weight, unit)
     }
@@ -120,7 +123,7 @@ fn parts_counted_by(weight: &Weight) -> (RunningPart, StoppedPart) {
 }
 
 impl StoppedPart {
-    fn counts(self, segment: &Segment<'_>) -> bool {
+    fn counts(self, segment: &CriticalSegment<'_>) -> bool {
         match self {
             Self::Nothing => false,
             Self::Blocked => segment
@@ -133,8 +136,8 @@ impl StoppedPart {
 }
 
 /// The samples that the segment's thread took during the segment.
-fn samples_in<'s>(schedule: &'s Schedule, segment: &Segment<'_>) -> &'s [CpuSample] {
-    let samples = &schedule[segment.track].ticks;
+fn samples_in<'s>(schedule: &'s Schedule, segment: &CriticalSegment<'_>) -> &'s [CpuSample] {
+    let samples = &schedule[segment.track].samples;
     let from = &samples[samples.partition_point(|sample| sample.time < segment.time.start)..];
     &from[..from.partition_point(|sample| sample.time < segment.time.end)]
 }
@@ -143,14 +146,14 @@ fn samples_in<'s>(schedule: &'s Schedule, segment: &Segment<'_>) -> &'s [CpuSamp
 /// for the whole thread at once, because most segments are too short to have a sample.
 fn divide_among_samples(schedule: &Schedule, running: &RunningTime<'_>, counter: &mut WaitCounter) {
     if running.samples.is_empty() {
-        let row = Row {
+        let row = StackRow {
             is_span: false,
             ..span_row(schedule, &running.first, running.nanoseconds)
         };
         return counter.add(
             row,
             WaitKey {
-                phase: Phase::Unsampled,
+                phase: ThreadPhase::Unsampled,
                 ..WaitKey::default()
             },
         );
@@ -170,14 +173,14 @@ fn divide_among_samples(schedule: &Schedule, running: &RunningTime<'_>, counter:
     }
 }
 
-fn sample_row(sample: &CpuSample, weight: u64) -> Row {
+fn sample_row(sample: &CpuSample, weight: u64) -> StackRow {
     let ThreadLocation {
         stack,
         kind,
         thread,
         cpu,
-    } = sample.spot;
-    Row {
+    } = sample.location;
+    StackRow {
         stack,
         kind,
         thread,
@@ -185,12 +188,12 @@ fn sample_row(sample: &CpuSample, weight: u64) -> Row {
         hits: 1,
         weight,
         time: sample.time,
-        ..Row::default()
+        ..StackRow::default()
     }
 }
 
 /// The row for a segment, on the stack of its pause if it has one.
-fn span_row(schedule: &Schedule, segment: &Segment<'_>, weight: u64) -> Row {
+fn span_row(schedule: &Schedule, segment: &CriticalSegment<'_>, weight: u64) -> StackRow {
     let nowhere = ThreadLocation {
         thread: schedule[segment.track].thread,
         cpu: NO_CPU,
@@ -201,14 +204,14 @@ fn span_row(schedule: &Schedule, segment: &Segment<'_>, weight: u64) -> Row {
         kind,
         thread,
         cpu,
-    } = segment.pause.map_or(nowhere, |pause| pause.spot);
-    let class = if segment.phase == Phase::Ready {
+    } = segment.pause.map_or(nowhere, |pause| pause.location);
+    let class = if segment.phase == ThreadPhase::Ready {
         SpanClass::Preempted
     } else {
         SpanClass::Wait
     };
-    let switch = (segment.phase != Phase::Running).then_some(class);
-    Row {
+    let switch = (segment.phase != ThreadPhase::Running).then_some(class);
+    StackRow {
         stack,
         kind,
         thread,
@@ -218,6 +221,6 @@ fn span_row(schedule: &Schedule, segment: &Segment<'_>, weight: u64) -> Row {
         hits: 1,
         weight,
         time: segment.time.start,
-        ..Row::default()
+        ..StackRow::default()
     }
 }

@@ -11,7 +11,7 @@ pub(crate) mod run_queues;
 mod tests;
 mod waiters;
 
-use super::span::{WaitAttribution, Waking};
+use super::span::{WaitAttribution, WakeEvent};
 use crate::diagnostics::{Result, Warning};
 use crate::model::{KindId, StackId, ThreadId, TimeRange, ids};
 
@@ -33,7 +33,7 @@ pub struct ThreadLocation {
 /// A sample of a running thread. Its `period` is in the unit of its kind of event.
 #[derive(Debug, Clone, Copy)]
 pub struct CpuSample {
-    pub spot: ThreadLocation,
+    pub location: ThreadLocation,
     pub time: u64,
     pub period: u64,
 }
@@ -58,10 +58,10 @@ pub enum PauseKind {
 /// A time for which a thread did not run, or is not known to have run.
 #[derive(Debug, Clone, Copy)]
 pub struct Pause {
-    pub spot: ThreadLocation,
+    pub location: ThreadLocation,
     pub time: TimeRange,
     pub kind: PauseKind,
-    pub ties: WaitAttribution,
+    pub attribution: WaitAttribution,
     /// The track of the waker's thread, if that has one.
     pub waker: Option<TrackId>,
 }
@@ -76,27 +76,27 @@ pub struct ThreadStart {
 /// The wake-up of a thread that had not been seen before.
 #[derive(Debug, Clone, Copy)]
 pub struct FirstWakeup {
-    pub waking: Waking,
+    pub waking: WakeEvent,
     pub waker: TrackId,
 }
 
 /// One thread, from its start to its end.
 #[derive(Debug, Clone)]
-pub struct Track {
+pub struct ThreadTrack {
     /// The thread, under the last name that it had.
     pub thread: ThreadId,
     /// Its creation, if that was recorded.
-    pub birth: Option<ThreadStart>,
+    pub creation: Option<ThreadStart>,
     pub first_wakeup: Option<FirstWakeup>,
     /// The time from its first event to its last.
     pub seen: TimeRange,
     pub has_ended: bool,
     /// Whether the filter's threads and processes include it.
-    pub is_picked: bool,
+    pub is_selected: bool,
     /// Its pauses, in time order. They do not overlap.
     pub pauses: Vec<Pause>,
     /// Its samples, in time order.
-    pub ticks: Vec<CpuSample>,
+    pub samples: Vec<CpuSample>,
 }
 
 /// The slowest of the calls or waits that pass the filter.
@@ -110,24 +110,24 @@ pub struct SlowestCall {
 /// number of samples and context switches.
 #[derive(Debug, Clone)]
 pub struct Schedule {
-    pub tracks: Vec<Track>,
+    pub tracks: Vec<ThreadTrack>,
     /// The part of the input's time that the slice covers.
     pub extent: TimeRange,
     pub slowest_call: Option<SlowestCall>,
     /// Whether every time that a thread took or left a CPU is known.
     pub has_switches: bool,
     /// Whether any wake-up was recorded.
-    pub has_wakes: bool,
+    pub has_wakeups: bool,
     /// Whether the end of any thread was recorded.
-    pub has_ends: bool,
+    pub has_exits: bool,
     /// Set if context switches are missing from the input.
     pub warning: Option<Warning>,
 }
 
-impl Track {
+impl ThreadTrack {
     /// When it started, or else when it was first seen.
     pub fn start(&self) -> u64 {
-        self.birth.map_or(self.seen.start, |birth| birth.time)
+        self.creation.map_or(self.seen.start, |birth| birth.time)
     }
 
     /// The end of its latest pause, or 0.
@@ -146,7 +146,7 @@ impl Track {
             .filter(|pause| pause.kind == PauseKind::Lost)
         {
             pause
-                .ties
+                .attribution
                 .waking
                 .take_if(|waking| waking.time < complete_from);
         }
@@ -154,7 +154,7 @@ impl Track {
         // is blocked.
         if self.last_resumed() < complete_from {
             self.pauses.push(Pause {
-                spot: ThreadLocation {
+                location: ThreadLocation {
                     thread: self.thread,
                     ..ThreadLocation::default()
                 },
@@ -163,7 +163,7 @@ impl Track {
                     end,
                 },
                 kind: PauseKind::Lost,
-                ties: WaitAttribution::default(),
+                attribution: WaitAttribution::default(),
                 waker: None,
             });
         }
@@ -204,17 +204,17 @@ impl Schedule {
     ) -> Result<()> {
         for track in &mut self.tracks {
             track
-                .ticks
+                .samples
                 .iter_mut()
-                .try_for_each(|sample| visit(&mut sample.spot.stack))?;
+                .try_for_each(|sample| visit(&mut sample.location.stack))?;
             track
                 .first_wakeup
                 .iter_mut()
                 .try_for_each(|first_wakeup| visit(&mut first_wakeup.waking.waker.stack))?;
             for pause in &mut track.pauses {
-                visit(&mut pause.spot.stack)?;
+                visit(&mut pause.location.stack)?;
                 pause
-                    .ties
+                    .attribution
                     .waking
                     .iter_mut()
                     .try_for_each(|waking| visit(&mut waking.waker.stack))?;
@@ -225,9 +225,9 @@ impl Schedule {
 }
 
 impl std::ops::Index<TrackId> for Schedule {
-    type Output = Track;
+    type Output = ThreadTrack;
 
-    fn index(&self, id: TrackId) -> &Track {
+    fn index(&self, id: TrackId) -> &ThreadTrack {
         &self.tracks[id.index()]
     }
 }

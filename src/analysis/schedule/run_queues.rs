@@ -22,7 +22,8 @@ impl RunQueueLengths {
     /// Returns the latest length for each CPU, if `event` gives one and all the expected CPUs have
     /// reported.
     pub fn event(&mut self, event: &Event<'_>) -> Result<Option<&[Option<u64>]>> {
-        let (Meaning::Load(load), cpu @ 0..limits::CPUS) = (event.meaning, event.cpu) else {
+        let (Meaning::RunQueueLength(load), cpu @ 0..limits::MAX_CPUS) = (event.meaning, event.cpu)
+        else {
             return Ok(None);
         };
         if let Some(cpus) = self.cpus.filter(|&cpus| cpu >= cpus) {

@@ -1,21 +1,21 @@
 //! Builds schedules from made-up events, and checks their critical paths.
 
 use super::builder::ScheduleBuilder;
-use super::critical_path::{Segment, WaitClassifier, WaitDependency, critical_path};
+use super::critical_path::{CriticalSegment, WaitClassifier, WaitDependency, critical_path};
 use super::{Pause, Schedule};
 use crate::analysis::testing::{Random, TestInput};
-use crate::analysis::{Detail, Driver, EventFilter, Phase, Waker, weigh_path};
+use crate::analysis::{Driver, EventFilter, RowDetail, ThreadPhase, Waker, critical_path_rows};
 use crate::model::{Meaning, SwitchReason, TimeRange, Weight};
 
 /// Takes every wake-up to be its thread's own, and every wait to have this dependency.
 struct FixedClassifier(WaitDependency);
 
 impl WaitClassifier for FixedClassifier {
-    fn is_own_act(&mut self, _: &Waker) -> bool {
+    fn is_thread_wakeup(&mut self, _: &Waker) -> bool {
         true
     }
 
-    fn need(&mut self, _: &Pause) -> WaitDependency {
+    fn dependency(&mut self, _: &Pause) -> WaitDependency {
         self.0
     }
 }
@@ -39,7 +39,7 @@ fn the_path_goes_through_the_thread_that_ended_a_wait() {
     let schedule = schedule_of(&mut input);
     let mut classifier = FixedClassifier(WaitDependency::Somebody);
     let path = critical_path(&schedule, &input.catalog, &mut classifier);
-    let describe = |segment: &Segment<'_>| {
+    let describe = |segment: &CriticalSegment<'_>| {
         (
             schedule[segment.track].thread.0,
             segment.time.start,
@@ -49,9 +49,9 @@ fn the_path_goes_through_the_thread_that_ended_a_wait() {
     assert_eq!(
         path.iter().map(describe).collect::<Vec<_>>(),
         [
-            (2, 0, Phase::Running),
-            (1, 40, Phase::Ready),
-            (1, 45, Phase::Running)
+            (2, 0, ThreadPhase::Running),
+            (1, 40, ThreadPhase::Ready),
+            (1, 45, ThreadPhase::Running)
         ]
     );
 }
@@ -91,12 +91,12 @@ fn segments_tile_the_elapsed_time_whatever_the_events() {
                 covered = segment.time.end;
             }
             assert_eq!(covered, elapsed.end, "seed {seed}");
-            let wall = weigh_path(
+            let wall = critical_path_rows(
                 &schedule,
                 &input.catalog,
                 &path,
                 Weight::Wall,
-                Detail::default(),
+                RowDetail::default(),
             );
             let total: u64 = wall.rows.iter().map(|row| row.weight).sum();
             assert_eq!(total, elapsed.length(), "seed {seed}");

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::analysis::span::{LockUse, Span, WaitAttribution, Waker, Waking};
+use crate::analysis::span::{LockUse, Span, WaitAttribution, WakeEvent, Waker};
 use crate::model::{Catalog, Event, LockId, Map, Meaning, SpanClass, StackId};
 
 /// A thread can be woken while it is still on its way to sleep. A wake-up that comes less than this
@@ -30,11 +30,11 @@ struct AwaitedLock {
 struct ThreadWaitState {
     is_waiting: bool,
     /// The latest wake-up that came while the thread was not waiting.
-    early: Option<Waking>,
+    early: Option<WakeEvent>,
     /// The first wake-up that came during the current wait.
-    first: Option<Waking>,
+    first: Option<WakeEvent>,
     /// The wake-up that ended the thread's latest wait.
-    effective: Option<Waking>,
+    effective: Option<WakeEvent>,
     awaited: Option<AwaitedLock>,
 }
 
@@ -45,9 +45,9 @@ pub struct WaitAttributor {
     /// Keyed by the thread's id in the recorded system.
     threads: Map<u64, ThreadWaitState>,
     /// The latest release of each lock. It stands in for a wake-up that was not recorded.
-    releases: Map<LockId, Waking>,
+    releases: Map<LockId, WakeEvent>,
     /// The last few times that each lock was passed to a waiter, oldest first.
-    handovers: Map<LockId, VecDeque<Waking>>,
+    handovers: Map<LockId, VecDeque<WakeEvent>>,
 }
 
 impl WaitAttributor {
@@ -56,9 +56,9 @@ impl WaitAttributor {
         let id = catalog[event.thread].id;
         match event.meaning {
             Meaning::Wake(woken) | Meaning::WakeFrom(_, woken) => {
-                self.wake(woken, Waking::by(event))
+                self.wake(woken, WakeEvent::by(event))
             }
-            Meaning::Yield { .. } | Meaning::SwitchOut(_) => {
+            Meaning::Deschedule { .. } | Meaning::SwitchOut(_) => {
                 self.threads.entry(id).or_default().is_waiting = true
             }
             Meaning::Enter(_, SpanClass::Wait) => {
@@ -67,22 +67,22 @@ impl WaitAttributor {
                 // A wake-up is left over if the end of the thread's last wait was lost.
                 state.first = None;
             }
-            Meaning::Await { lock, sort, .. } => {
+            Meaning::LockWait { lock, sort, .. } => {
                 let awaited = AwaitedLock {
-                    lock: LockUse { lock, sort },
+                    lock: LockUse { lock, kind: sort },
                     since: event.time,
                     has_slept: false,
                 };
                 self.threads.entry(id).or_default().awaited = Some(awaited);
             }
-            Meaning::Release {
+            Meaning::LockRelease {
                 lock,
                 call,
                 has_callers,
             } => {
-                self.releases.insert(lock, Waking::by(event));
+                self.releases.insert(lock, WakeEvent::by(event));
                 if has_callers {
-                    self.hand_over(lock, Waking::by(event));
+                    self.hand_over(lock, WakeEvent::by(event));
                 }
                 if call.is_some() {
                     self.forget_lock(id);
@@ -93,7 +93,7 @@ impl WaitAttributor {
         }
     }
 
-    fn wake(&mut self, id: u64, waking: Waking) {
+    fn wake(&mut self, id: u64, waking: WakeEvent) {
         let state = self.threads.entry(id).or_default();
         let awaited = state
             .awaited
@@ -104,7 +104,7 @@ impl WaitAttributor {
         }
     }
 
-    fn hand_over(&mut self, lock: LockId, waking: Waking) {
+    fn hand_over(&mut self, lock: LockId, waking: WakeEvent) {
         let handovers = self.handovers.entry(lock).or_default();
         if handovers.len() == MAX_HANDOVERS {
             handovers.pop_front();
@@ -146,7 +146,7 @@ impl WaitAttributor {
         let Some(state) = self.threads.get_mut(&catalog[span.thread].id) else {
             return WaitAttribution::default();
         };
-        let is_inside = |waking: &Waking| waking.time >= span.time.start;
+        let is_inside = |waking: &WakeEvent| waking.time >= span.time.start;
         let mut attribution = match span.class {
             SpanClass::Wait => state.end_wait(span),
             SpanClass::Lock => {
@@ -176,7 +176,7 @@ impl WaitAttributor {
             .copied()
             .filter(is_inside);
         // A release with a stack says more than the same thread's wake-up without one.
-        let says_more = |release: &Waking| {
+        let says_more = |release: &WakeEvent| {
             attribution.waking.is_none_or(|own| {
                 own.waker.stack == StackId::default() && own.waker.thread == release.waker.thread
             })
@@ -190,8 +190,8 @@ impl WaitAttributor {
 }
 
 impl ThreadWaitState {
-    fn wake(&mut self, waking: Waking) {
-        let is_duplicate = |known: Waking| {
+    fn wake(&mut self, waking: WakeEvent) {
+        let is_duplicate = |known: WakeEvent| {
             known.waker.thread == waking.waker.thread
                 && waking.time.abs_diff(known.time) < MAX_DUPLICATE_GAP_NS
         };

@@ -1,12 +1,12 @@
 //! Gives nested spans their self time, so that each moment counts once, for the innermost selected
 //! span.
 
-use crate::analysis::{Row, Span};
+use crate::analysis::{Span, StackRow};
 use crate::model::{ThreadId, TimeRange};
 
 /// A span that has begun, and whose time has not all been counted.
 struct OpenRow {
-    row: Row,
+    row: StackRow,
     end: u64,
 }
 
@@ -21,12 +21,12 @@ struct ThreadNesting {
 
 impl ThreadNesting {
     /// Counts the time up to `time`, and forgets the spans that end by then.
-    fn advance(&mut self, time: u64, emit: &mut impl FnMut(Row)) {
+    fn advance(&mut self, time: u64, emit: &mut impl FnMut(StackRow)) {
         while let Some(top) = self.open.last_mut() {
             let until = top.end.min(time).max(self.counted_until);
             // A span is one hit, in the first of its pieces.
             if until > self.counted_until || top.row.hits > 0 {
-                emit(Row {
+                emit(StackRow {
                     time: self.counted_until,
                     weight: until - self.counted_until,
                     ..top.row
@@ -54,7 +54,7 @@ pub struct Nesting {
 impl Nesting {
     /// Takes a span as its `row`, of which `part` is in the time slice, and emits the pieces that
     /// end before it starts. A thread's spans must come in order of their starts, outermost first.
-    pub fn add(&mut self, row: Row, part: TimeRange, mut emit: impl FnMut(Row)) {
+    pub fn add(&mut self, row: StackRow, part: TimeRange, mut emit: impl FnMut(StackRow)) {
         let nesting = self.nesting(row.thread);
         nesting.advance(part.start, &mut emit);
         nesting.open.push(OpenRow { row, end: part.end });
@@ -69,7 +69,7 @@ impl Nesting {
     }
 
     /// Emits the remaining pieces.
-    pub fn finish(&mut self, mut emit: impl FnMut(Row)) {
+    pub fn finish(&mut self, mut emit: impl FnMut(StackRow)) {
         self.threads
             .iter_mut()
             .for_each(|nesting| nesting.advance(u64::MAX, &mut emit));
@@ -107,11 +107,11 @@ mod tests {
                 ends[thread].push(end);
                 let stack = StackId(spans);
                 expected[thread][start as usize..end as usize].fill(Some(stack));
-                let row = Row {
+                let row = StackRow {
                     stack,
                     thread: ThreadId(thread as u32),
                     hits: 1,
-                    ..Row::default()
+                    ..StackRow::default()
                 };
                 nesting.add(row, TimeRange { start, end }, |piece| pieces.push(piece));
                 spans += 1;

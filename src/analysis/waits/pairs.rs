@@ -1,7 +1,7 @@
 //! Matches the entry events of calls with their exit events.
 
-use crate::analysis::{EventSelector, Pair, Span};
-use crate::model::{Catalog, Clock, Event, Map, Meaning, Set, SpanClass, StrId};
+use crate::analysis::{EventPair, EventSelector, Span};
+use crate::model::{Catalog, ClockScope, Event, Map, Meaning, Set, SpanClass, StrId};
 
 /// What an entry and its exit must have in common, besides their thread.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,7 +44,7 @@ impl Pairer {
         event: &Event<'_>,
     ) -> Option<Span> {
         let mut ring_start = 0;
-        if catalog.conventions.clock == Clock::PerCpu {
+        if catalog.conventions.clock == ClockScope::PerCpu {
             if event.time == 0 {
                 return None;
             }
@@ -59,7 +59,7 @@ impl Pairer {
                     SpanClass::Call,
                 )
             }
-            Meaning::Lasts(name, class) => {
+            Meaning::CompleteSpan(name, class) => {
                 let payload = if self.keeps_payloads {
                     event.payload.to_vec()
                 } else {
@@ -69,17 +69,17 @@ impl Pairer {
                 return Some(
                     Span {
                         payload,
-                        is_whole: true,
+                        is_single_event: true,
                         ..span
                     }
                     .closed_at(event.time.saturating_add(event.period)),
                 );
             }
             Meaning::Enter(name, class) => (Some(PairKey::Named(name)), None, class),
-            Meaning::Await {
+            Meaning::LockWait {
                 call: Some(name), ..
             } => (Some(PairKey::Named(name)), None, SpanClass::Lock),
-            Meaning::Release {
+            Meaning::LockRelease {
                 call: Some(name), ..
             } => (Some(PairKey::Named(name)), None, SpanClass::Call),
             Meaning::Leave(name, class) => (None, Some(PairKey::Named(name)), class),
@@ -112,7 +112,7 @@ impl Pairer {
             // Calls on locks do not nest, and their entries are often recorded without their exits.
             if matches!(
                 event.meaning,
-                Meaning::Await { .. } | Meaning::Release { .. }
+                Meaning::LockWait { .. } | Meaning::LockRelease { .. }
             ) && name != StrId::default()
             {
                 open.clear();
@@ -136,17 +136,17 @@ impl Pairer {
     fn declared_roles(
         &mut self,
         catalog: &Catalog,
-        pairs: &[Pair],
+        pairs: &[EventPair],
         event: &Event<'_>,
     ) -> [Option<usize>; 2] {
         for kind in &catalog.kinds[self.declared.len()..] {
             self.declared.push([
                 pairs
                     .iter()
-                    .position(|pair| pair.halves().any(|(entry, _)| kind.answers_to(entry))),
+                    .position(|pair| pair.halves().any(|(entry, _)| kind.matches_name(entry))),
                 pairs
                     .iter()
-                    .position(|pair| pair.halves().any(|(_, exit)| kind.answers_to(exit))),
+                    .position(|pair| pair.halves().any(|(_, exit)| kind.matches_name(exit))),
             ]);
         }
         self.declared[event.kind.index()]
@@ -226,7 +226,7 @@ mod tests {
         let mut input = TestInput::new();
         let kinds = ["app:begin", "app:other", "app:end"];
         for (time, name) in (1..).zip(kinds) {
-            let kind = input.catalog.declare(EventKind::new(name));
+            let kind = input.catalog.declare_kind(EventKind::new(name));
             input.events.push(Event {
                 time,
                 ..Event::new(kind, StackId::default())

@@ -75,12 +75,12 @@ impl SpanFinder {
 
 /// Finds the spans that pass the filter.
 #[derive(Default)]
-pub struct Spans {
+pub struct SelectedSpans {
     finder: SpanFinder,
     slow: SlowTail<Span>,
 }
 
-impl Spans {
+impl SelectedSpans {
     /// A finder whose spans keep the payload of their entry event, other than context switches.
     pub fn keeping_payloads() -> Self {
         Self {

@@ -49,12 +49,12 @@ impl SwitchTracker {
         event: &Event<'_>,
     ) -> Option<Span> {
         match event.meaning {
-            Meaning::Yield { .. }
+            Meaning::Deschedule { .. }
             | Meaning::SwitchOut(_)
             | Meaning::SwitchIn
             | Meaning::ThreadEnd => {}
             // Context switches, where they were recorded too, tell of the same waits.
-            Meaning::Waited if !self.has_switch_records && self.resumed == 0 => {
+            Meaning::WasBlocked if !self.has_switch_records && self.resumed == 0 => {
                 let span = Span::open(
                     event,
                     StrId::default(),
@@ -66,7 +66,7 @@ impl SwitchTracker {
                     end: event.time,
                 };
                 return Some(Span {
-                    switched: true,
+                    is_from_switches: true,
                     time,
                     ..span
                 });
@@ -82,7 +82,7 @@ impl SwitchTracker {
                 Vec::new()
             };
             Span {
-                switched: true,
+                is_from_switches: true,
                 payload,
                 ..Span::open(event, StrId::default(), class_of(why), meets_condition)
             }
@@ -95,7 +95,7 @@ impl SwitchTracker {
             self.threads.entry(id).or_default()
         };
         let resumes = match event.meaning {
-            Meaning::Yield { why, next } => {
+            Meaning::Deschedule { why, next } => {
                 state.ended = why == SwitchReason::Dead;
                 if self.has_switch_records {
                     state.leaving = Some(open(why));

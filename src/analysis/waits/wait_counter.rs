@@ -2,12 +2,12 @@
 
 use crate::analysis::row::StackRowKey;
 use crate::analysis::span::{LockUse, WaitAttribution, Waker};
-use crate::analysis::{Detail, Row, TimeDetail};
+use crate::analysis::{RowDetail, StackRow, TimeDetail};
 use crate::model::{Map, SpanClass, StackId};
 
 /// What a thread was doing for the time that a row counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub enum Phase {
+pub enum ThreadPhase {
     #[default]
     Running,
     /// The thread was running, but there is no sample to say where.
@@ -23,7 +23,7 @@ pub enum Phase {
 /// their keys are equal.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct WaitKey {
-    pub phase: Phase,
+    pub phase: ThreadPhase,
     pub waker: Option<Waker>,
     pub lock: Option<LockUse>,
     /// The thread that held the lock for the longest part of the wait. It is set only in a report
@@ -35,7 +35,7 @@ pub struct WaitKey {
 
 impl WaitKey {
     /// The key of time in `phase` of a wait with this attribution, leaving out the holder.
-    pub fn of(phase: Phase, attribution: WaitAttribution) -> Self {
+    pub fn of(phase: ThreadPhase, attribution: WaitAttribution) -> Self {
         let waker = attribution.waking.map(|waking| waking.waker);
         Self {
             phase,
@@ -55,7 +55,7 @@ impl WaitKey {
 /// What is known about the waits that one row adds up.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct AttributedWait {
-    pub link: WaitKey,
+    pub key: WaitKey,
     /// The length of the longest of them, in nanoseconds.
     pub longest: u64,
 }
@@ -71,15 +71,15 @@ struct WaitRowKey {
 
 /// Adds up rows as a `StackCounter` does, and also keeps them apart by their [`WaitKey`].
 pub struct WaitCounter {
-    detail: Detail,
-    pub rows: Vec<Row>,
+    detail: RowDetail,
+    pub rows: Vec<StackRow>,
     /// Entry `i` belongs to row `i`.
     pub waits: Vec<AttributedWait>,
     row_indices: Map<WaitRowKey, usize>,
 }
 
 impl WaitCounter {
-    pub fn new(detail: Detail) -> Self {
+    pub fn new(detail: RowDetail) -> Self {
         Self {
             detail,
             rows: Vec::new(),
@@ -88,7 +88,7 @@ impl WaitCounter {
         }
     }
 
-    pub fn add(&mut self, mut row: Row, wait: WaitKey) {
+    pub fn add(&mut self, mut row: StackRow, wait: WaitKey) {
         let mut index = self.rows.len();
         if self.detail.times == TimeDetail::Summed {
             row = self.detail.coarsen(row);
@@ -101,13 +101,13 @@ impl WaitCounter {
             index = *self.row_indices.entry(key).or_insert(index);
         }
         if index == self.rows.len() {
-            self.rows.push(Row {
+            self.rows.push(StackRow {
                 hits: 0,
                 weight: 0,
                 ..row
             });
             self.waits.push(AttributedWait {
-                link: wait,
+                key: wait,
                 longest: 0,
             });
         }
@@ -123,7 +123,7 @@ impl WaitCounter {
             .rows
             .into_iter()
             .zip(other.waits)
-            .filter(|(_, wait)| is_wanted(&wait.link))
+            .filter(|(_, wait)| is_wanted(&wait.key))
         {
             self.rows.push(row);
             self.waits.push(wait);

@@ -3,7 +3,9 @@
 use super::slow_tail::SlowTail;
 use super::spans::SpanFinder;
 use crate::analysis::{EventSelector, Span};
-use crate::model::{Catalog, Clock, Event, KindId, Map, Meaning, SpanClass, StackId, ThreadId};
+use crate::model::{
+    Catalog, ClockScope, Event, KindId, Map, Meaning, SpanClass, StackId, ThreadId,
+};
 
 /// A thread running again after a wait.
 pub struct Wakeup {
@@ -26,14 +28,14 @@ struct PendingWakeup {
 
 /// Finds each [`Wakeup`] that passes the filter.
 #[derive(Default)]
-pub struct Wakeups {
+pub struct WakeupFinder {
     finder: SpanFinder,
     /// Keyed by the id of the thread that was woken.
     wakings: Map<u64, PendingWakeup>,
     slow: SlowTail<Wakeup>,
 }
 
-impl Wakeups {
+impl WakeupFinder {
     /// Returns the wake-up that `event` completes, if it is known to pass the filter.
     pub fn event(
         &mut self,
@@ -59,7 +61,7 @@ impl Wakeups {
             .remove(&catalog[wait.thread].id)
             .filter(|waking| waking.time >= wait.time.start)?;
         // Per-CPU clocks do not agree closely enough to time a thread that has migrated.
-        if catalog.conventions.clock == Clock::PerCpu && event.cpu != wait.cpu {
+        if catalog.conventions.clock == ClockScope::PerCpu && event.cpu != wait.cpu {
             return None;
         }
         // A wake-up is reported where the thread resumed. The filter may name either the wait or
@@ -68,7 +70,7 @@ impl Wakeups {
             cpu: event.cpu,
             ..wait
         };
-        if !resumed.switched {
+        if !resumed.is_from_switches {
             resumed.thread = event.thread;
             resumed.stack = event.stack;
         }

@@ -15,10 +15,10 @@ use nom::number::Endianness::{self, Big, Little};
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::shared::binary::unsigned;
 use crate::input::shared::maps;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{AddressSpace, Catalog, Conventions, Event, EventKind, Map, Unit, base_name};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "gperftools CPU profile",
     recognise: |head| CpuProfileHeader::parse(head, NATIVE).is_some(),
     read,
@@ -202,7 +202,7 @@ fn read(
             Some(sample) => samples.push(sample),
             None => {
                 let end = bytes.len() - words.rest.len();
-                catalog.cut(format!(
+                catalog.mark_truncated(format!(
                     "truncated or damaged at offset {end}, before the memory map that \
                      would name its addresses"
                 ));
@@ -211,7 +211,7 @@ fn read(
         }
     };
     let space = maps::address_space(catalog, &String::from_utf8_lossy(map), source.offset())?;
-    let kind = catalog.declare(EventKind::sampled("cpu", Unit::NANOSECONDS));
+    let kind = catalog.declare_kind(EventKind::sampled("cpu", Unit::NANOSECONDS));
     let period = period_microseconds.saturating_mul(1000);
     drop_signal_frames(&mut samples, catalog, &space);
     for CpuProfileSample { count, addresses } in samples {

@@ -12,7 +12,7 @@ use crate::model::limits;
 /// Returns the contents of `source`, decompressed and with any text as UTF-8, and whether they
 /// were compressed.
 pub fn decode(mut source: ByteWindow) -> Result<(ByteWindow, bool)> {
-    for layer in 0..=limits::WRAPPERS {
+    for layer in 0..=limits::MAX_WRAPPERS {
         source = match *source.peek(8) {
             [0x1f, 0x8b, ..] => decompress_ahead("gzip", flate2::read::MultiGzDecoder::new(source)),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => unzstd(source)?,
@@ -23,7 +23,7 @@ pub fn decode(mut source: ByteWindow) -> Result<(ByteWindow, bool)> {
     }
     Err(Error::input(format!(
         "wrapped in more than {} layers of compression",
-        limits::WRAPPERS
+        limits::MAX_WRAPPERS
     )))
 }
 

@@ -12,7 +12,7 @@ use crate::diagnostics::{Error, Result};
 
 /// How many bytes of the inputs have been read, for another thread to show.
 #[derive(Debug, Default)]
-pub struct Progress {
+pub struct ReadProgress {
     /// The bytes read so far, before decompression.
     pub done: AtomicU64,
     /// The sum of the sizes of those inputs whose size is known.
@@ -72,7 +72,10 @@ impl Origin {
     }
 
     /// Opens the input. Returns its bytes, and also its file if that can be read at any offset.
-    pub(crate) fn open(&self, progress: &Arc<Progress>) -> Result<(ByteWindow, Option<Arc<File>>)> {
+    pub(crate) fn open(
+        &self,
+        progress: &Arc<ReadProgress>,
+    ) -> Result<(ByteWindow, Option<Arc<File>>)> {
         let file = match self {
             Self::Stdin => {
                 return Ok((
@@ -136,7 +139,11 @@ pub(crate) fn spool(source: &mut ByteWindow) -> Result<Arc<File>> {
 
 /// The bytes of a regular file from `position` on. Each window keeps its own position, so many can
 /// share the file.
-pub(crate) fn file_source(file: &Arc<File>, position: u64, progress: &Arc<Progress>) -> ByteWindow {
+pub(crate) fn file_source(
+    file: &Arc<File>,
+    position: u64,
+    progress: &Arc<ReadProgress>,
+) -> ByteWindow {
     let length = file.metadata().map_or(0, |metadata| metadata.len());
     ByteWindow::new(ProgressReader(
         PositionedReader {
@@ -198,7 +205,7 @@ impl Read for PositionedReader {
 }
 
 /// Adds the bytes that pass through it to the count of those read.
-struct ProgressReader<R>(R, Arc<Progress>);
+struct ProgressReader<R>(R, Arc<ReadProgress>);
 
 impl<R: Read> Read for ProgressReader<R> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {

@@ -15,10 +15,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use memmap2::Mmap;
 
 use super::decompress::decode;
-use super::origin::{Origin, Progress, file_source, temp_file_error};
+use super::origin::{Origin, ReadProgress, file_source, temp_file_error};
 use super::source::ByteWindow;
 use crate::diagnostics::{Error, Result};
-use crate::model::{Manifest, Map, PackedFile, PackedFiles};
+use crate::model::{Map, PackManifest, PackedFile, PackedFiles};
 
 /// How many bytes [`is_pack`] needs.
 pub const HEAD_BYTES: usize = 512;
@@ -48,7 +48,7 @@ pub struct OpenedPack {
 pub enum PackSupply<'a> {
     File(&'a Arc<File>),
     /// A stream of unknown size. The progress counter says how many bytes have arrived.
-    Pipe(&'a Progress),
+    Pipe(&'a ReadProgress),
 }
 
 /// Whether `head` is the start of a tar archive whose first member is our manifest.
@@ -56,7 +56,7 @@ pub fn is_pack(head: &[u8]) -> bool {
     let is_tar = head.get(257..262) == Some(b"ustar");
     is_tar
         && head
-            .strip_prefix(Manifest::NAME.as_bytes())
+            .strip_prefix(PackManifest::NAME.as_bytes())
             .is_some_and(|rest| rest.starts_with(b"\0"))
 }
 
@@ -104,7 +104,7 @@ fn read_archive(source: &mut ByteWindow, supply: PackSupply<'_>, name: &str) -> 
         source,
         allowance: &allowance,
     });
-    let mut manifest: Option<Manifest> = None;
+    let mut manifest: Option<PackManifest> = None;
     let mut recording = None;
     let mut store = MemberStore::new(supply)?;
     for entry in archive.entries().map_err(damaged)? {
@@ -218,7 +218,7 @@ impl<'a> MemberStore<'a> {
         entry: &mut impl Read,
         size: u64,
         path: &str,
-        progress: &Progress,
+        progress: &ReadProgress,
     ) -> Result<()> {
         for copied in (0..size).step_by(FREE_ROOM as usize) {
             let room = FREE_ROOM + ROOM_PER_PIPED_BYTE * progress.done.load(Relaxed);
@@ -250,15 +250,15 @@ fn map(temporary: &File) -> Result<Arc<Mmap>> {
 }
 
 /// Parses the manifest. Its version is checked first, since a later one may have other fields.
-fn read_manifest(entry: impl Read) -> Result<Manifest> {
-    let unreadable = |error| damaged(Manifest::NAME).caused_by(error);
+fn read_manifest(entry: impl Read) -> Result<PackManifest> {
+    let unreadable = |error| damaged(PackManifest::NAME).caused_by(error);
     let manifest: serde_json::Value =
         serde_json::from_reader(entry.take(MAX_MANIFEST_BYTES)).map_err(unreadable)?;
     if let Some(version) = manifest["version"]
         .as_u64()
-        .filter(|&version| version != u64::from(Manifest::VERSION))
+        .filter(|&version| version != u64::from(PackManifest::VERSION))
     {
-        let known = Manifest::VERSION;
+        let known = PackManifest::VERSION;
         return Err(Error::input(format!(
             "the pack is of version {version}, and this trace reads only {known}; update it"
         )));

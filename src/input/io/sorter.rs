@@ -41,7 +41,7 @@ struct RunBuffer<T> {
 
 /// Sorts records of a fixed size, each of which has a payload of any size. No two records may be
 /// equal.
-pub struct Sorter<T> {
+pub struct ExternalSorter<T> {
     /// The size at which a run is written out. Tests make it small.
     run_bytes: usize,
     /// The run that is being collected.
@@ -63,7 +63,7 @@ impl<T> Default for RunBuffer<T> {
     }
 }
 
-impl<T> Default for Sorter<T> {
+impl<T> Default for ExternalSorter<T> {
     fn default() -> Self {
         Self {
             run_bytes: RUN_BYTES,
@@ -112,7 +112,7 @@ impl<T: Pod + Ord> RunBuffer<T> {
     }
 }
 
-impl<T: Pod + Ord + Send> Sorter<T> {
+impl<T: Pod + Ord + Send> ExternalSorter<T> {
     /// Adds a record whose payload is all of `parts`, end to end.
     #[inline]
     pub fn push(&mut self, record: T, parts: &[&[u8]]) -> Result<()> {
@@ -227,13 +227,13 @@ impl RunReader {
 
 #[cfg(test)]
 mod tests {
-    use super::Sorter;
+    use super::ExternalSorter;
 
     #[test]
     fn many_runs_merge_with_their_payloads() {
-        let mut sorter = Sorter {
+        let mut sorter = ExternalSorter {
             run_bytes: 1000,
-            ..Sorter::default()
+            ..ExternalSorter::default()
         };
         for number in (0..1009u64).map(|index| index * 500 % 1009) {
             sorter

@@ -206,8 +206,8 @@ impl ByteWindow {
         let mut bytes = Vec::new();
         loop {
             let window = self.window();
-            if bytes.len() + window.len() > limits::WHOLE_FILE_BYTES {
-                let limit = limits::WHOLE_FILE_BYTES >> 20;
+            if bytes.len() + window.len() > limits::MAX_WHOLE_FILE_BYTES {
+                let limit = limits::MAX_WHOLE_FILE_BYTES >> 20;
                 return Err(Error::input(format!(
                     "larger than {limit} MiB, the limit for a format that is read whole"
                 )));
@@ -262,7 +262,7 @@ impl ByteWindow {
         loop {
             let found = memchr::memchr(b'\n', &self.window()[searched..]);
             searched = found.map_or(self.window().len(), |at| searched + at);
-            if searched > limits::LINE_BYTES {
+            if searched > limits::MAX_LINE_BYTES {
                 return Err(too_long(self.offset));
             }
             if found.is_some() {
@@ -279,7 +279,7 @@ impl ByteWindow {
 pub fn too_long(offset: u64) -> Error {
     Error::input(format!(
         "the text at offset {offset} is longer than the limit of {} MiB",
-        limits::LINE_BYTES >> 20
+        limits::MAX_LINE_BYTES >> 20
     ))
 }
 

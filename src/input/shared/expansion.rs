@@ -15,8 +15,8 @@ pub fn check_frames(catalog: &Catalog, bytes: u64) -> Result<()> {
 /// Refuses `count` frames if that is more than an input of `bytes` may hold. This is for readers
 /// that have to go through a stack's frames even to find that it is a known one.
 pub fn check_frame_count(count: u64, bytes: u64) -> Result<()> {
-    let limit =
-        limits::EXPANDED_FRAMES.saturating_add(bytes.saturating_mul(limits::EXPANSION_PER_BYTE));
+    let limit = limits::BASE_EXPANDED_FRAMES
+        .saturating_add(bytes.saturating_mul(limits::EXPANSION_PER_BYTE));
     if count > limit {
         return Err(Error::input(format!(
             "its stacks hold more than the limit of {limit} frames for an input of {bytes} bytes"
@@ -27,7 +27,7 @@ pub fn check_frame_count(count: u64, bytes: u64) -> Result<()> {
 
 /// Refuses `length` bytes of `what` if that is more text than an input of `bytes` may repeat.
 pub fn check_text(what: &str, length: u64, bytes: u64) -> Result<()> {
-    let limit = limits::EXPANDED_TEXT_BYTES
+    let limit = limits::BASE_EXPANDED_TEXT_BYTES
         .saturating_add(bytes.saturating_mul(limits::EXPANSION_PER_BYTE));
     if length > limit {
         return Err(too_much_text(what, limit, bytes));

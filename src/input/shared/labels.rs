@@ -7,7 +7,7 @@ const END: u8 = 0xff;
 
 /// Decodes a payload that [`push`] wrote.
 #[derive(Debug)]
-pub struct Labels;
+pub struct LabelDecoder;
 
 /// Adds a label to a payload.
 pub fn push(payload: &mut Vec<u8>, name: &str, value: impl std::fmt::Display) {
@@ -35,7 +35,7 @@ fn value(text: &str) -> FieldValue<'_> {
     number.map_or(FieldValue::Text(text.into()), FieldValue::Int)
 }
 
-impl Decode for Labels {
+impl Decode for LabelDecoder {
     fn fields<'a>(&'a self, payload: &'a [u8]) -> Vec<(&'a str, FieldValue<'a>)> {
         pairs(payload)
             .map(|(name, text)| (name, value(text)))

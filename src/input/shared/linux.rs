@@ -1,7 +1,7 @@
 //! Gives Linux's tracepoints and probes their meaning, such as a context switch or an allocation.
 //! The readers of perf.data, `perf script` text and ftrace text share it.
 
-use crate::diagnostics::{PerfNotice, Scope, Warning};
+use crate::diagnostics::{GapScope, PerfNotice, Warning};
 use crate::model::{
     Addressing, AllocationLayer, AllocationSite, AttachmentKind, Catalog, Event, EventKind,
     EventName, FieldValue, KindId, Map, Meaning, Module, SpanClass, StrId, SwitchReason, Unit,
@@ -45,7 +45,7 @@ enum LinuxEventRole {
 
 /// Gives meanings to the Linux events of one input.
 #[derive(Default)]
-pub struct Translator {
+pub struct LinuxTranslator {
     /// The role of each kind of event, indexed by [`KindId`].
     roles: Vec<LinuxEventRole>,
     has_raw_syscalls: bool,
@@ -83,7 +83,7 @@ pub fn user_module(path: &str) -> Module {
     Module::new(path, pid.map_or(Addressing::FileOffset, Addressing::Jit))
 }
 
-impl Translator {
+impl LinuxTranslator {
     /// Adds `kind` to the catalog, and decides from its name what its events mean.
     pub fn declare(&mut self, catalog: &mut Catalog, kind: EventKind) -> KindId {
         let parts = EventName::parse(&kind.name);
@@ -131,7 +131,7 @@ impl Translator {
         self.roles
             .resize(catalog.kinds.len(), LinuxEventRole::Plain);
         self.roles.push(role);
-        catalog.declare(kind)
+        catalog.declare_kind(kind)
     }
 
     /// Makes an event the entry to a function if there is a `__return` probe with its name. This
@@ -150,15 +150,15 @@ impl Translator {
     }
 
     /// The kind for side-band records, which are not samples: switches, forks and exits.
-    pub fn side_band(&mut self, catalog: &mut Catalog) -> KindId {
+    pub fn side_band_kind(&mut self, catalog: &mut Catalog) -> KindId {
         *self
             .side_band
-            .get_or_insert_with(|| catalog.declare(EventKind::side_band("context switch")))
+            .get_or_insert_with(|| catalog.declare_kind(EventKind::side_band("context switch")))
     }
 
     /// Sets the meaning of a plain event, if its kind gives it one.
     #[inline(always)]
-    pub fn explain(&mut self, catalog: &mut Catalog, event: &mut Event<'_>) {
+    pub fn set_meaning(&mut self, catalog: &mut Catalog, event: &mut Event<'_>) {
         self.events += 1;
         let role = self.roles[event.kind.index()];
         if !matches!(role, LinuxEventRole::Plain) {
@@ -201,14 +201,14 @@ impl Translator {
                     _ => Meaning::Enter(call, SpanClass::Call),
                 }
             }
-            LinuxEventRole::SchedSwitch => Meaning::Yield {
+            LinuxEventRole::SchedSwitch => Meaning::Deschedule {
                 why: switch_reason(field("prev_state")),
                 next: number("next_pid").map(|pid| pid as u64),
             },
-            LinuxEventRole::OffCpuTime => Meaning::Waited,
+            LinuxEventRole::OffCpuTime => Meaning::WasBlocked,
             LinuxEventRole::Fork => Meaning::Fork(number("child_pid")? as u64),
             LinuxEventRole::Exit => Meaning::ThreadEnd,
-            LinuxEventRole::ContextSwitch => Meaning::Yield {
+            LinuxEventRole::ContextSwitch => Meaning::Deschedule {
                 why: SwitchReason::Blocked,
                 next: None,
             },
@@ -278,7 +278,7 @@ impl Translator {
     /// Warns of `count` stacks that were truncated at the kernel's limit of `depth` frames.
     pub fn note_cut_stacks(&self, catalog: &mut Catalog, count: u64, depth: usize) {
         if count > 0 {
-            catalog.cut_stacks += count;
+            catalog.truncated_stacks += count;
             catalog.warn(
                 Warning::from(PerfNotice::StacksAtDepthLimit { count, depth })
                     .affecting(count, self.events),
@@ -311,7 +311,7 @@ impl Translator {
                 notice.into()
             };
             catalog.warn(if lists_gaps {
-                warning.limited_to(Scope::Samples)
+                warning.limited_to(GapScope::Samples)
             } else {
                 warning
             });

@@ -69,10 +69,10 @@ pub fn futex(catalog: &mut Catalog, event: &Event<'_>, call: StrId) -> Meaning<'
     let lock = catalog.locks.add(Lock {
         pid: catalog[event.thread].pid,
         address: address as u64,
-        place: None,
+        data_address: None,
     });
     if wakes {
-        return Meaning::Release {
+        return Meaning::LockRelease {
             call: Some(call),
             lock,
             has_callers: catalog.stacks.depth(event.stack) > 1,
@@ -88,7 +88,7 @@ pub fn futex(catalog: &mut Catalog, event: &Event<'_>, call: StrId) -> Meaning<'
         }
         _ => None,
     };
-    Meaning::Await {
+    Meaning::LockWait {
         call: Some(call),
         lock,
         sort,

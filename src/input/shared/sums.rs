@@ -5,7 +5,7 @@
 //! 25 and 150, with two decimals.
 
 use crate::diagnostics::{Error, Result};
-use crate::model::{Catalog, Event, EventKind, Measure, Sink, StackId, Unit, parse_decimal};
+use crate::model::{Catalog, Event, EventKind, Sink, StackId, Unit, UnitKind, parse_decimal};
 
 const MAX_DECIMALS: u32 = 9;
 
@@ -45,9 +45,9 @@ struct StackSum {
 
 /// The total weight of each stack, indexed by [`StackId`].
 #[derive(Default)]
-pub struct Sums(Vec<StackSum>);
+pub struct StackSums(Vec<StackSum>);
 
-impl Sums {
+impl StackSums {
     pub fn add(&mut self, stack: StackId, billionths: u128) {
         self.0
             .resize(self.0.len().max(stack.index() + 1), StackSum::default());
@@ -60,8 +60,8 @@ impl Sums {
     /// weight has a fraction, a weight also counts as that many samples.
     pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, kind: EventKind) -> Result<()> {
         let decimals = decimals(self.0.iter().map(|sum| sum.billionths));
-        let is_count = decimals == 0 && kind.unit.measure == Measure::Samples;
-        let kind = catalog.declare(EventKind {
+        let is_count = decimals == 0 && kind.unit.measure == UnitKind::Samples;
+        let kind = catalog.declare_kind(EventKind {
             unit: Unit {
                 decimals,
                 ..kind.unit

@@ -5,7 +5,7 @@
 //! `b` from 2 to 5, then `b` gets the stack `a;b`.
 
 use crate::diagnostics::{Result, SpanNotice};
-use crate::input::io::sorter::Sorter;
+use crate::input::io::sorter::ExternalSorter;
 use crate::model::{
     Callers, Catalog, Deduplication, Event, Frame, FrameId, KindId, Map, Meaning, Sink, SpanClass,
     StackId, StrId, ThreadId, Unit,
@@ -16,18 +16,18 @@ use crate::model::{
 const ROUNDING_NANOSECONDS: u64 = 1000;
 
 /// A span's name together with a stack that the input gave for it. Sites are numbered from 0, in
-/// the order of the calls to [`Timeline::add_site`].
+/// the order of the calls to [`SpanTimeline::add_site`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CallSite(pub u32);
 
-/// Whether an [`Item`] is a span, an instant or a sample, and where its stack comes from.
+/// Whether an [`TrackItem`] is a span, an instant or a sample, and where its stack comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum TrackItemKind {
     /// A span, whose callers are the spans that are open at its start.
     Call(FrameId),
     /// A span that nests like a call, but whose weight is not its length. The weight is the first
     /// eight bytes of its payload.
-    WeighedCall(FrameId),
+    WeightedCall(FrameId),
     /// An instant, whose callers are the spans that are open at its time.
     Instant(FrameId),
     /// An event with a stack of its own. The item's length is its period.
@@ -43,20 +43,20 @@ pub enum Shape {
 
 /// A span, an instant or a sample on a track.
 #[derive(Debug, Clone, Copy)]
-pub struct Item {
+pub struct TrackItem {
     /// When it starts, in nanoseconds.
     pub time: u64,
     pub length: u64,
     /// Breaks ties: of spans with equal times and lengths, the one with the lowest rank is
     /// outermost. No two items may have the same rank.
     pub rank: i64,
-    /// An index into the threads that [`Timeline::send`] is given.
+    /// An index into the threads that [`SpanTimeline::send`] is given.
     pub track: usize,
     pub kind: KindId,
-    pub shape: Shape,
+    pub shape: TrackItemKind,
 }
 
-/// An [`Item`] as plain bytes for the sorter. Its fields are in the order of the sort.
+/// An [`TrackItem`] as plain bytes for the sorter. Its fields are in the order of the sort.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 struct SortableItem {
@@ -71,25 +71,25 @@ struct SortableItem {
     id: u32,
 }
 
-impl From<Item> for SortableItem {
+impl From<TrackItem> for SortableItem {
     fn from(
-        Item {
+        TrackItem {
             time,
             length,
             rank,
             track,
             kind,
             shape,
-        }: Item,
+        }: TrackItem,
     ) -> Self {
         let (shape, id) = match shape {
-            Shape::Call(frame) => (0, frame.0),
-            Shape::WeighedCall(frame) => (1, frame.0),
-            Shape::Instant(frame) => (2, frame.0),
-            Shape::Sample(stack) => (3, stack.0),
-            Shape::Boundary(frame) => (4, frame.0),
-            Shape::CallAt(site) => (5, site.0),
-            Shape::InstantAt(site) => (6, site.0),
+            TrackItemKind::Call(frame) => (0, frame.0),
+            TrackItemKind::WeightedCall(frame) => (1, frame.0),
+            TrackItemKind::Instant(frame) => (2, frame.0),
+            TrackItemKind::Sample(stack) => (3, stack.0),
+            TrackItemKind::Boundary(frame) => (4, frame.0),
+            TrackItemKind::CallAt(site) => (5, site.0),
+            TrackItemKind::InstantAt(site) => (6, site.0),
         };
         Self {
             time,
@@ -103,7 +103,7 @@ impl From<Item> for SortableItem {
     }
 }
 
-impl From<SortableItem> for Item {
+impl From<SortableItem> for TrackItem {
     fn from(
         SortableItem {
             time,
@@ -116,13 +116,13 @@ impl From<SortableItem> for Item {
         }: SortableItem,
     ) -> Self {
         let shape = match shape {
-            0 => Shape::Call(FrameId(id)),
-            1 => Shape::WeighedCall(FrameId(id)),
-            2 => Shape::Instant(FrameId(id)),
-            3 => Shape::Sample(StackId(id)),
-            4 => Shape::Boundary(FrameId(id)),
-            5 => Shape::CallAt(CallSite(id)),
-            _ => Shape::InstantAt(CallSite(id)),
+            0 => TrackItemKind::Call(FrameId(id)),
+            1 => TrackItemKind::WeightedCall(FrameId(id)),
+            2 => TrackItemKind::Instant(FrameId(id)),
+            3 => TrackItemKind::Sample(StackId(id)),
+            4 => TrackItemKind::Boundary(FrameId(id)),
+            5 => TrackItemKind::CallAt(CallSite(id)),
+            _ => TrackItemKind::InstantAt(CallSite(id)),
         };
         Self {
             time,
@@ -150,7 +150,7 @@ struct CallPath {
 struct OpenSpan {
     path: CallPath,
     end: u64,
-    /// Whether it ends at the end of a [`Shape::Boundary`].
+    /// Whether it ends at the end of a [`TrackItemKind::Boundary`].
     is_boundary: bool,
 }
 
@@ -190,15 +190,15 @@ fn span_name(catalog: &mut Catalog, frame: FrameId) -> StrId {
 
 /// Collects the items of an input, and sends them in time order once all are known.
 #[derive(Default)]
-pub struct Timeline {
-    sorter: Sorter<SortableItem>,
+pub struct SpanTimeline {
+    sorter: ExternalSorter<SortableItem>,
     /// The frame and the path of each [`CallSite`].
     sites: Vec<SpanCallee>,
 }
 
-impl Timeline {
+impl SpanTimeline {
     #[inline]
-    pub fn push(&mut self, item: Item, payload: &[&[u8]]) -> Result<()> {
+    pub fn push(&mut self, item: TrackItem, payload: &[&[u8]]) -> Result<()> {
         self.sorter.push(item.into(), payload)
     }
 
@@ -251,7 +251,7 @@ impl Timeline {
         };
         nester.open.resize_with(threads.len(), Vec::new);
         self.sorter.drain(|record, payload| {
-            let item = Item::from(record);
+            let item = TrackItem::from(record);
             let event = Event {
                 time: item.time,
                 thread: threads[item.track],
@@ -291,29 +291,31 @@ impl SpanNester {
     fn complete<'a>(
         &mut self,
         catalog: &mut Catalog,
-        item: &Item,
+        item: &TrackItem,
         event: Event<'a>,
     ) -> Result<Option<Event<'a>>> {
         let callee = match item.shape {
-            Shape::Sample(stack) => {
+            TrackItemKind::Sample(stack) => {
                 return Ok(Some(Event {
                     stack,
                     period: item.length,
                     ..event
                 }));
             }
-            Shape::CallAt(site) | Shape::InstantAt(site) => self.sites[site.0 as usize],
-            Shape::Call(frame)
-            | Shape::WeighedCall(frame)
-            | Shape::Instant(frame)
-            | Shape::Boundary(frame) => frame.into(),
+            TrackItemKind::CallAt(site) | TrackItemKind::InstantAt(site) => {
+                self.sites[site.0 as usize]
+            }
+            TrackItemKind::Call(frame)
+            | TrackItemKind::WeightedCall(frame)
+            | TrackItemKind::Instant(frame)
+            | TrackItemKind::Boundary(frame) => frame.into(),
         };
         Ok(match item.shape {
-            Shape::Instant(_) | Shape::InstantAt(_) => Some(Event {
+            TrackItemKind::Instant(_) | TrackItemKind::InstantAt(_) => Some(Event {
                 stack: self.path_to(catalog, item, callee)?.stack,
                 ..event
             }),
-            Shape::WeighedCall(_) => {
+            TrackItemKind::WeightedCall(_) => {
                 let stack = self.enter(catalog, item, callee)?.path.stack;
                 let period = event
                     .payload
@@ -334,7 +336,7 @@ impl SpanNester {
             }
             _ => {
                 let OpenSpan { path, end, .. } = *self.enter(catalog, item, callee)?;
-                let meaning = Meaning::Lasts(path.name, SpanClass::Call);
+                let meaning = Meaning::CompleteSpan(path.name, SpanClass::Call);
                 Some(Event {
                     stack: path.stack,
                     period: end - item.time,
@@ -351,11 +353,11 @@ impl SpanNester {
     fn enter(
         &mut self,
         catalog: &mut Catalog,
-        item: &Item,
+        item: &TrackItem,
         callee: SpanCallee,
     ) -> Result<&OpenSpan> {
         let mut end = item.time.saturating_add(item.length);
-        let may_be_cut = !matches!(item.shape, Shape::Boundary(_));
+        let may_be_cut = !matches!(item.shape, TrackItemKind::Boundary(_));
         let open = &mut self.open[item.track];
         while let Some(outer) = open.last().filter(|outer| outer.end < end) {
             if may_be_cut && outer.end > item.time {
@@ -391,7 +393,7 @@ impl SpanNester {
     fn path_to(
         &mut self,
         catalog: &mut Catalog,
-        item: &Item,
+        item: &TrackItem,
         SpanCallee { frame, path }: SpanCallee,
     ) -> Result<CallPath> {
         let open = &mut self.open[item.track];

@@ -24,7 +24,7 @@ pub struct FunctionIdentity {
     pub scope: StrId,
     /// The name of its module, which is the same on any machine and in any process. Empty when
     /// unknown.
-    pub home: StrId,
+    pub module_name: StrId,
     pub declared: Declaration,
     /// Its first address as linked, if neither its name nor its declaration tells it from others.
     pub start: Option<u64>,
@@ -75,7 +75,7 @@ pub struct FunctionLine {
     pub is_inlined: bool,
     /// How the enclosing function uses the frame pointer. It is known only if stacks were walked by
     /// frame pointer.
-    pub framing: FramePointerUse,
+    pub frame_pointer_use: FramePointerUse,
 }
 
 /// What the unwind tables say about the frame pointer at an address. It shows whether a walk by
@@ -152,20 +152,20 @@ impl Code {
     }
 
     /// Copies a function from `other`, unless an equal one is here, and returns its id here.
-    pub fn adopt_function(&mut self, other: &Self, function: FunctionId) -> FunctionId {
+    pub fn copy_function(&mut self, other: &Self, function: FunctionId) -> FunctionId {
         let theirs = other[function];
         let identity = FunctionIdentity {
-            name: self.adopt_string(other, theirs.name),
-            scope: self.adopt_string(other, theirs.scope),
-            home: self.adopt_string(other, theirs.home),
+            name: self.copy_string(other, theirs.name),
+            scope: self.copy_string(other, theirs.scope),
+            module_name: self.copy_string(other, theirs.module_name),
             declared: Declaration {
-                file: self.adopt_string(other, theirs.declared.file),
+                file: self.copy_string(other, theirs.declared.file),
                 ..theirs.declared
             },
             start: theirs.start,
         };
         let details = other.details(function);
-        let module = self.adopt_module(other, details.module);
+        let module = self.copy_module(other, details.module);
         self.function(identity, |strings| {
             let mut adopt = |text: StrId| strings.intern(&other.strings[text]);
             FunctionDetails {
@@ -178,19 +178,19 @@ impl Code {
     }
 
     /// Copies a string from `other`, and returns its id here.
-    pub fn adopt_string(&mut self, other: &Self, text: StrId) -> StrId {
+    pub fn copy_string(&mut self, other: &Self, text: StrId) -> StrId {
         self.strings.intern(&other.strings[text])
     }
 
     /// Copies a module from `other`, and returns its id here.
-    pub fn adopt_module(&mut self, other: &Self, module: ModuleId) -> ModuleId {
+    pub fn copy_module(&mut self, other: &Self, module: ModuleId) -> ModuleId {
         ModuleId(self.modules.intern(other[module].clone()))
     }
 
     /// Merges each function whose module or declaration is unknown into the better-known function
     /// of the same name, if there is only one. Inputs say more about some frames than about others,
     /// and that should not split a function into two rows.
-    pub fn unite_partly_known_functions(&mut self) {
+    pub fn merge_partly_known_functions(&mut self) {
         /// If more functions than this share a name they are left apart, which keeps the work
         /// linear.
         const MAX_SAME_NAME: usize = 32;
@@ -240,7 +240,7 @@ impl FunctionIdentity {
             && self.start.is_none()
             && other.start.is_none()
             && fits(self.scope.0, other.scope.0)
-            && fits(self.home.0, other.home.0)
+            && fits(self.module_name.0, other.module_name.0)
             && fits(self.declared.file.0, other.declared.file.0)
             && fits(self.declared.line, other.declared.line)
             && fits(self.declared.column, other.declared.column)

@@ -24,7 +24,7 @@ pub struct HeapTotals {
     /// The blocks that the stack held when the whole heap was at its largest, if the input says.
     pub peak_blocks: u64,
     pub peak_bytes: u64,
-    pub moment: SnapshotPart,
+    pub part: SnapshotPart,
 }
 
 /// How to read a [`HeapTotals`]: as sums over the run, or as part of a series of snapshots.

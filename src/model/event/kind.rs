@@ -51,8 +51,8 @@ impl EventKind {
     }
 
     /// Whether a user who asks for the event `wanted` means this kind.
-    pub fn answers_to(&self, wanted: &str) -> bool {
-        EventName::parse(&self.name).answers_to(wanted)
+    pub fn matches_name(&self, wanted: &str) -> bool {
+        EventName::parse(&self.name).matches_name(wanted)
     }
 
     /// Its name without the type of core. On a hybrid processor one event is recorded as several

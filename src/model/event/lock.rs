@@ -14,7 +14,7 @@ pub struct Lock {
     pub pid: Option<u32>,
     pub address: u64,
     /// Where to look for its symbol, in case the lock is a global variable.
-    pub place: Option<DataAddress>,
+    pub data_address: Option<DataAddress>,
 }
 
 /// An address that may be in the data of a module, and so may have a variable's name.

@@ -78,10 +78,10 @@ pub enum Meaning<'a> {
     Leave(StrId, SpanClass),
     /// A span of this name begins, and lasts for the event's period. The spans of calls nest on
     /// each thread, and an outer one is sent before those inside it.
-    Lasts(StrId, SpanClass),
+    CompleteSpan(StrId, SpanClass),
     /// The scheduler is about to take the thread off its CPU. `next` is the id of the thread that
     /// will run there, if the input says.
-    Yield {
+    Deschedule {
         why: SwitchReason,
         next: Option<u64>,
     },
@@ -90,7 +90,7 @@ pub enum Meaning<'a> {
     /// The exact moment at which the thread got a CPU.
     SwitchIn,
     /// The thread has just been blocked for the event's period, in nanoseconds.
-    Waited,
+    WasBlocked,
     /// The thread started the thread with this id, in its own process or in a new one.
     Fork(u64),
     /// The event's thread exited.
@@ -103,13 +103,13 @@ pub enum Meaning<'a> {
     /// an interrupt did that.
     WakeFrom(CpuContext, u64),
     /// The thread is about to wait for a lock. The span called `call`, if any, begins.
-    Await {
+    LockWait {
         call: Option<StrId>,
         lock: LockId,
         sort: Option<LockKind>,
     },
     /// The thread lets go of a lock, or signals it. The span called `call`, if any, begins.
-    Release {
+    LockRelease {
         call: Option<StrId>,
         lock: LockId,
         /// False if the event was recorded without a call chain, so that its stack names only the
@@ -117,7 +117,7 @@ pub enum Meaning<'a> {
         has_callers: bool,
     },
     /// The number of threads in the run queue of the event's CPU.
-    Load(u64),
+    RunQueueLength(u64),
     /// A block was allocated. A block without an address is known only by its site.
     Alloc {
         site: SiteId,
@@ -127,7 +127,7 @@ pub enum Meaning<'a> {
     /// The block at this address was freed.
     Free(u64),
     /// One block from this site was freed. The input does not say which.
-    FreeAt(SiteId),
+    FreeFromSite(SiteId),
     /// The totals that a heap profile or snapshot has for the event's stack.
     Heap(&'a HeapTotals),
     /// A network frame. If `ether_type` is given, `bytes` has no Ethernet header. `repeat` marks a

@@ -57,7 +57,7 @@ impl<'a> EventName<'a> {
 
     /// Whether a user who asks for `wanted` means this event. The user may leave out the group,
     /// PMU, terms and modifiers, or give just the PMU.
-    pub fn answers_to(&self, wanted: &str) -> bool {
+    pub fn matches_name(&self, wanted: &str) -> bool {
         let is_its_pmu = !self.pmu.is_empty() && self.pmu == wanted;
         // Java's events are in packages, as `jdk.ExecutionSample` is.
         let unqualified = self.whole.rsplit('.').next().unwrap_or_default();

@@ -6,7 +6,7 @@ mod packed;
 use std::sync::Arc;
 
 pub use guest::{Guest, GuestModule, GuestSymbol};
-pub use packed::{Manifest, PackedFile, PackedFiles, ReplacedFile};
+pub use packed::{PackManifest, PackedFile, PackedFiles, ReplacedFile};
 
 /// The Linux machine that made a recording.
 #[derive(Debug, Default)]

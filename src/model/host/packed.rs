@@ -1,7 +1,7 @@
 //! The layout of a pack, and the files of one that has been opened.
 //!
 //! A pack bundles a recording with the binaries and sources that are needed to read it on another
-//! machine. It is a tar archive: a [`Manifest`], and then the folders that [`PackedFiles`] names.
+//! machine. It is a tar archive: a [`PackManifest`], and then the folders that [`PackedFiles`] names.
 //! No member is ever extracted under its own name, so a hostile path in it can do no harm.
 
 use std::ops::Range;
@@ -15,7 +15,7 @@ use crate::model::Map;
 
 /// The first file of a pack, in JSON, which says what the others are.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Manifest {
+pub struct PackManifest {
     pub version: u32,
     /// The path of the recording in the pack. For a folder that perf wrote, it is that of the file
     /// `data`.
@@ -34,7 +34,7 @@ pub struct ReplacedFile {
     pub inode: u64,
 }
 
-impl Manifest {
+impl PackManifest {
     pub const NAME: &str = "trace-pack.json";
     pub const VERSION: u32 = 1;
 }
@@ -44,7 +44,7 @@ impl Manifest {
 pub struct PackedFiles {
     /// The pack's own path. Its files are addressed as if that were a folder that holds them.
     pub base: PathBuf,
-    pub manifest: Manifest,
+    pub manifest: PackManifest,
     /// The bytes of the files that have been copied out of the archive.
     pub contents: Arc<Mmap>,
     /// Where each file is, by its [`key`](Self::key).

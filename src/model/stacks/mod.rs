@@ -65,7 +65,7 @@ use crate::diagnostics::Result;
 
 /// The length of a stretch: the unit in which stacks that are added whole share their callers.
 /// Stretches are counted from the outermost frame.
-pub const STRETCH: usize = 8;
+pub const FRAMES_PER_STRETCH: usize = 8;
 
 /// A handle to a chain of outer frames that several stacks can share. The default is the empty
 /// chain.
@@ -165,12 +165,13 @@ impl<T: NoUninit> StackPart<'_, T> {
             .get(1..)
             .filter(|_| self.callers.depth == 0)
             .unwrap_or_default();
-        shareable
-            .rchunks_exact(STRETCH)
-            .scan(Fingerprint::default(), |outer, stretch| {
+        shareable.rchunks_exact(FRAMES_PER_STRETCH).scan(
+            Fingerprint::default(),
+            |outer, stretch| {
                 *outer = Fingerprint::of(bytemuck::cast_slice(stretch)).followed_by(*outer);
                 Some(*outer)
-            })
+            },
+        )
     }
 
     #[inline]
@@ -350,7 +351,9 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         stretches: impl Iterator<Item = Fingerprint>,
     ) -> Result<I> {
         for fingerprint in stretches {
-            let (frames, stretch) = stack.frames.split_at(stack.frames.len() - STRETCH);
+            let (frames, stretch) = stack
+                .frames
+                .split_at(stack.frames.len() - FRAMES_PER_STRETCH);
             let stretch = StackPart {
                 frames: stretch,
                 ..stack
@@ -478,7 +481,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
 
     /// Replaces the contents of `buffer` with the frames of a stack, innermost first.
     #[inline]
-    pub fn gather<'b>(&self, stack: I, buffer: &'b mut Vec<T>) -> &'b [T] {
+    pub fn copy_into<'b>(&self, stack: I, buffer: &'b mut Vec<T>) -> &'b [T] {
         buffer.clear();
         buffer.reserve(self.depth(stack));
         self.parts(stack)
@@ -489,7 +492,7 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
     /// The frames of a stack as a new vector, innermost first.
     pub fn to_vec(&self, stack: I) -> Vec<T> {
         let mut frames = Vec::new();
-        self.gather(stack, &mut frames);
+        self.copy_into(stack, &mut frames);
         frames
     }
 

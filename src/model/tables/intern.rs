@@ -88,14 +88,14 @@ impl<T> std::ops::Deref for Interner<T> {
 
 /// A table of distinct slices, stored end to end in one allocation.
 #[derive(Debug, Clone)]
-pub struct Slices<T> {
+pub struct SliceInterner<T> {
     items: Vec<T>,
     /// Slice `n` is `items[bounds[n]..bounds[n + 1]]`.
     bounds: Vec<usize>,
     lookup: HashIndex,
 }
 
-impl<T> Default for Slices<T> {
+impl<T> Default for SliceInterner<T> {
     fn default() -> Self {
         Self {
             items: Vec::new(),
@@ -105,7 +105,7 @@ impl<T> Default for Slices<T> {
     }
 }
 
-impl<T: Hash + Eq + Copy> Slices<T> {
+impl<T: Hash + Eq + Copy> SliceInterner<T> {
     /// The id of `slice`. It equals the earlier [`len`](Self::len) when the slice is new.
     #[inline]
     pub fn intern(&mut self, slice: &[T]) -> u32 {

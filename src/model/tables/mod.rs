@@ -11,5 +11,5 @@ pub use ids::{
     ThreadId,
 };
 pub(crate) use ids::{ids, index_by};
-pub use intern::{Interner, Slices, Strings};
+pub use intern::{Interner, SliceInterner, Strings};
 pub use prefetch::{PrefetchQueue, prefetch};

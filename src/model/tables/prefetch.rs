@@ -46,7 +46,7 @@ impl<T> Default for PrefetchQueue<T> {
 impl<T> PrefetchQueue<T> {
     /// Adds `item`, and returns the oldest one if the queue was full.
     #[inline(always)]
-    pub fn pass(&mut self, item: T) -> Option<T> {
+    pub fn push(&mut self, item: T) -> Option<T> {
         self.next = self.next.wrapping_add(1);
         self.items[self.next % 16].replace(item)
     }

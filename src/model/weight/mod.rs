@@ -12,7 +12,7 @@ use std::fmt;
 
 pub(crate) use threshold::Threshold;
 pub use unit::Unit;
-pub(crate) use unit::{Amount, Measure, gcd};
+pub(crate) use unit::{DecimalWeight, UnitKind, gcd};
 
 /// One row of the table of weights.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::unit::{Measure, Unit};
+use super::unit::{Unit, UnitKind};
 use crate::diagnostics::{Error, Result};
 use crate::model::{parse_decimal, parse_duration};
 
@@ -12,7 +12,7 @@ pub enum Threshold {
     /// A percentage of some total.
     Percent(f64),
     /// The amount in billionths, so that a fraction is exact, and its unit if the user gave one.
-    Absolute(u128, Option<Measure>),
+    Absolute(u128, Option<UnitKind>),
 }
 
 impl FromStr for Threshold {
@@ -24,7 +24,7 @@ impl FromStr for Threshold {
         let bytes = |size: u64| {
             Some(Self::Absolute(
                 parse_decimal(number.trim(), BILLION)?.checked_mul(size.into())?,
-                Some(Measure::Bytes),
+                Some(UnitKind::Bytes),
             ))
         };
         let parsed = match &text[number.len()..] {
@@ -41,7 +41,7 @@ impl FromStr for Threshold {
             _ => parse_duration(text, 1).ok().map(|nanos| {
                 Self::Absolute(
                     u128::from(nanos) * u128::from(BILLION),
-                    Some(Measure::Nanoseconds),
+                    Some(UnitKind::Nanoseconds),
                 )
             }),
         };
@@ -74,7 +74,7 @@ impl Threshold {
     }
 
     /// The limit as a weight in `unit`, where 100% is `whole`.
-    pub fn of(&self, whole: u64, unit: &Unit) -> f64 {
+    pub fn to_weight(&self, whole: u64, unit: &Unit) -> f64 {
         match *self {
             Self::Percent(percent) => whole as f64 * percent / 100.0,
             Self::Absolute(billionths, _) => {
@@ -103,7 +103,11 @@ mod tests {
             ("3ms", 3e6),
         ];
         for (text, weight) in cases {
-            assert_eq!(threshold(text).of(400, &Unit::SAMPLES), weight, "{text}");
+            assert_eq!(
+                threshold(text).to_weight(400, &Unit::SAMPLES),
+                weight,
+                "{text}"
+            );
         }
     }
 
@@ -113,7 +117,7 @@ mod tests {
             decimals: 2,
             ..Unit::SAMPLES
         };
-        assert_eq!(threshold("0.29").of(0, &hundredths), 29.0);
+        assert_eq!(threshold("0.29").to_weight(0, &hundredths), 29.0);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use crate::diagnostics::{Error, Result};
 
 /// What a unit counts.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
-pub(crate) enum Measure {
+pub(crate) enum UnitKind {
     #[default]
     Samples,
     Nanoseconds,
@@ -18,21 +18,21 @@ pub(crate) enum Measure {
 /// The unit of a profile's weights.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Unit {
-    pub(crate) measure: Measure,
+    pub(crate) measure: UnitKind,
     pub(crate) decimals: u32,
 }
 
 impl Unit {
     pub(crate) const SAMPLES: Self = Self {
-        measure: Measure::Samples,
+        measure: UnitKind::Samples,
         decimals: 0,
     };
     pub(crate) const NANOSECONDS: Self = Self {
-        measure: Measure::Nanoseconds,
+        measure: UnitKind::Nanoseconds,
         decimals: 0,
     };
     pub(crate) const BYTES: Self = Self {
-        measure: Measure::Bytes,
+        measure: UnitKind::Bytes,
         decimals: 0,
     };
 
@@ -43,7 +43,7 @@ impl Unit {
             "nanoseconds" => Self::NANOSECONDS,
             "bytes" => Self::BYTES,
             _ => Self {
-                measure: Measure::Other(name.to_owned()),
+                measure: UnitKind::Other(name.to_owned()),
                 decimals: 0,
             },
         }
@@ -52,10 +52,10 @@ impl Unit {
     /// `samples`, `nanoseconds`, `bytes`, or the name of whatever else is counted.
     pub fn name(&self) -> &str {
         match &self.measure {
-            Measure::Samples => "samples",
-            Measure::Nanoseconds => "nanoseconds",
-            Measure::Bytes => "bytes",
-            Measure::Other(name) => name,
+            UnitKind::Samples => "samples",
+            UnitKind::Nanoseconds => "nanoseconds",
+            UnitKind::Bytes => "bytes",
+            UnitKind::Other(name) => name,
         }
     }
 
@@ -67,7 +67,7 @@ impl Unit {
 
     /// The unit in which weights in this unit and in `other` can be added: the one with more
     /// decimals. It fails if they count different things.
-    pub(crate) fn shared_with(&self, other: &Self) -> Result<Self> {
+    pub(crate) fn common_unit(&self, other: &Self) -> Result<Self> {
         if self.measure != other.measure {
             let (ours, theirs) = (self.name(), other.name());
             let error = Error::usage(format!("one input counts {ours} and another {theirs}"));
@@ -86,22 +86,22 @@ impl Unit {
 
     /// Whether the same work counts for more on a slower or busier machine. Plain samples are taken
     /// to be a timer's.
-    pub(crate) fn follows_speed(&self) -> bool {
+    pub(crate) fn depends_on_machine_speed(&self) -> bool {
         match &self.measure {
-            Measure::Samples | Measure::Nanoseconds => true,
-            Measure::Bytes => false,
-            Measure::Other(name) => name.contains("cycles") || name == "cost",
+            UnitKind::Samples | UnitKind::Nanoseconds => true,
+            UnitKind::Bytes => false,
+            UnitKind::Other(name) => name.contains("cycles") || name == "cost",
         }
     }
 
     /// Whether it counts samples that come in fractions, as folded stacks may.
     pub(crate) fn is_fractional_count(&self) -> bool {
-        self.measure == Measure::Samples && self.decimals > 0
+        self.measure == UnitKind::Samples && self.decimals > 0
     }
 
     /// Pairs `weight` with this unit's decimals, for printing.
-    pub(crate) fn amount(&self, weight: impl Into<i128>) -> Amount {
-        Amount {
+    pub(crate) fn amount(&self, weight: impl Into<i128>) -> DecimalWeight {
+        DecimalWeight {
             scaled: weight.into(),
             decimals: self.decimals,
         }
@@ -110,20 +110,20 @@ impl Unit {
 
 /// A weight that prints and serialises as an exact decimal, with no fraction when it is whole.
 #[derive(Debug, Clone, Copy)]
-pub struct Amount {
+pub struct DecimalWeight {
     /// The value times 10 to the power of `decimals`.
     scaled: i128,
     decimals: u32,
 }
 
-impl Amount {
+impl DecimalWeight {
     #[cfg(feature = "svg")]
     pub fn to_f64(self) -> f64 {
         self.scaled as f64 / 10f64.powi(self.decimals as i32)
     }
 }
 
-impl fmt::Display for Amount {
+impl fmt::Display for DecimalWeight {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let (0, Ok(whole)) = (self.decimals, u64::try_from(self.scaled)) {
             return whole.fmt(f);
@@ -147,7 +147,7 @@ impl fmt::Display for Amount {
     }
 }
 
-impl serde::Serialize for Amount {
+impl serde::Serialize for DecimalWeight {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         if self.decimals == 0 {
             return serializer.serialize_i128(self.scaled);

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::critical;
 use super::merger::SampleMerger;
-use super::shaping::ViewStacks;
 use super::source_weights::SourceWeights;
 use super::suppression::Suppressor;
+use super::view_stacks::ViewStacks;
 use crate::analysis::{
-    Aggregate, AnalysisResult, AttributedWait, HeapFacts, HeapRow, HeapWeights, Row, RunReport,
-    Sum, TimeDetail,
+    Aggregate, AnalysisResult, AttributedWait, HeapFacts, HeapRow, HeapWeights, RunReport,
+    StackRow, TimeDetail, WeightSum,
 };
 use crate::diagnostics::{
     AnalysisNotice, EmptyReason, Error, MissingData, ReportNotice, Result, Warning,
@@ -58,7 +58,7 @@ pub fn profile_of(
     recording: &Recording,
     view: &View,
     results: &[Cow<'_, AnalysisResult>],
-) -> Result<Assembled> {
+) -> Result<ProfileWithOrigins> {
     let has_heap = results
         .iter()
         .any(|result| matches!(result.aggregate, Aggregate::Heap(_)));
@@ -69,7 +69,7 @@ pub fn profile_of(
             Error::usage(error).with_hint("give one with --weight, or leave out --suppress")
         );
     }
-    let strips = recording.has_names && !view.rules.no_strip;
+    let strips = recording.is_symbolized && !view.rules.no_strip;
     let mut policies = Vec::new();
     let mut sources = Vec::new();
     for (index, (source, result)) in recording.sources.iter().zip(results).enumerate() {
@@ -90,25 +90,25 @@ pub fn profile_of(
     let mut origins = Vec::new();
     for weights in &sources {
         builder.add(weights)?;
-        if view.events.detail.linking.locks {
+        if view.events.detail.waits.locks {
             origins.extend(
                 view_stacks
                     .kept_rows(weights)
                     .map(|(row, ..)| SampleOrigin {
                         source: weights.index,
-                        wait: weights.weighted.links[row],
+                        wait: weights.weighted.waits[row],
                     }),
             );
         }
     }
-    Ok(Assembled {
+    Ok(ProfileWithOrigins {
         profile: builder.finish(&sources)?,
         origins,
     })
 }
 
 /// A profile, with what the report on locks needs to know about each sample.
-pub(crate) struct Assembled {
+pub(crate) struct ProfileWithOrigins {
     pub profile: Profile,
     /// The origin of each sample in a view of locks. Empty in any other view.
     pub origins: Vec<SampleOrigin>,
@@ -159,13 +159,13 @@ impl<'a> ProfileBuilder<'a> {
         series.heap_facts = heap_facts(first);
         series.sampled = first.weighted.sampled;
         for later in contributing.iter().skip(1) {
-            series.unit = series.unit.shared_with(&later.weighted.unit)?;
+            series.unit = series.unit.common_unit(&later.weighted.unit)?;
             series.heap_facts.merge(&heap_facts(later));
             series.sampled |= later.weighted.sampled;
         }
         let detail = view.events.detail;
         let merges =
-            detail.times == TimeDetail::Summed && !detail.linking.locks && first.heap.is_none();
+            detail.times == TimeDetail::Summed && !detail.waits.locks && first.heap.is_none();
         let max_samples = sources
             .iter()
             .map(|weights| weights.rows().len())
@@ -199,7 +199,7 @@ impl<'a> ProfileBuilder<'a> {
         ]
         .concat();
         let is_heap_call =
-            |row: &Row| matches!(source.catalog[row.kind].name.as_str(), "malloc" | "free");
+            |row: &StackRow| matches!(source.catalog[row.kind].name.as_str(), "malloc" | "free");
         self.series.counts_heap_calls |=
             source.catalog.has_frees && weights.rows().first().is_some_and(is_heap_call);
         let first_heap_row = self.series.heap.len();
@@ -222,14 +222,14 @@ impl<'a> ProfileBuilder<'a> {
         let lacks_wakers = || {
             weights
                 .weighted
-                .links
+                .waits
                 .iter()
-                .all(|linked| linked.link.waker.is_none())
+                .all(|linked| linked.key.waker.is_none())
         };
-        if self.view.events.detail.linking.wakers
+        if self.view.events.detail.waits.wakers
             && !self.view.critical_path
             && has_weight
-            && !source.catalog.records_wakes()
+            && !source.catalog.has_all_wakeups()
             && lacks_wakers()
         {
             warnings.push(
@@ -297,15 +297,15 @@ impl<'a> ProfileBuilder<'a> {
         let factor = weights.weighted.unit.factor_to(&self.series.unit);
         let can_tell = weights
             .heap
-            .is_some_and(|heap| heap.facts.can_tell(&weights.weighted.weight));
+            .is_some_and(|heap| heap.facts.supports(&weights.weighted.weight));
         let mut heap_rows = self.series.heap[first_heap_row..].iter();
         let mut has_weight = false;
         for (_, row, stack) in self.view_stacks.kept_rows(weights) {
             let sum = match heap_rows.next() {
-                Some(heap) if can_tell => heap.used.weigh(&weights.weighted.weight),
-                Some(_) => Sum::default(),
-                None => Sum {
-                    weight: crate::profile::rescaled(row.weight, factor)?,
+                Some(heap) if can_tell => heap.usage.sum_for(&weights.weighted.weight),
+                Some(_) => WeightSum::default(),
+                None => WeightSum {
+                    weight: crate::profile::rescale_weight(row.weight, factor)?,
                     hits: row.hits,
                 },
             };
@@ -328,7 +328,7 @@ impl<'a> ProfileBuilder<'a> {
                 weight: sum.weight,
                 time: row.time,
             };
-            has_weight |= sample.counts();
+            has_weight |= sample.is_nonzero();
             self.merger.push(sample);
         }
         Ok(has_weight)
@@ -342,10 +342,10 @@ impl<'a> ProfileBuilder<'a> {
         heap: &HeapWeights,
     ) -> Option<Warning> {
         let catalog = &weights.source.catalog;
-        let own = &heap.usage;
+        let own = &heap.heap_rows;
         let suppressor = Suppressor::new(self.recording, self.view, catalog);
-        let is_suppressed = |row: &Row, heap: &HeapRow| {
-            (heap.used.leaked_blocks > 0 || heap.used.leaked > 0) && suppressor.matches(row.stack)
+        let is_suppressed = |row: &StackRow, heap: &HeapRow| {
+            (heap.usage.leaked_blocks > 0 || heap.usage.leaked > 0) && suppressor.matches(row.stack)
         };
         let is_unchanged = |(index, row, _)| {
             let heap: &HeapRow = &own[index];
@@ -370,8 +370,8 @@ impl<'a> ProfileBuilder<'a> {
             let mut heap = own[index];
             heap.allocator = self.tables.strings.intern(&catalog.strings[heap.allocator]);
             if is_suppressed(row, &heap) {
-                heap.used.suppress();
-                bytes = bytes.saturating_add(heap.used.suppressed);
+                heap.usage.suppress();
+                bytes = bytes.saturating_add(heap.usage.suppressed);
             }
             rows.push(heap);
         }
@@ -410,14 +410,13 @@ impl<'a> ProfileBuilder<'a> {
         };
         if self.view_stacks.is_filtered && has_stacks().any(|has_stack| has_stack) {
             EmptyReason::NoStackPasses
-        } else if !self.view.events.detail.linking.locks && has_stacks().any(|has_stack| !has_stack)
-        {
+        } else if !self.view.events.detail.waits.locks && has_stacks().any(|has_stack| !has_stack) {
             EmptyReason::Lacks(
                 MissingData::Backtraces,
                 weights.source.catalog.conventions.recorder,
             )
         } else {
-            weights.result.lacking.clone()
+            weights.result.empty_reason.clone()
         }
     }
 

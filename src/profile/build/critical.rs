@@ -2,15 +2,15 @@
 //! symbols, so this file tells it what each wait depended on.
 
 use crate::analysis::{
-    Pause, Phase, Schedule, Segment, WaitClassifier, WaitDependency, WaitKey, Waker, WeightedRows,
-    critical_path, weigh_path,
+    CriticalSegment, Pause, Schedule, ThreadPhase, WaitClassifier, WaitDependency, WaitKey, Waker,
+    WeightedRows, critical_path, critical_path_rows,
 };
 use crate::diagnostics::AnalysisNotice;
 use crate::model::{Catalog, TimeRange};
 use crate::profile::View;
 use crate::profile::frames::classifier::{StackClassifier, WakeSource};
 use crate::profile::frames::wait_reasons::WaitReason;
-use crate::recording::Source;
+use crate::recording::RecordedInput;
 
 /// Classifies waits and wake-ups for the walk, by the function names on their stacks.
 struct SymbolWaitClassifier<'a, 'r> {
@@ -19,13 +19,13 @@ struct SymbolWaitClassifier<'a, 'r> {
 }
 
 impl WaitClassifier for SymbolWaitClassifier<'_, '_> {
-    fn is_own_act(&mut self, waker: &Waker) -> bool {
+    fn is_thread_wakeup(&mut self, waker: &Waker) -> bool {
         self.classifier.wake_source(self.catalog, waker) == WakeSource::Thread
     }
 
-    fn need(&mut self, pause: &Pause) -> WaitDependency {
-        let link = WaitKey::of(Phase::Waiting, pause.ties);
-        match self.classifier.cause(pause.spot.stack, &link) {
+    fn dependency(&mut self, pause: &Pause) -> WaitDependency {
+        let link = WaitKey::of(ThreadPhase::Waiting, pause.attribution);
+        match self.classifier.wait_reason(pause.location.stack, &link) {
             WaitReason::Sleep | WaitReason::Disk | WaitReason::PageFault | WaitReason::Terminal => {
                 WaitDependency::Nobody
             }
@@ -43,11 +43,11 @@ impl WaitClassifier for SymbolWaitClassifier<'_, '_> {
 /// the view starts from a call that was never made.
 pub(crate) fn segments_of<'s>(
     schedule: &'s Schedule,
-    source: &Source,
+    source: &RecordedInput,
     view: &View,
     classifier: &mut StackClassifier<'_>,
-) -> Vec<Segment<'s>> {
-    let lacks_call = view.events.filter.picks_calls() && schedule.slowest_call.is_none();
+) -> Vec<CriticalSegment<'s>> {
+    let lacks_call = view.events.filter.selects_calls() && schedule.slowest_call.is_none();
     if lacks_call || !schedule.has_pauses() {
         return Vec::new();
     }
@@ -64,7 +64,7 @@ pub(crate) fn segments_of<'s>(
 /// The rows of the critical path through `schedule`, and the time that the path covers.
 pub(crate) fn weigh(
     schedule: &Schedule,
-    source: &Source,
+    source: &RecordedInput,
     view: &View,
     classifier: &mut StackClassifier<'_>,
 ) -> (WeightedRows, Option<TimeRange>) {
@@ -72,7 +72,7 @@ pub(crate) fn weigh(
     let request = view.request();
     let weight = request.weight_for(catalog.conventions);
     let segments = segments_of(schedule, source, view, classifier);
-    let mut weighted = weigh_path(
+    let mut weighted = critical_path_rows(
         schedule,
         catalog,
         &segments,
@@ -80,9 +80,10 @@ pub(crate) fn weigh(
         request.options().detail,
     );
     weighted.warnings.extend(schedule.warning.clone());
-    let is_unexplained =
-        |segment: &Segment<'_>| segment.phase == Phase::Unknown && segment.pause.is_some();
-    if !schedule.has_wakes && segments.iter().any(is_unexplained) {
+    let is_unexplained = |segment: &CriticalSegment<'_>| {
+        segment.phase == ThreadPhase::Unknown && segment.pause.is_some()
+    };
+    if !schedule.has_wakeups && segments.iter().any(is_unexplained) {
         let recorder = catalog.conventions.recorder;
         weighted
             .warnings

@@ -5,10 +5,10 @@ use crate::diagnostics::{ReportNotice, Warning};
 use crate::model::{StackSummaries, StrId};
 use crate::profile::Orientation;
 use crate::profile::frames::entries::{EntryId, FunctionKeyId};
-use crate::profile::frames::matching::Matcher;
+use crate::profile::frames::matching::FunctionMatcher;
 use crate::profile::frames::provenance;
 use crate::profile::rules::{FrameLimit, PatternList, PatternTarget, StackRules};
-use crate::profile::tables::{NamedStackId, StackTable};
+use crate::profile::tables::{ProfileStackId, StackTable};
 
 /// The rules that an entry matches, as a set of the bits below.
 type RuleFlags = u8;
@@ -54,16 +54,16 @@ impl<'a> StackFilter<'a> {
     }
 
     /// Whether it leaves every stack as it is.
-    pub fn is_idle(&self) -> bool {
-        !self.rules.picks_stacks()
+    pub fn is_noop(&self) -> bool {
+        !self.rules.filters_stacks()
             && !self.rules.changes_stacks()
             && self.required_function.is_none()
     }
 
     /// Matches the rules against the entries that are new since the last call. It must have seen
     /// every entry of a stack before that stack is filtered.
-    pub fn learn(&mut self, matcher: Matcher<'_>) {
-        let Matcher { code, entries } = matcher;
+    pub fn classify_new_entries(&mut self, matcher: FunctionMatcher<'_>) {
+        let FunctionMatcher { code, entries } = matcher;
         for id in entries.ids().skip(self.flags.len()) {
             let function = entries.frame(id).map(|frame| frame.function);
             let library = function.filter(|&function| {
@@ -71,27 +71,27 @@ impl<'a> StackFilter<'a> {
                     && provenance::is_library(&code[code.details(function).module])
             });
             self.flags.push(self.flags_of(matcher, id));
-            self.function_keys.push(entries.facts(id).kin);
+            self.function_keys.push(entries.info(id).function_key);
             self.libraries
-                .push(library.map(|function| code[function].home));
+                .push(library.map(|function| code[function].module_name));
         }
         self.positions.resize(entries.function_key_count(), 0);
         for id in self
             .rules
             .root
             .iter()
-            .flat_map(|root| matcher.called(&root.function))
+            .flat_map(|root| matcher.entries_named(&root.function))
         {
             self.flags[id.index()] |= ROOT;
         }
     }
 
-    fn flags_of(&self, matcher: Matcher<'_>, id: EntryId) -> RuleFlags {
-        let Matcher { code, entries } = matcher;
+    fn flags_of(&self, matcher: FunctionMatcher<'_>, id: EntryId) -> RuleFlags {
+        let FunctionMatcher { code, entries } = matcher;
         let rules = self.rules;
         let function = entries.frame(id).map(|frame| frame.function);
         let is_in = |patterns| matcher.is_in_any(id, patterns);
-        let is_marker = entries.facts(id).marker.is_some();
+        let is_marker = entries.info(id).marker.is_some();
         let is_hidden = matcher.matches_any(id, &rules.hide)
             || is_in(&rules.hide_in)
             || (!rules.only_in.is_empty() && !is_in(&rules.only_in))
@@ -109,7 +109,7 @@ impl<'a> StackFilter<'a> {
             (
                 REQUIRED,
                 self.required_function
-                    .is_some_and(|part| entries.texts[entries.facts(id).bare_name].contains(part)),
+                    .is_some_and(|part| entries.texts[entries.info(id).bare_name].contains(part)),
             ),
             (
                 SYSTEM_LIBRARY,
@@ -127,7 +127,7 @@ impl<'a> StackFilter<'a> {
     /// A mistyped pattern would otherwise leave a report that only looks filtered.
     pub fn unmatched(
         &self,
-        matcher: Matcher<'_>,
+        matcher: FunctionMatcher<'_>,
         is_present: impl Fn(EntryId) -> bool,
     ) -> Vec<Warning> {
         let mut notes = Vec::new();
@@ -163,16 +163,16 @@ impl<'a> StackFilter<'a> {
     }
 
     /// Decides whether a stack is kept.
-    pub fn judge(&self, stack: &[EntryId]) -> StackVerdict {
+    pub fn verdict_for(&self, stack: &[EntryId]) -> StackVerdict {
         self.verdict(self.add_flags(0, stack))
     }
 
     /// Returns a function that decides whether a stack of `stacks` is kept. It looks at shared
     /// callers only once.
-    pub fn judge_of<'s>(
+    pub fn verdicts_for_table<'s>(
         &'s self,
         stacks: &'s StackTable,
-    ) -> impl FnMut(NamedStackId) -> StackVerdict + 's {
+    ) -> impl FnMut(ProfileStackId) -> StackVerdict + 's {
         let mut summaries = StackSummaries::new(stacks);
         move |stack| {
             self.verdict(summaries.of(stack, |outer, frames| self.add_flags(outer, frames)))
@@ -224,7 +224,7 @@ impl<'a> StackFilter<'a> {
         if rules.collapse_recursion {
             self.collapse_recursion(stack);
         }
-        match rules.most_frames {
+        match rules.max_frames {
             Some(FrameLimit {
                 count,
                 direction: Orientation::CalleesFirst,
@@ -311,14 +311,14 @@ pub enum StackVerdict {
 mod tests {
     use super::*;
     use crate::model::Code;
-    use crate::profile::frames::entries::{Entries, Marker};
+    use crate::profile::frames::entries::{EntryTable, WaitMarker};
 
     /// Collapses a stack that is written outermost first, with a letter for each function and `|`
     /// for the marker between a waiter and its waker.
     fn collapse(stack: &str) -> String {
-        let mut entries = Entries::new(Default::default());
+        let mut entries = EntryTable::new(Default::default());
         let entry = |letter: char| match letter {
-            '|' => entries.marker("|", Marker::Waker),
+            '|' => entries.marker("|", WaitMarker::Waker),
             _ => entries.text(&letter.to_string()),
         };
         let mut frames: Vec<_> = stack.chars().rev().map(entry).collect();
@@ -327,7 +327,7 @@ mod tests {
             ..StackRules::default()
         };
         let mut filter = StackFilter::new(&rules, None);
-        filter.learn(Matcher {
+        filter.classify_new_entries(FunctionMatcher {
             code: &Code::default(),
             entries: &entries,
         });

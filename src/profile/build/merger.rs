@@ -36,7 +36,7 @@ impl SampleMerger {
             prefetch(Some(known));
             prefetch(Some(&known.is_span));
         }
-        if let Some(due) = self.waiting.pass(sample) {
+        if let Some(due) = self.waiting.push(sample) {
             self.merge(due);
         }
     }

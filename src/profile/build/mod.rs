@@ -17,12 +17,11 @@
 pub(crate) mod assemble;
 pub(crate) mod critical;
 pub(crate) mod filter;
-pub(crate) mod health;
-pub(crate) mod joins;
 mod merger;
-mod naming;
-pub(crate) mod narrowing;
-mod shaping;
 mod source_weights;
+pub(crate) mod stack_quality;
 mod stack_warnings;
 mod suppression;
+mod symbolized;
+mod view_stacks;
+pub(crate) mod wait_stacks;

@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 
-use crate::analysis::{Aggregate, AnalysisResult, HeapWeights, Row, Schedule, WeightedRows};
+use crate::analysis::{Aggregate, AnalysisResult, HeapWeights, Schedule, StackRow, WeightedRows};
 use crate::model::{AllocationLayer, TimeRange};
 use crate::profile::frames::strip::{StackPurpose, StripPolicy};
-use crate::recording::Source;
+use crate::recording::RecordedInput;
 
 /// The aggregate rows of one source, whichever analysis they come from.
 pub struct SourceWeights<'a> {
     /// Its index among the recording's sources.
     pub index: usize,
-    pub source: &'a Source,
+    pub source: &'a RecordedInput,
     pub result: &'a AnalysisResult,
     /// The analysis's own rows, or those of the critical path through its schedule.
     pub weighted: Cow<'a, WeightedRows>,
@@ -30,7 +30,7 @@ impl<'a> SourceWeights<'a> {
     /// that the source's stacks need are added to `all_policies`.
     pub fn new(
         index: usize,
-        source: &'a Source,
+        source: &'a RecordedInput,
         result: &'a AnalysisResult,
         weigh_path: impl FnOnce(&Schedule) -> (WeightedRows, Option<TimeRange>),
         strips: bool,
@@ -73,17 +73,17 @@ impl<'a> SourceWeights<'a> {
             weighted,
             heap,
             extent: path_extent.or(result.run.extent),
-            records_wakes: source.catalog.records_wakes(),
+            records_wakes: source.catalog.has_all_wakeups(),
             policies: kinds.map(|kind| index_of(kind.from_timer)).collect(),
         }
     }
 
-    pub fn rows(&self) -> &[Row] {
+    pub fn rows(&self) -> &[StackRow] {
         &self.weighted.rows
     }
 
     /// The index of the policy by which the stack of `row` is stripped.
-    pub fn policy(&self, row: &Row) -> usize {
+    pub fn policy(&self, row: &StackRow) -> usize {
         self.policies[row.kind.index()]
     }
 }

@@ -1,9 +1,9 @@
 //! Warns of missing symbols and broken frame-pointer walks among the stacks of one input.
 
-use super::health;
-use super::health::{UnnamedShare, UnnamedShares, WalkCounts};
-use super::shaping::ViewStacks;
 use super::source_weights::SourceWeights;
+use super::stack_quality;
+use super::stack_quality::{UnnamedShare, UnnamedShares, WalkCounts};
+use super::view_stacks::ViewStacks;
 use crate::diagnostics::Warning;
 use crate::model::StackSummaries;
 use crate::profile::EntryId;
@@ -16,7 +16,7 @@ impl ViewStacks {
         recording: &Recording,
         weights: &SourceWeights<'_>,
     ) -> Vec<Warning> {
-        let mut warnings = health::warnings(self.unnamed_shares(weights));
+        let mut warnings = stack_quality::warnings(self.unnamed_shares(weights));
         if weights.heap.is_none() && weights.source.catalog.frame_pointer_walk {
             let mut walks = WalkCounts::default();
             for (row, outcome) in weights
@@ -42,7 +42,7 @@ impl ViewStacks {
         let module_of = |id| {
             source
                 .unnamed_symbols
-                .get(&symbolized.entries.facts(id).unnamed?)
+                .get(&symbolized.entries.info(id).unnamed?)
                 .copied()
         };
         let modules: Vec<_> = symbolized.entries.ids().map(module_of).collect();

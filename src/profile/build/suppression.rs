@@ -110,7 +110,7 @@ impl<'a> Suppressor<'a> {
             Some(ReadingNotice::UnusedSuppressions { count: patterns }.into())
         } else if bytes > 0
             && !self.used_templates.is_empty()
-            && (is_of_leaks || self.view.events.heap.always)
+            && (is_of_leaks || self.view.events.heap.counts_heap_by_default)
         {
             Some(
                 ReadingNotice::OwnSuppressions {

@@ -3,7 +3,7 @@
 
 use super::wait_reasons::{WaitHint, WaitReason, WakerHint};
 use super::{provenance, strip, wait_reasons};
-use crate::analysis::{Phase, WaitKey, Waker};
+use crate::analysis::{ThreadPhase, WaitKey, Waker};
 use crate::model::{
     Addressing, Catalog, Code, CpuContext, FunctionId, GuestModule, LockKind, Map, StackId,
 };
@@ -86,21 +86,21 @@ impl<'r> StackClassifier<'r> {
 
     /// The reason for the time of an aggregate row with this stack. `link` adds what the events
     /// say: whether the thread was running, and which kind of lock it used.
-    pub fn cause(&mut self, stack: StackId, link: &WaitKey) -> WaitReason {
+    pub fn wait_reason(&mut self, stack: StackId, link: &WaitKey) -> WaitReason {
         let by_names = match link.phase {
-            Phase::Running | Phase::Unsampled => return WaitReason::Running,
-            Phase::Ready => return WaitReason::Ready,
-            Phase::Waiting | Phase::Unknown => self.reason_by_names(stack),
+            ThreadPhase::Running | ThreadPhase::Unsampled => return WaitReason::Running,
+            ThreadPhase::Ready => return WaitReason::Ready,
+            ThreadPhase::Waiting | ThreadPhase::Unknown => self.reason_by_names(stack),
         };
         match (by_names, link.lock) {
-            (WaitReason::Futex | WaitReason::Unknown, Some(used)) => match used.sort {
+            (WaitReason::Futex | WaitReason::Unknown, Some(used)) => match used.kind {
                 Some(LockKind::Mutex) => WaitReason::Mutex,
                 Some(LockKind::Condition) => WaitReason::Condition,
                 Some(LockKind::Join) => WaitReason::Join,
                 None => WaitReason::Futex,
             },
             (WaitReason::Unknown, None)
-                if link.phase == Phase::Waiting || stack != StackId::default() =>
+                if link.phase == ThreadPhase::Waiting || stack != StackId::default() =>
             {
                 WaitReason::Blocked
             }
@@ -139,7 +139,7 @@ impl<'r> StackClassifier<'r> {
 
     /// The position in `functions`, which are innermost first, of the innermost function that is
     /// the user's. If none is, a runtime's is taken, then a system library's, then the kernel's.
-    pub fn own_frame(
+    pub fn innermost_user_frame(
         &mut self,
         functions: impl Iterator<Item = Option<FunctionId>>,
     ) -> Option<usize> {
@@ -168,7 +168,9 @@ impl<'r> StackClassifier<'r> {
             WakeSource::Thread | WakeSource::Unsure if catalog.is_idle_task(waker.thread) => {
                 WakeSource::Interrupt
             }
-            WakeSource::Thread | WakeSource::Unsure if catalog.is_stranger(waker.thread) => {
+            WakeSource::Thread | WakeSource::Unsure
+                if catalog.is_known_only_by_id(waker.thread) =>
+            {
                 WakeSource::Outside
             }
             _ => source,

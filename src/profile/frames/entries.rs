@@ -9,7 +9,7 @@ use crate::model::{
 };
 
 ids! {
-    /// A frame of a profile's stacks, as an index into [`Entries`]. A row is known by the id of its
+    /// A frame of a profile's stacks, as an index into [`EntryTable`]. A row is known by the id of its
     /// first entry.
     EntryId,
     /// A function as a view counts it. Merging or shortening names can give several of the
@@ -30,14 +30,14 @@ pub struct CodeFrame {
     pub address: u64,
     pub is_inlined: bool,
     /// In a view by cause, the reason for the time that is charged to this frame.
-    pub cause: Option<WaitReason>,
+    pub wait_reason: Option<WaitReason>,
 }
 
 /// The meaning of a text entry that is inserted into the stack of a wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Marker {
+pub enum WaitMarker {
     /// Says why the frames outside it, which are the waiter's, were waiting.
-    Cause(WaitReason),
+    WaitReason(WaitReason),
     /// Separates the waker's frames, which are inside it, from the waiter's.
     Waker,
 }
@@ -47,21 +47,21 @@ pub enum Marker {
 pub enum FrameEntry {
     Code(CodeFrame),
     /// A frame that is not code, such as `[unknown]` or a group's name. The id refers to
-    /// [`Entries::texts`].
+    /// [`EntryTable::texts`].
     Text(StrId),
 }
 
 /// What tells a function from the others in a view.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FunctionKey {
-    /// The function's name as the view writes it, in [`Entries::texts`].
+    /// The function's name as the view writes it, in [`EntryTable::texts`].
     pub name: StrId,
     /// The rest of its identity, with the name left empty. All of it is empty if the view merges
     /// functions by name, and for an entry that is not code.
     pub identity: FunctionIdentity,
 }
 
-/// What is worked out once for each entry. The string ids refer to [`Entries::texts`].
+/// What is worked out once for each entry. The string ids refer to [`EntryTable::texts`].
 #[derive(Debug, Clone, Copy)]
 pub struct EntryInfo {
     /// The symbol's name without a source position, which is what filters match.
@@ -71,7 +71,7 @@ pub struct EntryInfo {
     /// The text of the `name` column in tables.
     pub row_name: StrId,
     /// The function that it belongs to.
-    pub kin: FunctionKeyId,
+    pub function_key: FunctionKeyId,
     /// The first entry that is on the same row.
     pub row: EntryId,
     /// If its code has no symbol, the placeholder symbol with which it was first seen.
@@ -79,7 +79,7 @@ pub struct EntryInfo {
     /// Whether the row's code was only ever seen inlined. It is kept up to date only in the first
     /// entry of a row.
     pub is_always_inlined: bool,
-    pub marker: Option<Marker>,
+    pub marker: Option<WaitMarker>,
 }
 
 /// Entries with equal keys are on the same row.
@@ -93,8 +93,8 @@ struct RowKey {
 
 /// All the entries of a view, each stored once, with their names and rows.
 #[derive(Debug, Clone)]
-pub struct Entries {
-    pub spelling: FrameFormat,
+pub struct EntryTable {
+    pub format: FrameFormat,
     /// The names of entries, as the view writes them.
     pub texts: Strings,
     entries: Interner<FrameEntry>,
@@ -110,7 +110,7 @@ pub struct Entries {
     pub has_shared_rows: bool,
 }
 
-impl Entries {
+impl EntryTable {
     /// The only frame of a stack that was recorded without frames.
     pub const UNKNOWN: EntryId = EntryId(0);
     /// The only frame of a stack whose frames were all hidden by filters.
@@ -126,7 +126,7 @@ impl Entries {
     /// A table that lacks even [`UNKNOWN`](Self::UNKNOWN) and [`HIDDEN`](Self::HIDDEN).
     pub fn empty(format: FrameFormat) -> Self {
         Self {
-            spelling: format,
+            format: format,
             texts: Strings::default(),
             entries: Interner::default(),
             infos: Vec::new(),
@@ -146,7 +146,7 @@ impl Entries {
     }
 
     #[inline]
-    pub fn facts(&self, id: EntryId) -> &EntryInfo {
+    pub fn info(&self, id: EntryId) -> &EntryInfo {
         &self.infos[id.index()]
     }
 
@@ -154,15 +154,15 @@ impl Entries {
     #[inline(always)]
     pub fn row_of(&self, id: EntryId) -> EntryId {
         if self.has_shared_rows {
-            self.facts(id).row
+            self.info(id).row
         } else {
             id
         }
     }
 
     /// The function that an entry belongs to.
-    pub fn kin(&self, id: EntryId) -> FunctionKey {
-        self.function_keys[self.facts(id).kin.index()]
+    pub fn function_key(&self, id: EntryId) -> FunctionKey {
+        self.function_keys[self.info(id).function_key.index()]
     }
 
     pub fn function_key_count(&self) -> usize {
@@ -179,12 +179,12 @@ impl Entries {
 
     /// An entry's name, as folded stacks and listings give it.
     pub fn name(&self, id: EntryId) -> &str {
-        &self.texts[self.facts(id).name]
+        &self.texts[self.info(id).name]
     }
 
     /// An entry's name, as the `name` column of a table gives it.
     pub fn row_name(&self, id: EntryId) -> &str {
-        &self.texts[self.facts(id).row_name]
+        &self.texts[self.info(id).row_name]
     }
 
     /// Finds or adds the entry that is `text` and not code.
@@ -201,7 +201,7 @@ impl Entries {
                 bare_name: name,
                 name,
                 row_name: name,
-                kin: key,
+                function_key: key,
                 row,
                 unnamed: None,
                 is_always_inlined: false,
@@ -212,7 +212,7 @@ impl Entries {
     }
 
     /// Finds or adds the entry that is `text`, and gives it the meaning `marker`.
-    pub fn marker(&mut self, text: &str, marker: Marker) -> EntryId {
+    pub fn marker(&mut self, text: &str, marker: WaitMarker) -> EntryId {
         let id = self.text(text);
         self.infos[id.index()].marker = Some(marker);
         id
@@ -220,14 +220,14 @@ impl Entries {
 
     /// The entry for time that was spent at the frame `blamed` for the reason `cause`. If there is
     /// no code to blame, it is a marker that names only the reason.
-    pub fn with_cause(
+    pub fn with_wait_reason(
         &mut self,
         code: &Code,
         blamed: Option<EntryId>,
         cause: WaitReason,
     ) -> EntryId {
         let Some((id, mut frame)) = blamed.and_then(|id| Some((id, self.frame(id)?))) else {
-            return self.marker(cause.name(), Marker::Cause(cause));
+            return self.marker(cause.name(), WaitMarker::WaitReason(cause));
         };
         // A thread waits at one line, but runs and is preempted all over a function.
         if matches!(cause, WaitReason::Running | WaitReason::Ready) {
@@ -236,24 +236,29 @@ impl Entries {
         self.add(
             code,
             CodeFrame {
-                cause: Some(cause),
+                wait_reason: Some(cause),
                 ..frame
             },
-            self.facts(id).unnamed,
+            self.info(id).unnamed,
         )
     }
 
     /// The wait reason of an entry, if it is a marker or a frame of a view by cause.
-    pub fn cause(&self, id: EntryId) -> Option<WaitReason> {
-        match self.facts(id).marker {
-            Some(Marker::Cause(cause)) => Some(cause),
-            _ => self.frame(id)?.cause,
+    pub fn wait_reason(&self, id: EntryId) -> Option<WaitReason> {
+        match self.info(id).marker {
+            Some(WaitMarker::WaitReason(cause)) => Some(cause),
+            _ => self.frame(id)?.wait_reason,
         }
     }
 
     /// Finds or adds the entry for one of the lines at `location`.
     #[inline]
-    pub fn of_line(&mut self, code: &Code, location: &Location, line: &FunctionLine) -> EntryId {
+    pub fn entry_for_line(
+        &mut self,
+        code: &Code,
+        location: &Location,
+        line: &FunctionLine,
+    ) -> EntryId {
         let id = match self.by_symbol.get(line.symbol.index()) {
             Some(&Some(known)) => known,
             _ => self.intern_line(code, location, line),
@@ -265,7 +270,7 @@ impl Entries {
 
     /// Reduces a line to what the format keeps, and finds or adds the entry for that.
     fn intern_line(&mut self, code: &Code, location: &Location, line: &FunctionLine) -> EntryId {
-        let format = self.spelling;
+        let format = self.format;
         let symbol = code[line.symbol];
         let name = if format.no_demangle && !symbol.is_unnamed() {
             symbol.linker_name
@@ -291,11 +296,11 @@ impl Entries {
             } else {
                 0
             },
-            is_inlined: format.whole && line.is_inlined,
-            cause: None,
+            is_inlined: format.keeps_everything && line.is_inlined,
+            wait_reason: None,
         };
         let id = self.add(code, frame, symbol.is_unnamed().then_some(line.symbol));
-        if format.is_plain() {
+        if format.is_name_only() {
             self.by_symbol
                 .resize(self.by_symbol.len().max(code.symbols.len()), None);
             self.by_symbol[line.symbol.index()] = Some(id);
@@ -315,10 +320,10 @@ impl Entries {
         let Some(frame) = other.frame(id) else {
             return self.text(other.name(id));
         };
-        let adopted = self.add(code, translate(frame), other.facts(id).unnamed);
-        let row = self.facts(adopted).row;
+        let adopted = self.add(code, translate(frame), other.info(id).unnamed);
+        let row = self.info(adopted).row;
         self.infos[row.index()].is_always_inlined &=
-            other.facts(other.facts(id).row).is_always_inlined;
+            other.info(other.info(id).row).is_always_inlined;
         adopted
     }
 
@@ -328,7 +333,7 @@ impl Entries {
         if id.index() < self.infos.len() {
             return id;
         }
-        let format = self.spelling;
+        let format = self.format;
         let identity = code[frame.function];
         let bare_name = self
             .texts
@@ -354,7 +359,7 @@ impl Entries {
         let name = self.text_with_position(code, frame, bare_name);
         let row_name = self.text_with_position(code, frame, bare_row_name);
         let row_text = self.text_with_position(code, frame, key_name);
-        let row = if format.whole {
+        let row = if format.keeps_everything {
             id
         } else {
             self.row(id, key, row_text)
@@ -363,7 +368,7 @@ impl Entries {
             bare_name,
             name,
             row_name,
-            kin: key,
+            function_key: key,
             row,
             unnamed,
             is_always_inlined: true,
@@ -376,15 +381,15 @@ impl Entries {
     /// view shows, or else the frame's file or module if the view goes by those.
     fn text_with_position(&mut self, code: &Code, frame: CodeFrame, name: StrId) -> StrId {
         let module = &code[frame.module];
-        let text = match self.spelling.granularity {
-            _ if self.spelling.is_plain() => return name,
+        let text = match self.format.granularity {
+            _ if self.format.is_name_only() => return name,
             Granularity::Module if module.path.is_empty() => "[unknown]".to_owned(),
             Granularity::Module => base_name(module.file_path()).to_owned(),
             Granularity::File if frame.file == StrId::default() => module.placeholder(),
             Granularity::File => code.strings[frame.file].to_owned(),
             _ => self
-                .spelling
-                .decorate(&self.texts[name], frame.whereabouts(code))
+                .format
+                .with_position(&self.texts[name], frame.position(code))
                 .into_owned(),
         };
         self.texts.intern(&text)
@@ -395,7 +400,7 @@ impl Entries {
         let row = *self
             .row_entries
             .entry(RowKey {
-                key: self.spelling.has_functions().then_some(key),
+                key: self.format.has_functions().then_some(key),
                 text,
             })
             .or_insert(id);
@@ -405,12 +410,12 @@ impl Entries {
 }
 
 impl CodeFrame {
-    pub fn whereabouts(self, code: &Code) -> FramePosition<'_> {
+    pub fn position(self, code: &Code) -> FramePosition<'_> {
         FramePosition {
             file: &code.strings[self.file],
             line: self.line,
             address: self.address,
-            cause: self.cause,
+            wait_reason: self.wait_reason,
         }
     }
 }

@@ -35,7 +35,7 @@ pub struct FrameFormat {
     pub show_address: bool,
     /// Whether to keep each frame's file, line, module and address without adding them to its name,
     /// as an export needs. Each entry is then a row of its own.
-    pub whole: bool,
+    pub keeps_everything: bool,
     /// Whether to leave out the frames of inlined calls.
     pub no_inline: bool,
     pub no_demangle: bool,
@@ -50,12 +50,12 @@ pub struct FramePosition<'a> {
     pub file: &'a str,
     pub line: u32,
     pub address: u64,
-    pub cause: Option<WaitReason>,
+    pub wait_reason: Option<WaitReason>,
 }
 
 impl FrameFormat {
     pub fn keeps_file(&self) -> bool {
-        self.whole
+        self.keeps_everything
             || self.show_file
             || matches!(
                 self.granularity,
@@ -64,22 +64,22 @@ impl FrameFormat {
     }
 
     pub fn keeps_line(&self) -> bool {
-        self.whole
+        self.keeps_everything
             || self.show_line
             || matches!(self.granularity, Granularity::Line | Granularity::Cause)
     }
 
     pub fn keeps_address(&self) -> bool {
-        self.whole || self.show_address || self.granularity == Granularity::Address
+        self.keeps_everything || self.show_address || self.granularity == Granularity::Address
     }
 
     pub fn keeps_module(&self) -> bool {
-        self.whole || matches!(self.granularity, Granularity::File | Granularity::Module)
+        self.keeps_everything || matches!(self.granularity, Granularity::File | Granularity::Module)
     }
 
     /// Whether a frame's symbol alone decides its entry, as no file, line, address or module is
     /// kept.
-    pub fn is_plain(&self) -> bool {
+    pub fn is_name_only(&self) -> bool {
         !(self.keeps_file() || self.keeps_line() || self.keeps_address() || self.keeps_module())
     }
 
@@ -103,7 +103,7 @@ impl FrameFormat {
     }
 
     /// Demangles and shortens a symbol's raw name, as far as the format asks.
-    pub fn of_linker_name(&self, raw: &str) -> String {
+    pub fn format_linker_name(&self, raw: &str) -> String {
         let name = if self.no_demangle {
             raw.into()
         } else {
@@ -113,14 +113,14 @@ impl FrameFormat {
     }
 
     /// Writes `name` with as much of its position as the format shows, such as `parse main.c:12`.
-    pub fn decorate<'a>(
+    pub fn with_position<'a>(
         &self,
         name: &'a str,
         FramePosition {
             file,
             line,
             address,
-            cause,
+            wait_reason: cause,
         }: FramePosition<'_>,
     ) -> Cow<'a, str> {
         let is_address = name.starts_with("0x");

@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use super::entries::{Entries, EntryId, FunctionKeyId};
+use super::entries::{EntryId, EntryTable, FunctionKeyId};
 use crate::model::{Code, FunctionIdentity, Map, StrId, base_name};
 
 /// How much of the position of a function's declaration is shown. Each includes those before it.
@@ -69,22 +69,22 @@ pub struct LabelledFunction<'a> {
 }
 
 impl<'a> LabelledFunction<'a> {
-    pub fn of(code: &'a Code, entries: &'a Entries, id: EntryId) -> Self {
-        let key = entries.kin(id);
+    pub fn of(code: &'a Code, entries: &'a EntryTable, id: EntryId) -> Self {
+        let key = entries.function_key(id);
         let name = &entries.texts[key.name];
         let aliases = entries
             .frame(id)
             .map_or(&[][..], |frame| &code.details(frame.function).aliases);
         let mut identity = key.identity;
         let base = match (
-            entries.facts(id).unnamed.and(name.strip_suffix(']')),
+            entries.info(id).unnamed.and(name.strip_suffix(']')),
             identity.start,
         ) {
             (Some(open), Some(start)) => {
                 identity.start = None;
                 format!("{open}+{start:#x}]").into()
             }
-            _ if entries.spelling.no_demangle => name.into(),
+            _ if entries.format.no_demangle => name.into(),
             _ => plainest_alias(name, aliases.iter().map(|&alias| &code.strings[alias])).into(),
         };
         Self {
@@ -97,7 +97,7 @@ impl<'a> LabelledFunction<'a> {
     fn label(&self, qualifiers: Qualifiers) -> Cow<'_, str> {
         let FunctionIdentity {
             scope,
-            home,
+            module_name: home,
             declared,
             start,
             ..
@@ -181,16 +181,18 @@ fn plainest_alias<'a>(name: &'a str, aliases: impl Iterator<Item = &'a str>) -> 
 
 /// The label of each entry, indexed like `is_shown`. Entries that are not shown get an empty label,
 /// and cause no other to be qualified.
-pub fn labels(code: &Code, entries: &Entries, is_shown: &[bool]) -> Vec<Box<str>> {
+pub fn labels(code: &Code, entries: &EntryTable, is_shown: &[bool]) -> Vec<Box<str>> {
     let shown = || entries.ids().filter(|id| is_shown[id.index()]);
     let mut functions: Map<FunctionKeyId, (LabelledFunction<'_>, Qualifiers)> = Map::default();
-    for id in shown().filter(|_| entries.spelling.has_functions()) {
-        functions.entry(entries.facts(id).kin).or_insert_with(|| {
-            (
-                LabelledFunction::of(code, entries, id),
-                Qualifiers::default(),
-            )
-        });
+    for id in shown().filter(|_| entries.format.has_functions()) {
+        functions
+            .entry(entries.info(id).function_key)
+            .or_insert_with(|| {
+                (
+                    LabelledFunction::of(code, entries, id),
+                    Qualifiers::default(),
+                )
+            });
     }
     let mut by_name: Map<&str, Vec<FunctionKeyId>> = Map::default();
     for (&key, (function, _)) in &functions {
@@ -208,10 +210,13 @@ pub fn labels(code: &Code, entries: &Entries, is_shown: &[bool]) -> Vec<Box<str>
     }
     let mut labels = vec![Box::default(); entries.len()];
     for id in shown() {
-        labels[id.index()] = match (entries.frame(id), functions.get(&entries.facts(id).kin)) {
+        labels[id.index()] = match (
+            entries.frame(id),
+            functions.get(&entries.info(id).function_key),
+        ) {
             (Some(frame), Some((function, qualifiers))) => entries
-                .spelling
-                .decorate(&function.label(*qualifiers), frame.whereabouts(code))
+                .format
+                .with_position(&function.label(*qualifiers), frame.position(code))
                 .into(),
             _ => entries.row_name(id).into(),
         };
@@ -255,13 +260,13 @@ mod tests {
     /// The labels of functions that are each given as a name, a module, a file and a line.
     fn labels_of(functions: &[(&str, &str, &str, u32)]) -> Vec<String> {
         let mut code = Code::default();
-        let mut entries = Entries::new(Default::default());
+        let mut entries = EntryTable::new(Default::default());
         let mut ids = Vec::new();
         for &(name, module, file, line) in functions {
             let [name, module, file] = [name, module, file].map(|text| code.strings.intern(text));
             let identity = FunctionIdentity {
                 name,
-                home: module,
+                module_name: module,
                 declared: Declaration {
                     file,
                     line,
@@ -280,7 +285,7 @@ mod tests {
                 symbol,
                 ..FunctionLine::default()
             };
-            ids.push(entries.of_line(&code, &Location::default(), &line));
+            ids.push(entries.entry_for_line(&code, &Location::default(), &line));
         }
         let labels = labels(&code, &entries, &vec![true; entries.len()]);
         ids.iter()

@@ -1,25 +1,25 @@
 //! Finds the functions that a user's pattern or name refers to. Every option that names a function
 //! accepts its name, its label or any of its aliases.
 
-use super::entries::{Entries, EntryId};
+use super::entries::{EntryId, EntryTable};
 use super::labels::LabelledFunction;
 use super::pattern::Pattern;
 use crate::model::Code;
 
 /// Tests entries against names and patterns.
 #[derive(Clone, Copy)]
-pub struct Matcher<'a> {
+pub struct FunctionMatcher<'a> {
     pub code: &'a Code,
-    pub entries: &'a Entries,
+    pub entries: &'a EntryTable,
 }
 
-impl Matcher<'_> {
+impl FunctionMatcher<'_> {
     /// Whether `test` accepts the entry's name, an alias, or a label that it could get. Labels with
     /// a qualifier in brackets, such as `read [libc.so.6]`, are tried only `with_brackets`.
     /// Otherwise `--focus libc` would match every function in that library.
     fn any_name(&self, id: EntryId, with_brackets: bool, test: impl Fn(&str) -> bool) -> bool {
         let Self { code, entries } = *self;
-        let name = &entries.texts[entries.facts(id).bare_name];
+        let name = &entries.texts[entries.info(id).bare_name];
         let aliases = entries
             .frame(id)
             .map_or(&[][..], |frame| &code.details(frame.function).aliases);
@@ -55,7 +55,7 @@ impl Matcher<'_> {
 
     /// The entries of the functions called `name`. If there are none, it gives those whose names
     /// are `name` followed by a list of parameters.
-    pub fn called(&self, name: &str) -> Vec<EntryId> {
+    pub fn entries_named(&self, name: &str) -> Vec<EntryId> {
         let is_called = |id: &EntryId| {
             self.entries.name(*id) == name
                 || self.any_name(*id, name.contains(" ["), |text| text == name)

@@ -178,7 +178,7 @@ pub fn is_mine(code: &Code, function: FunctionId) -> bool {
         // Rust's compiler adds a `main` of its own, which calls the runtime, which calls the
         // program's.
         "" if name == "main" => !code.functions.iter().any(|other| {
-            other.home == code[function].home
+            other.module_name == code[function].module_name
                 && code.strings[other.name].starts_with("std::rt::lang_start")
         }),
         "" => !has_runtime_name(name) && name != "[unknown]",

@@ -1,7 +1,7 @@
 //! Strips from stacks the frames that belong to the tracer or the allocator, so that the innermost
 //! frame is the program's own.
 
-use super::entries::{Entries, EntryId};
+use super::entries::{EntryId, EntryTable};
 use super::format::FrameFormat;
 use crate::model::{Code, FunctionLine, Location, LocationId, Stripping, base_name};
 
@@ -77,7 +77,11 @@ impl StripPolicy {
     /// Drops the innermost location of an OSv stack if it has no symbol, since that location is the
     /// tracer's.
     #[inline]
-    pub fn without_first<'a>(self, code: &Code, stack: &'a [LocationId]) -> &'a [LocationId] {
+    pub fn without_unnamed_leaf<'a>(
+        self,
+        code: &Code,
+        stack: &'a [LocationId],
+    ) -> &'a [LocationId] {
         let is_unnamed = |first: &LocationId| match code.lines_at(*first) {
             [only] => code[only.symbol].is_unnamed(),
             _ => false,
@@ -137,7 +141,7 @@ impl StripPolicy {
         match (self.purpose, self.stripping) {
             (StackPurpose::Events, Stripping::OsvTracer) => None,
             (StackPurpose::AllocatorCalls, _) => Some(&[]),
-            _ => Some(&[Entries::UNKNOWN]),
+            _ => Some(&[EntryTable::UNKNOWN]),
         }
     }
 }
@@ -153,7 +157,7 @@ pub fn is_tracepoint_logging(code: &Code, line: &FunctionLine) -> bool {
 }
 
 /// The flags of an entry that matter under `policy`.
-pub fn flags_of(code: &Code, entries: &Entries, id: EntryId, policy: StripPolicy) -> FrameFlags {
+pub fn flags_of(code: &Code, entries: &EntryTable, id: EntryId, policy: StripPolicy) -> FrameFlags {
     let Some(frame) = entries.frame(id) else {
         return 0;
     };

@@ -60,7 +60,7 @@ impl WaitReason {
     }
 
     /// Whether a thread waits in this way by choice, because it has nothing to do.
-    pub fn is_idleness(self) -> bool {
+    pub fn is_voluntary_idle(self) -> bool {
         matches!(
             self,
             Self::Condition

@@ -8,7 +8,7 @@ pub enum Facet {
     Allocator,
     Alignment,
     /// The block's usable size.
-    Allocated,
+    UsableSize,
     /// The size that was requested.
     Requested,
     /// The size that was requested, rounded up to a power of two.
@@ -32,7 +32,7 @@ pub struct FacetValue {
 
 impl Facet {
     pub fn is_size(self) -> bool {
-        matches!(self, Self::Allocated | Self::Requested | Self::Size)
+        matches!(self, Self::UsableSize | Self::Requested | Self::Size)
     }
 
     /// A number for the sample at `index`, which is equal for samples on the same branch.
@@ -42,7 +42,7 @@ impl Facet {
         match self {
             Self::Allocator => row.allocator.0.into(),
             Self::Alignment => row.alignment,
-            Self::Allocated => row.given_size,
+            Self::UsableSize => row.usable_size,
             Self::Requested => row.size,
             Self::Size => row.size.checked_next_power_of_two().unwrap_or(u64::MAX),
             Self::Thread => sample.thread.0.into(),
@@ -66,7 +66,7 @@ impl Facet {
                 known(&tables.strings[crate::model::StrId(number as u32)]),
             ),
             Self::Alignment => (number, format!("{number} alignment")),
-            Self::Allocated => (number, format!("{number} allocated")),
+            Self::UsableSize => (number, format!("{number} allocated")),
             Self::Requested => (number, format!("{number} requested")),
             Self::Size if number <= 1 => (number, "0 to 1 bytes".to_owned()),
             Self::Size => (number, format!("{} to {number} bytes", number / 2 + 1)),

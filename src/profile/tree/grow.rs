@@ -15,7 +15,7 @@ use std::ops::Range;
 
 use super::options::{Collapse, TreeOptions};
 use super::paths::{END, PathProgress, TreePaths};
-use crate::analysis::counter::Sum;
+use crate::analysis::WeightSum;
 use crate::model::{StackCursor, StackWalker};
 use crate::profile::{EntryId, Profile, ProfileTables};
 
@@ -25,9 +25,9 @@ const PREFETCH_DISTANCE: usize = 16;
 /// A node as it is stored. Its ranges index the arrays of the tree that it is in.
 #[derive(Debug, Clone, Default)]
 pub struct TreeNode {
-    pub sum: Sum,
+    pub sum: WeightSum,
     /// The sum of the nearest root or facet above.
-    pub base: Sum,
+    pub base: WeightSum,
     pub depth: u32,
     /// The keys that it stands for. There are several where a chain of frames was merged.
     pub steps: Range<u32>,
@@ -39,7 +39,7 @@ pub struct TreeNode {
 /// A sample, with all that splitting needs of it, so that the profile need not be read again.
 #[derive(Clone, Copy)]
 struct SampleCursor {
-    sum: Sum,
+    sum: WeightSum,
     /// It has passed the frames of the deepest node that the sample has reached.
     cursor: StackCursor,
     /// Its index in the profile.
@@ -51,7 +51,7 @@ struct SampleCursor {
 /// The samples of a node that go on to the same key.
 struct Branch {
     key: u32,
-    sum: Sum,
+    sum: WeightSum,
     /// First the number of the samples, and then, while they are moved, where the next one goes.
     place: u32,
 }
@@ -182,7 +182,7 @@ impl TreeBuilder {
         }
         node.steps = first_step..self.steps.len() as u32;
         if options
-            .most_levels
+            .max_levels
             .is_none_or(|most| (node.depth as usize) < most)
         {
             self.split(options, &mut node, is_frame, passed);
@@ -281,7 +281,7 @@ impl TreeBuilder {
                 *slot = branches.len() as u32;
                 branches.push(Branch {
                     key: item.branch,
-                    sum: Sum::default(),
+                    sum: WeightSum::default(),
                     place: 0,
                 });
             }

@@ -65,7 +65,8 @@ impl LazyTree {
     pub const ROOT: LazyNodeId = LazyNodeId(0);
 
     pub fn new(profile: &Profile, orientation: Orientation) -> Self {
-        let mut builder = TreeBuilder::new(profile, &profile.counted(), &unpruned(orientation));
+        let mut builder =
+            TreeBuilder::new(profile, &profile.nonzero_samples(), &unpruned(orientation));
         let root = LazyNode {
             function: EntryId::default(),
             parent: None,

@@ -17,8 +17,7 @@ pub(crate) use options::{Collapse, TreeOptions};
 use paths::{TreePaths, TreeStep};
 
 use super::{EntryId, FacetValue, Profile};
-use crate::analysis::HeapUsage;
-use crate::analysis::counter::Sum;
+use crate::analysis::{HeapUsage, WeightSum};
 use crate::model::{PrefetchQueue, prefetch};
 
 /// The stacks of a [`Profile`], merged where they start alike.
@@ -84,11 +83,11 @@ impl<'p> Tree<'p> {
             let mut waiting = PrefetchQueue::default();
             let due = node
                 .own_samples()
-                .map(|index| &rows[index as usize].used)
+                .map(|index| &rows[index as usize].usage)
                 .filter_map(|used| {
                     prefetch(Some(used));
                     prefetch(Some(&used.suppressed));
-                    waiting.pass(used)
+                    waiting.push(used)
                 });
             let own = due.fold(HeapUsage::default(), |sum, used| sum.plus(used));
             let own = waiting.drain().fold(own, |sum, used| sum.plus(used));
@@ -245,7 +244,7 @@ impl<'t> ProfNode<'t> {
     }
 
     /// The sum of the nearest root or facet above, which the node's percentages are shares of.
-    pub(crate) fn base(&self) -> Sum {
+    pub(crate) fn base(&self) -> WeightSum {
         self.node().base
     }
 

@@ -1,7 +1,7 @@
 //! The options that shape a call tree: its direction, what it branches on, and what is pruned.
 
 use super::facet::Facet;
-use crate::analysis::counter::Sum;
+use crate::analysis::WeightSum;
 use crate::model::StackWalker;
 
 /// Which end of the stacks is next to a tree's root.
@@ -50,12 +50,12 @@ pub(crate) struct TreeOptions<'a> {
     /// What to branch on, from the root down. [`Facet::Backtrace`] stands for all the frames.
     pub facets: &'a [Facet],
     /// The greatest depth of a node. A chain of merged frames counts as one level.
-    pub most_levels: Option<usize>,
+    pub max_levels: Option<usize>,
     /// How many frames of each stack are used, counting from the root.
-    pub most_frames: Option<usize>,
+    pub max_frames: Option<usize>,
     /// Whether to keep a node, given its sum, the sum of the root or facet above it, and whether
     /// it is a frame. Nothing is built below a node that is not kept.
-    pub keep: &'a dyn Fn(Sum, Sum, bool) -> bool,
+    pub keep: &'a dyn Fn(WeightSum, WeightSum, bool) -> bool,
 }
 
 impl Default for TreeOptions<'_> {
@@ -64,8 +64,8 @@ impl Default for TreeOptions<'_> {
             orientation: Orientation::default(),
             collapse: Collapse::default(),
             facets: &[Facet::Backtrace],
-            most_levels: None,
-            most_frames: None,
+            max_levels: None,
+            max_frames: None,
             keep: &|_, _, _| true,
         }
     }

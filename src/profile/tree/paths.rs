@@ -85,7 +85,7 @@ impl TreePaths {
         }
         Self {
             row_count: profile.tables.entries.len(),
-            max_frames: stack_at.map_or(0, |_| options.most_frames.unwrap_or(usize::MAX)),
+            max_frames: stack_at.map_or(0, |_| options.max_frames.unwrap_or(usize::MAX)),
             facets: facets.len(),
             leading: stack_at.unwrap_or(facets.len()),
             keys,

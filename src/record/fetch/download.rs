@@ -14,12 +14,12 @@ use rustls::sign::CertifiedKey;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 
 use crate::diagnostics::{Error, Result};
-use crate::input::Progress;
+use crate::input::ReadProgress;
 use crate::model::limits;
 use crate::platform::http;
 
 /// Where to download from, and with which TLS settings.
-pub struct Request {
+pub struct DownloadRequest {
     pub url: String,
     /// The files of the client's certificate and of its private key.
     pub identity: Option<(PathBuf, PathBuf)>,
@@ -73,9 +73,9 @@ fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result
     Ok(ClientCert::new_with_certs(&chain, private))
 }
 
-impl Request {
+impl DownloadRequest {
     fn agent(&self) -> Result<ureq::Agent> {
-        let provider = http::ciphers();
+        let provider = http::crypto_provider();
         let identity = self
             .identity
             .as_ref()
@@ -87,14 +87,14 @@ impl Request {
         if let Some(authority) = &self.authority {
             tls = tls.root_certs(RootCerts::new_with_certs(&certificates(authority)?));
         }
-        Ok(http::settings(&self.url, tls.build())
+        Ok(http::client_settings(&self.url, tls.build())
             .max_redirects(0)
             .build()
             .into())
     }
 
     /// Copies the reply's body to `out`.
-    pub fn fetch(&self, out: &mut dyn Write, progress: &Arc<Progress>) -> Result<()> {
+    pub fn fetch(&self, out: &mut dyn Write, progress: &Arc<ReadProgress>) -> Result<()> {
         let agent = self.agent()?;
         let url = self.url.clone();
         let shared = progress.clone();
@@ -109,10 +109,10 @@ impl Request {
             match blocks.recv_timeout(self.timeout) {
                 Ok(Ok(block)) => {
                     let before = progress.done.fetch_add(block.len() as u64, Relaxed);
-                    if before >= limits::WHOLE_FILE_BYTES as u64 {
+                    if before >= limits::MAX_WHOLE_FILE_BYTES as u64 {
                         break format!(
                             "the reply is larger than the limit of {} MiB",
-                            limits::WHOLE_FILE_BYTES >> 20
+                            limits::MAX_WHOLE_FILE_BYTES >> 20
                         );
                     }
                     out.write_all(&block)?;
@@ -135,7 +135,7 @@ impl Request {
 fn transfer(
     agent: &ureq::Agent,
     url: &str,
-    progress: &Progress,
+    progress: &ReadProgress,
     send: &SyncSender<Result<Vec<u8>, String>>,
 ) -> Result<(), String> {
     let explain = |error: &dyn std::fmt::Display| {

@@ -16,13 +16,13 @@ const OSV_SCRIPT: &str = "scripts/loader.py";
 const TIME_TO_DETACH: Duration = Duration::from_secs(5);
 
 /// Why no trace was saved, and all of gdb's output.
-pub struct Failure(pub Error, pub String);
+pub struct ExtractFailure(pub Error, pub String);
 
 /// Saves the trace as `target`, and its symbols as `target.symbols`. Existing files are replaced
 /// only on success. It gives up, and leaves nothing behind, once a signal has been
 /// [caught](crate::platform::signals::catch_interrupts).
-pub fn extract(kernel: &Path, remote: Option<&str>, target: &Path) -> Result<(), Failure> {
-    let early = |error| Failure(error, String::new());
+pub fn extract(kernel: &Path, remote: Option<&str>, target: &Path) -> Result<(), ExtractFailure> {
+    let early = |error| ExtractFailure(error, String::new());
     let unwritable = |error: std::io::Error| early(Error::unwritable(target, error.kind().into()));
     if !kernel.is_file() {
         return Err(early(Error::unreadable(
@@ -62,7 +62,7 @@ pub fn extract(kernel: &Path, remote: Option<&str>, target: &Path) -> Result<(),
     // trace with no events.
     if let Some(why) = diagnose(&gdb_output).or_else(|| (!has_saved).then_some(WhyNoTrace::Unknown))
     {
-        return Err(Failure(Error::input(why.to_string()), gdb_output));
+        return Err(ExtractFailure(Error::input(why.to_string()), gdb_output));
     }
     std::fs::rename(&draft, target).map_err(unwritable)?;
     let names = draft.with_extension("symbols");

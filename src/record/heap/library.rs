@@ -10,7 +10,7 @@ use super::protocol::RING_VARIABLE;
 use crate::diagnostics::{Error, Result};
 use crate::model::base_name;
 use crate::record::linux::helper_files::HelperFile;
-use crate::record::linux::target::{EnvVariable, Launch};
+use crate::record::linux::target::{CommandSpec, EnvVariable};
 
 const FILE: HelperFile = HelperFile {
     stem: "libtrace-heap",
@@ -64,7 +64,7 @@ impl PreloadLibrary {
     }
 
     /// Makes `launch` preload the library. `setup` tells the library where the ring is.
-    pub fn preload(&self, launch: &mut Launch, setup: OsString) {
+    pub fn preload(&self, launch: &mut CommandSpec, setup: OsString) {
         let mut libraries = OsString::from(&self.path);
         if let Some(others) = std::env::var_os("LD_PRELOAD").filter(|others| !others.is_empty()) {
             libraries.extend([":".into(), others]);

@@ -46,7 +46,7 @@ use shared_ring::SharedRing;
 use tsc_clock::TscClock;
 use unexplained::{Footprint, RecordedMemory, UnexplainedBytes};
 
-use super::linux::target::Launch;
+use super::linux::target::CommandSpec;
 use super::linux::{procfs, registers};
 use super::observer::Observer;
 use super::records::{EventSpec, RecordStamp, SamplerRecord, TaskId};
@@ -100,7 +100,7 @@ impl HeapCollector {
     /// Creates the ring, and makes `launch` preload the library. `kinds` are the recording's
     /// events. `interval` is the mean number of bytes between samples, or 0 to record every call.
     pub fn new(
-        launch: &mut Launch,
+        launch: &mut CommandSpec,
         kinds: &[EventSpec],
         interval: u64,
         polls_procfs: bool,

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use syscalls::{Sysno, syscall};
 
 use crate::model::SECOND;
-use crate::record::records::Moment;
+use crate::record::records::ClockReference;
 
 /// Reads a clock by a raw system call, since libfaketime replaces the C library's function.
 fn nanoseconds(clock: libc::clockid_t) -> u64 {
@@ -34,8 +34,8 @@ pub fn now() -> u64 {
 }
 
 /// The current time, both as calendar time and on the clock of the records.
-pub fn moment() -> Moment {
-    Moment {
+pub fn moment() -> ClockReference {
+    ClockReference {
         since_1970: nanoseconds(libc::CLOCK_REALTIME),
         monotonic: now(),
     }

@@ -6,14 +6,14 @@ use std::os::unix::fs::FileExt;
 use nix::unistd::Pid;
 
 use super::procfs;
-use crate::input::{Cpu, UNKNOWN_FRAME_POINTER};
+use crate::input::{InstructionSet, UNKNOWN_FRAME_POINTER};
 use crate::record::records::{REGISTER_MASK, TaskId};
 
 /// This machine's processor, if its stacks can be unwound.
-pub const CPU: Option<Cpu> = if cfg!(target_arch = "x86_64") {
-    Some(Cpu::X86_64)
+pub const CPU: Option<InstructionSet> = if cfg!(target_arch = "x86_64") {
+    Some(InstructionSet::X86_64)
 } else if cfg!(target_arch = "aarch64") {
-    Some(Cpu::Aarch64)
+    Some(InstructionSet::Aarch64)
 } else {
     None
 };

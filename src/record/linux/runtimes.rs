@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::helper_files::HelperFile;
-use super::target::{EnvVariable, Launch};
+use super::target::{CommandSpec, EnvVariable};
 use crate::diagnostics::RecordNotice;
 use crate::model::base_name;
 use crate::record::Notify;
@@ -45,7 +45,7 @@ const JAVA_VARIABLES: [&str; 3] = ["JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JA
 /// program may recurse, so that one is only ever suggested.
 ///
 /// Returns whether the runtime now writes a `perf-PID.map` that the user has not asked for.
-pub fn set_flags(launch: &mut Launch, notify: Notify<'_>) -> bool {
+pub fn set_flags(launch: &mut CommandSpec, notify: Notify<'_>) -> bool {
     let Some(program) = launch.program() else {
         return false;
     };
@@ -92,7 +92,7 @@ fn options(words: &[OsString], variables: &[&str]) -> Vec<String> {
 
 /// Adds node's flags. A script of ours runs first and removes them from `process.execArgv`, because
 /// programs hand that to workers, which refuse them.
-fn set_node_flags(launch: &mut Launch, is_script: bool, notify: Notify<'_>) -> bool {
+fn set_node_flags(launch: &mut CommandSpec, is_script: bool, notify: Notify<'_>) -> bool {
     let conflicts = |word: &String| {
         word == "--prof"
             || CONFLICTING_NODE_FLAGS
@@ -139,7 +139,7 @@ fn set_node_flags(launch: &mut Launch, is_script: bool, notify: Notify<'_>) -> b
 
 /// Adds those of Java's flags that a trial run of the JVM accepts. To have it ignore unknown flags
 /// would hide the user's own mistakes too.
-fn set_java_flags(launch: &mut Launch, java: &Path, notify: Notify<'_>) -> bool {
+fn set_java_flags(launch: &mut CommandSpec, java: &Path, notify: Notify<'_>) -> bool {
     let accepts = |flags: &&[&str]| {
         let mut trial = Command::new(java);
         // The JVM checks the flags, prints its version and ends without starting.

@@ -19,14 +19,14 @@ use crate::record::{DAEMON_GRACE_PERIOD, Notify};
 
 /// What to record: a command to start, or running processes. Their descendants are recorded too.
 #[derive(Debug, Clone)]
-pub enum Subject {
-    Command(Launch),
+pub enum TargetSpec {
+    Command(CommandSpec),
     Processes(Vec<u32>),
 }
 
 /// A command, and how to run it.
 #[derive(Debug, Clone, Default)]
-pub struct Launch {
+pub struct CommandSpec {
     /// A program and its arguments.
     pub words: Vec<OsString>,
     /// The variables that it gets on top of our own environment.
@@ -44,7 +44,7 @@ pub struct EnvVariable {
 
 /// When a recording ends, unless it is interrupted.
 #[derive(Debug, Clone, Copy)]
-pub struct Until {
+pub struct StopCondition {
     pub duration: Option<Duration>,
     /// Whether it goes on after its subject has ended, for as long as any descendant runs.
     pub follows_daemons: bool,
@@ -55,7 +55,7 @@ pub fn interruption() -> Option<Signal> {
     Signal::try_from(crate::platform::signals::interruption()?).ok()
 }
 
-impl Launch {
+impl CommandSpec {
     /// The file that will run, as a shell would find it.
     pub fn program(&self) -> Option<std::path::PathBuf> {
         let name = self.words.first()?;
@@ -116,12 +116,12 @@ pub fn processes_named(name: &str) -> Result<Vec<u32>> {
     Ok(pids)
 }
 
-impl Subject {
+impl TargetSpec {
     /// Starts the command, or opens handles on the running processes.
     ///
     /// With `adopts_orphans`, a descendant of the command whose parent ends becomes our child, and
     /// not init's. Without perf events there is no other way to find a daemon.
-    pub fn start(&self, until: Until, adopts_orphans: bool) -> Result<Target> {
+    pub fn start(&self, until: StopCondition, adopts_orphans: bool) -> Result<Target> {
         let started = Instant::now();
         let mut child = None;
         let mut earlier_children = None;

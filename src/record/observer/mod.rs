@@ -17,13 +17,13 @@ use super::Notify;
 use super::linux::procfs::TaskStat;
 use super::linux::{clock, procfs, registers, runtimes};
 use super::records::{
-    ContextSwitch, EventSpec, Host, MmapRecord, REGISTER_MASK, RecordStamp, SampleRecord,
+    ContextSwitch, EventSpec, MmapRecord, REGISTER_MASK, RecordStamp, RecordingHost, SampleRecord,
     SamplerRecord, StackCopy, StackFormat, TaskId,
 };
 use super::writer::{PerfDataWriter, RecordingLayout};
 use crate::diagnostics::{Gap, ProcessName, Result};
 use crate::input::shared::maps::MapsLine;
-use crate::input::{UserState, Walk, WalkEnd};
+use crate::input::{UserState, WalkEnd, WalkedStack};
 use crate::model;
 use crate::model::{AddressSpace, Set};
 use crate::symbols::{running_kernel_build_id, running_kernel_symbols};
@@ -42,7 +42,7 @@ pub struct Observer<'a> {
     processes: BTreeMap<u32, ObservedProcess>,
     binaries: MappedBinaries,
     /// Scratch space for unwinding, which is reused for each sample, as `chain` is.
-    walk: Walk,
+    walk: WalkedStack,
     chain: Vec<u64>,
     /// The threads that are off the CPU.
     waiting: BTreeSet<TaskId>,
@@ -110,7 +110,7 @@ impl<'a> Observer<'a> {
             depth: depth.map_or(usize::MAX, usize::from),
             processes: BTreeMap::new(),
             binaries: MappedBinaries::new(),
-            walk: Walk::default(),
+            walk: WalkedStack::default(),
             chain: Vec::new(),
             waiting: BTreeSet::new(),
             kernel_start,
@@ -510,8 +510,8 @@ fn kernel_start() -> Option<u64> {
     u64::from_str_radix(line.split(' ').next()?, 16).ok()
 }
 
-fn host() -> Host {
-    Host {
+fn host() -> RecordingHost {
+    RecordingHost {
         release: procfs::kernel_sysctl("osrelease").unwrap_or_default(),
         clock: Some(clock::moment()),
         command: std::env::args_os()

@@ -28,9 +28,9 @@ use syscall::open;
 
 use super::Notify;
 use super::linux::procfs;
-use super::linux::target::Subject;
+use super::linux::target::TargetSpec;
 use super::records::EventSpec;
-use super::settings::Settings;
+use super::settings::SamplerSettings;
 use crate::diagnostics::{Error, Gap, ProcessName};
 use crate::model::Map;
 
@@ -188,12 +188,12 @@ fn open_on_any_core(attr: &perf_event_attr, tid: u32, cpu: i32) -> nix::Result<O
 impl PerfSampler {
     /// Opens the events, which stay off until the command starts or [`run`](Self::run) is called.
     pub fn open(
-        subject: &Subject,
-        settings: &Settings,
+        subject: &TargetSpec,
+        settings: &SamplerSettings,
         notify: Notify<'_>,
     ) -> Result<Self, OpenFailure> {
         open(&plan::dummy(), 0, -1).map_err(forbidden)?;
-        let is_attached = matches!(subject, Subject::Processes(_));
+        let is_attached = matches!(subject, TargetSpec::Processes(_));
         let mut plan =
             EventPlan::new(settings, is_attached, notify).map_err(OpenFailure::Impossible)?;
 
@@ -214,10 +214,10 @@ impl PerfSampler {
             records_waits: settings.off_cpu,
         };
         match subject {
-            Subject::Command(_) => sampler
+            TargetSpec::Command(_) => sampler
                 .open_for(0)
                 .map_err(|(error, name)| event_failure(error, &name))?,
-            Subject::Processes(roots) => sampler.open_for_trees(roots)?,
+            TargetSpec::Processes(roots) => sampler.open_for_trees(roots)?,
         }
         if sampler.opened.is_empty() {
             Err(event_failure(Errno::ESRCH, ""))

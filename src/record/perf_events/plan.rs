@@ -10,7 +10,7 @@ use super::tracefs::Tracefs;
 use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::record::linux::procfs;
 use crate::record::records::{EventRate, EventSpec, REGISTER_MASK, StackFormat};
-use crate::record::settings::{Settings, Walk};
+use crate::record::settings::{CallGraphMode, SamplerSettings};
 use crate::record::{Notify, heap};
 
 pub const SWITCH: &str = "sched:sched_switch";
@@ -83,7 +83,7 @@ fn allows(change: impl FnOnce(&mut perf_event_attr)) -> bool {
 }
 
 impl EventPlan {
-    pub fn new(settings: &Settings, is_attached: bool, notify: Notify<'_>) -> Result<Self> {
+    pub fn new(settings: &SamplerSettings, is_attached: bool, notify: Notify<'_>) -> Result<Self> {
         let includes_kernel = allows(|attr| attr.set_exclude_kernel(0));
         let mut plan = Self {
             kinds: Vec::new(),
@@ -128,7 +128,7 @@ impl EventPlan {
 
     fn add_named(
         &mut self,
-        settings: &Settings,
+        settings: &SamplerSettings,
         name: &str,
         includes_kernel: bool,
         notify: Notify<'_>,
@@ -152,7 +152,7 @@ impl EventPlan {
         Ok(())
     }
 
-    fn add(&mut self, settings: &Settings, mut kind: EventSpec, includes_user: bool) {
+    fn add(&mut self, settings: &SamplerSettings, mut kind: EventSpec, includes_user: bool) {
         if self.index_of(&kind.name).is_some() {
             return;
         }
@@ -196,7 +196,7 @@ impl EventPlan {
             attr.set_exclude_callchain_kernel((!kind.includes_kernel || kind.has_address).into());
             fields |= sys::PERF_SAMPLE_CALLCHAIN;
             match settings.walk {
-                Walk::Unwind(bytes) => {
+                CallGraphMode::Unwind(bytes) => {
                     let default = match kind.rate {
                         EventRate::Frequency(_) => MAX_COPY_BYTES,
                         EventRate::Period(1) => SMALL_COPY_BYTES,
@@ -206,11 +206,11 @@ impl EventPlan {
                     // Frame pointers can lead on where the copy ends.
                     attr.set_exclude_callchain_user(bytes.is_some().into());
                 }
-                Walk::Dwarf(bytes) => {
+                CallGraphMode::Dwarf(bytes) => {
                     copy_stacks(&mut attr, bytes);
                     kind.stacks = StackFormat::Copied(bytes);
                 }
-                Walk::FramePointers => {
+                CallGraphMode::FramePointers => {
                     let limit = procfs::kernel_sysctl("perf_event_max_stack")
                         .and_then(|text| text.parse().ok());
                     attr.sample_max_stack = settings.depth.unwrap_or(0);
@@ -230,7 +230,7 @@ impl EventPlan {
     /// Adds the events for `--off-cpu`, which show where threads wait, on what, and who wakes them.
     fn add_waits(
         &mut self,
-        settings: &Settings,
+        settings: &SamplerSettings,
         includes_kernel: bool,
         is_attached: bool,
         notify: Notify<'_>,
@@ -293,7 +293,7 @@ impl EventPlan {
     }
 
     /// Adds the event that reports forks, exits, names and mappings.
-    fn add_changes(&mut self, settings: &Settings) {
+    fn add_changes(&mut self, settings: &SamplerSettings) {
         let mut attr = dummy();
         attr.set_mmap(1);
         attr.set_mmap2(1);
@@ -301,7 +301,7 @@ impl EventPlan {
         attr.set_comm_exec(1);
         attr.set_task(1);
         // perf finds unwinding tables through the mappings of a file's data.
-        attr.set_mmap_data(matches!(settings.walk, Walk::Dwarf(_)).into());
+        attr.set_mmap_data(matches!(settings.walk, CallGraphMode::Dwarf(_)).into());
         // Since Linux 5.12 the kernel reads the id from the very file that is mapped.
         attr.set_build_id(allows(|attr| attr.set_build_id(1)).into());
         self.events.push(PlannedEvent {
@@ -326,9 +326,9 @@ impl EventPlan {
 
     /// Shrinks copies whose size was left to us, until a buffer of `bytes` lasts while the recorder
     /// waits for a CPU.
-    pub fn fit_copies(&mut self, settings: &Settings, bytes: usize) {
+    pub fn fit_copies(&mut self, settings: &SamplerSettings, bytes: usize) {
         const BUFFERS_A_SECOND: usize = 25;
-        if settings.walk != Walk::Unwind(None) {
+        if settings.walk != CallGraphMode::Unwind(None) {
             return;
         }
         let fitting = bytes * BUFFERS_A_SECOND / settings.frequency as usize;

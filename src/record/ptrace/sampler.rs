@@ -27,7 +27,7 @@ use crate::record::observer::Observer;
 use crate::record::records::{
     EventSpec, RecordStamp, SampleRecord, SamplerRecord, StackCopy, StackFormat, TaskId,
 };
-use crate::record::settings::{Settings, Walk};
+use crate::record::settings::{CallGraphMode, SamplerSettings};
 
 /// How often to look for new threads, children and libraries.
 const SCAN_INTERVAL: Duration = Duration::from_millis(25);
@@ -38,11 +38,13 @@ const FIRST_COPY_BYTES: usize = 64 << 10;
 const MAX_COPY_BYTES: usize = 16 << 20;
 
 /// The event that this sampler's samples belong to.
-pub fn kind(settings: &Settings) -> EventSpec {
+pub fn kind(settings: &SamplerSettings) -> EventSpec {
     let stacks = match settings.walk {
-        Walk::Unwind(_) => StackFormat::Unwound,
-        Walk::FramePointers => StackFormat::FramePointers(settings.depth.unwrap_or(DEFAULT_DEPTH)),
-        Walk::Dwarf(bytes) => StackFormat::Copied(bytes),
+        CallGraphMode::Unwind(_) => StackFormat::Unwound,
+        CallGraphMode::FramePointers => {
+            StackFormat::FramePointers(settings.depth.unwrap_or(DEFAULT_DEPTH))
+        }
+        CallGraphMode::Dwarf(bytes) => StackFormat::Copied(bytes),
     };
     EventSpec::timer(
         if samples_sleepers(settings) {
@@ -55,7 +57,7 @@ pub fn kind(settings: &Settings) -> EventSpec {
     )
 }
 
-fn samples_sleepers(settings: &Settings) -> bool {
+fn samples_sleepers(settings: &SamplerSettings) -> bool {
     settings.wall || settings.off_cpu
 }
 
@@ -106,7 +108,7 @@ struct ThreadSnapshot {
 
 /// The state of the sampling loop.
 struct PtraceSampler<'a, 'file> {
-    settings: &'a Settings,
+    settings: &'a SamplerSettings,
     target: &'a mut Target,
     observer: &'a mut Observer<'file>,
     processes: BTreeMap<u32, TracedProcess>,
@@ -118,7 +120,7 @@ struct PtraceSampler<'a, 'file> {
 /// Samples `target` until the recording should end.
 pub fn run(
     target: &mut Target,
-    settings: &Settings,
+    settings: &SamplerSettings,
     observer: &mut Observer<'_>,
     notify: Notify<'_>,
 ) -> Result<()> {
@@ -425,7 +427,7 @@ impl PtraceSampler<'_, '_> {
             process.mapped_at = Some(Instant::now());
             end = copy.and_then(|copy| self.observer.walk_end(task.pid, copy));
         }
-        let may_grow = self.settings.walk == Walk::Unwind(None)
+        let may_grow = self.settings.walk == CallGraphMode::Unwind(None)
             && stack.len() == FIRST_COPY_BYTES << thread.doublings;
         if may_grow && stack.len() < MAX_COPY_BYTES && end == Some(WalkEnd::CopyEnded) {
             thread.doublings += 2;
@@ -483,7 +485,7 @@ fn reaped_cpu_time() -> u64 {
 
 /// Reads the stack of a thread that is stopped or asleep, in the way that `settings` ask for.
 fn snapshot(
-    settings: &Settings,
+    settings: &SamplerSettings,
     task: TaskId,
     registers: &UserRegisters,
     doublings: u32,
@@ -499,16 +501,18 @@ fn snapshot(
     };
     let copy = |bytes: usize| memory.read(registers[registers::SP], bytes);
     match settings.walk {
-        Walk::FramePointers if registers::has_frame_pointer(registers) => {
+        CallGraphMode::FramePointers if registers::has_frame_pointer(registers) => {
             let depth = settings.depth.unwrap_or(DEFAULT_DEPTH).into();
             snapshot.chain = registers::follow_frame_pointers(registers, depth, |address, size| {
                 memory.read(address, size)
             });
         }
-        Walk::FramePointers | Walk::Unwind(None) => {
+        CallGraphMode::FramePointers | CallGraphMode::Unwind(None) => {
             snapshot.stack = copy(FIRST_COPY_BYTES << doublings)
         }
-        Walk::Unwind(Some(bytes)) | Walk::Dwarf(bytes) => snapshot.stack = copy(bytes as usize),
+        CallGraphMode::Unwind(Some(bytes)) | CallGraphMode::Dwarf(bytes) => {
+            snapshot.stack = copy(bytes as usize)
+        }
     }
     snapshot
 }

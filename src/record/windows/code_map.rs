@@ -53,7 +53,7 @@ impl CodeRange {
 }
 
 /// What an address of code belongs to.
-pub enum MappedCode<'a> {
+pub enum CodeOrigin<'a> {
     Image(&'a mut LoadedImage),
     /// Code that the program made as it ran.
     Generated,
@@ -77,7 +77,7 @@ impl CodeMap {
     }
 
     /// Finds what `address` belongs to, and asks the process if it is in no known module.
-    pub fn owner_of(&mut self, process: &ProcessHandle, address: u64) -> MappedCode<'_> {
+    pub fn owner_of(&mut self, process: &ProcessHandle, address: u64) -> CodeOrigin<'_> {
         let base = match self.known_base(process, address) {
             Some(base) => base,
             None => match process.region(address).filter(|region| region.is_code) {
@@ -87,15 +87,15 @@ impl CodeMap {
                 }
                 Some(region) => {
                     self.add_generated(region.addresses);
-                    return MappedCode::Generated;
+                    return CodeOrigin::Generated;
                 }
-                None => return MappedCode::Unknown,
+                None => return CodeOrigin::Unknown,
             },
         };
         let image = self.modules.get_mut(&base).map(|module| &mut module.image);
         image
             .filter(|image| image.is_code((address - base) as u32))
-            .map_or(MappedCode::Unknown, MappedCode::Image)
+            .map_or(CodeOrigin::Unknown, CodeOrigin::Image)
     }
 
     /// The base of the module that was found at `address` before, if it is still there.

@@ -16,10 +16,10 @@ mod unwind;
 use std::fs::File;
 use std::time::Duration;
 
-pub use settings::Settings;
-pub use target::{Subject, Target, processes_named};
+pub use settings::SamplerSettings;
+pub use target::{Target, TargetSpec, processes_named};
 
-use super::records::{EventSpec, Host, StackFormat};
+use super::records::{EventSpec, RecordingHost, StackFormat};
 use super::writer::{PerfDataWriter, RecordingLayout};
 use crate::diagnostics::{Result, Warning};
 
@@ -30,8 +30,8 @@ use crate::diagnostics::{Result, Warning};
 /// deals with that.
 pub fn record(
     target: &Target,
-    settings: &Settings,
-    host: Host,
+    settings: &SamplerSettings,
+    host: RecordingHost,
     out: &File,
     notify: &mut dyn FnMut(Warning),
 ) -> Result<Duration> {

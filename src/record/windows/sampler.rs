@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::clock::CpuClock;
-use super::code_map::{CodeMap, MappedCode};
+use super::code_map::{CodeMap, CodeOrigin};
 use super::cpu_budget::{Activity, CpuBudget};
 use super::process::ProcessHandle;
-use super::settings::Settings;
+use super::settings::SamplerSettings;
 use super::target::Target;
 use super::thread::{PriorityBoost, ThreadHandle};
 use super::tree;
@@ -57,7 +57,7 @@ struct SampleWeight {
 
 /// Takes samples, one thread at a time.
 struct SuspendSampler<'a, 'f> {
-    settings: &'a Settings,
+    settings: &'a SamplerSettings,
     writer: &'a mut PerfDataWriter<'f>,
     clock: CpuClock,
     started: Instant,
@@ -79,7 +79,7 @@ struct SampledProcesses {
 /// Samples `target` until the recording should end, and returns how long its roots ran.
 pub fn run(
     target: &Target,
-    settings: &Settings,
+    settings: &SamplerSettings,
     writer: &mut PerfDataWriter<'_>,
     notify: &mut dyn FnMut(Warning),
 ) -> Result<Duration> {
@@ -363,10 +363,10 @@ impl SuspendSampler<'_, '_> {
         sampled.thread.copy(process, &mut self.snapshot)?;
         code_map.begin_sample();
         let activity = match code_map.owner_of(process, self.snapshot.pc) {
-            MappedCode::Image(image) => image.activity((self.snapshot.pc - image.base) as u32),
-            MappedCode::Generated => Activity::Code,
+            CodeOrigin::Image(image) => image.activity((self.snapshot.pc - image.base) as u32),
+            CodeOrigin::Generated => Activity::Code,
             // The process is only starting, or is ending.
-            MappedCode::Unknown => return None,
+            CodeOrigin::Unknown => return None,
         };
         let cpu_time = if may_run {
             sampled.budget.charge(activity, self.interval, now)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// What to record on Windows, and how.
 #[derive(Debug, Clone, Copy)]
-pub struct Settings {
+pub struct SamplerSettings {
     /// Samples a second.
     pub frequency: u32,
     pub duration: Option<Duration>,

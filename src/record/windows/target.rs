@@ -28,7 +28,7 @@ const INTERRUPT_GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 /// What to record.
 #[derive(Debug, Clone)]
-pub enum Subject {
+pub enum TargetSpec {
     /// A program and its arguments. A quiet one has no input, and its output is thrown away.
     Command {
         words: Vec<OsString>,
@@ -90,10 +90,10 @@ fn job_with(child: &Child) -> Option<OwnedHandle> {
 
 impl Target {
     /// Starts the command, or takes hold of the process.
-    pub fn new(subject: &Subject) -> Result<Self> {
+    pub fn new(subject: &TargetSpec) -> Result<Self> {
         match subject {
-            Subject::Command { words, is_quiet } => Self::start(words, *is_quiet),
-            Subject::Processes(ids) => Ok(Self {
+            TargetSpec::Command { words, is_quiet } => Self::start(words, *is_quiet),
+            TargetSpec::Processes(ids) => Ok(Self {
                 roots: ids
                     .iter()
                     .map(|&id| Self::attach(id))

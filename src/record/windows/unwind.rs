@@ -6,7 +6,7 @@ use pe_unwind_info::x86_64::{
     UnwindInfoTrailer, UnwindOperation,
 };
 
-use super::code_map::{CodeMap, MappedCode};
+use super::code_map::{CodeMap, CodeOrigin};
 use super::image::LoadedImage;
 use super::process::ProcessHandle;
 
@@ -62,8 +62,8 @@ pub fn unwind(
     chain.clear();
     while chain.len() < depth {
         let image = match code_map.owner_of(process, walk.address()) {
-            MappedCode::Image(image) => image,
-            MappedCode::Unknown if !chain.is_empty() => break,
+            CodeOrigin::Image(image) => image,
+            CodeOrigin::Unknown if !chain.is_empty() => break,
             _ => {
                 chain.push(walk.pc);
                 break;

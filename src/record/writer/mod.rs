@@ -24,7 +24,9 @@ use bytes::{MAX_RECORD_BYTES, PutFields};
 use encode::ATTR_BYTES;
 use sections::{BuildIds, FeatureSections};
 
-use super::records::{EventSpec, HeapResidency, Host, RecordStamp, ResidentSize, SamplerRecord};
+use super::records::{
+    EventSpec, HeapResidency, RecordStamp, RecordingHost, ResidentSize, SamplerRecord,
+};
 use crate::diagnostics::{Error, Gap, Result};
 use crate::input::formats::perf::{ATTACHMENT_MARK, encode_attachments, feature, record};
 use crate::model::{Attachment, AttachmentKind};
@@ -43,7 +45,7 @@ pub struct RecordingLayout {
     /// The sampled events, of which there is at least one. Reports show the first by default.
     pub kinds: Vec<EventSpec>,
     pub has_switches: bool,
-    pub host: Host,
+    pub host: RecordingHost,
 }
 
 /// Writes one recording. Call [`finish`](Self::finish) to complete it.

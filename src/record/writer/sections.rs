@@ -9,7 +9,7 @@ use super::encode::{ATTR_BYTES, CLOCK_MONOTONIC, MISC_KERNEL, MISC_USER};
 use crate::input::formats::perf::feature::{
     ARCH, BUILD_ID, CLOCK_DATA, EVENT_DESC, OS_RELEASE, TRACING_DATA,
 };
-use crate::record::records::{EventSpec, Host, MmapRecord};
+use crate::record::records::{EventSpec, MmapRecord, RecordingHost};
 
 /// The bytes of each feature section, by its bit in the header.
 pub type FeatureSections = BTreeMap<u64, Vec<u8>>;
@@ -18,7 +18,7 @@ const COMMAND_LINE: u64 = 11;
 
 /// The sections that are known before the first record. `attrs` are the encoded attributes of
 /// `kinds`.
-pub fn opening(kinds: &[EventSpec], attrs: &[Vec<u8>], host: &Host) -> FeatureSections {
+pub fn opening(kinds: &[EventSpec], attrs: &[Vec<u8>], host: &RecordingHost) -> FeatureSections {
     let mut sections = FeatureSections::new();
     sections
         .entry(OS_RELEASE)

@@ -5,11 +5,10 @@ use std::io::Write;
 use crate::diagnostics::Result;
 use crate::profile::Orientation;
 use crate::render::flame::folded_name;
-use crate::render::svg::{self, FlameLines, Look};
+use crate::render::svg::{self, FlameLines, SvgOptions};
 use crate::render::text::quantity_with_unit;
 use crate::reports::diff::Comparison;
-use crate::reports::folded::Folded;
-use crate::reports::folded::{FoldedOrder, FrameText};
+use crate::reports::folded::{Folded, FoldedOrder, FrameText};
 
 /// Writes a line of `frame;frame;frame BEFORE AFTER` for each stack.
 pub fn write_folded(
@@ -40,7 +39,7 @@ pub fn write_folded(
 
 /// Draws the flame graph of the later side. A frame's colour shows the change in its total weight,
 /// and it stays white if that change is noise.
-pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &Look) -> Result<()> {
+pub fn write_svg(out: &mut dyn Write, comparison: &Comparison, look: &SvgOptions) -> Result<()> {
     let profile = &comparison.profile;
     let total = comparison.total();
     let mut lines = FlameLines::default();

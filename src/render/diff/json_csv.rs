@@ -4,13 +4,13 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use super::report::Report;
+use super::report::DiffReport;
 use crate::diagnostics::Result;
 use crate::model::Unit;
 use crate::render::envelope::JsonEnvelope;
 use crate::render::object;
 use crate::render::table::{Columns, Table, known_line, known_text};
-use crate::reports::diff::{Change, Comparison, Delta, GateOutcome, GateVerdict, Offender};
+use crate::reports::diff::{BudgetViolation, Change, Comparison, Delta, GateOutcome, GateVerdict};
 
 fn json_delta(delta: Delta, unit: &Unit) -> impl Serialize {
     let interval = delta.interval().map(|range| [*range.start(), *range.end()]);
@@ -67,10 +67,10 @@ fn change_columns(columns: &mut Columns<&Change<'_>>, comparison: &Comparison) {
 
 /// Whether the comparison is within its budget, what went over, and how many runs would decide it.
 fn json_budget<'a>(GateVerdict { outcome, runs }: &GateVerdict<'a>) -> impl Serialize + use<'a> {
-    let name = |offender: &Offender<'a>| match offender {
-        Offender::Elapsed(_) => "Elapsed",
-        Offender::Total(..) => "All",
-        Offender::Function(change) => change.name(),
+    let name = |offender: &BudgetViolation<'a>| match offender {
+        BudgetViolation::Elapsed(_) => "Elapsed",
+        BudgetViolation::Total(..) => "All",
+        BudgetViolation::Function(change) => change.name(),
     };
     let offenders = match outcome {
         GateOutcome::Over(offenders) => offenders.iter().map(name).collect(),
@@ -87,7 +87,7 @@ fn json_budget<'a>(GateVerdict { outcome, runs }: &GateVerdict<'a>) -> impl Seri
     }
 }
 
-pub fn write_json_changes(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
+pub fn write_json(out: &mut dyn Write, report: &DiffReport<'_>) -> Result<()> {
     let comparison = report.comparison;
     let [before, after] = comparison.run_counts().unwrap_or([1, 1]);
     let elapsed = report
@@ -108,6 +108,6 @@ pub fn write_json_changes(out: &mut dyn Write, report: &Report<'_>) -> Result<()
         .finish(&report.warnings)
 }
 
-pub fn write_csv(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
+pub fn write_csv(out: &mut dyn Write, report: &DiffReport<'_>) -> Result<()> {
     Table::new(|columns| change_columns(columns, report.comparison)).write_csv(out, &report.changes)
 }

@@ -2,15 +2,15 @@
 
 use std::io::Write;
 
-use super::report::{AmountFormat, Report, percent_change};
+use super::report::{AmountFormat, DiffReport, percent_change};
 use crate::diagnostics::Result;
-use crate::render::text::clean;
+use crate::render::text::escape_controls;
 use crate::reports::diff::{Delta, GateOutcome};
 
 /// Makes `text` a code span, in which nothing is markup, a mention or a link. The fence is longer
 /// than any run of backticks in the text.
 fn code_span(text: &str) -> String {
-    let text = clean(text);
+    let text = escape_controls(text);
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0) + 1);
     let padding = if text.contains('`') { " " } else { "" };
     format!("{fence}{padding}{text}{padding}{fence}")
@@ -35,7 +35,7 @@ fn escape_markdown(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-pub fn write_markdown(out: &mut dyn Write, report: &Report<'_>) -> Result<()> {
+pub fn write_markdown(out: &mut dyn Write, report: &DiffReport<'_>) -> Result<()> {
     if let Some(verdict) = &report.verdict {
         let (heading, offenders) = match &verdict.outcome {
             GateOutcome::Within => ("Within budget.", &[][..]),

@@ -7,7 +7,7 @@ mod report;
 mod terminal;
 
 pub use flame::{write_folded, write_svg};
-pub use json_csv::{write_csv, write_json_changes};
+pub use json_csv::{write_csv, write_json};
 pub use markdown::write_markdown;
-pub use report::Report;
+pub use report::DiffReport;
 pub use terminal::{write_table, write_tree};

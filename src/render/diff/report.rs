@@ -1,12 +1,12 @@
 //! What a report on a comparison holds, and the wording that its text and Markdown forms share.
 
 use crate::diagnostics::{Warning, counted};
-use crate::model::{Measure, Unit, Weight};
-use crate::render::text::{clean, percent, quantity};
-use crate::reports::diff::{Change, Comparison, Delta, GateVerdict, Offender, Timing};
+use crate::model::{Unit, UnitKind, Weight};
+use crate::render::text::{escape_controls, percent, quantity};
+use crate::reports::diff::{BudgetViolation, Change, Comparison, Delta, ElapsedTimes, GateVerdict};
 
 /// A comparison, with everything that its report shows.
-pub struct Report<'a> {
+pub struct DiffReport<'a> {
     pub comparison: &'a Comparison,
     /// The functions to show.
     pub changes: Vec<Change<'a>>,
@@ -15,7 +15,7 @@ pub struct Report<'a> {
     /// The commands before and after, if `trace` ran them itself.
     pub commands: Option<&'a [String; 2]>,
     /// The elapsed times of those commands.
-    pub timing: Option<Timing>,
+    pub timing: Option<ElapsedTimes>,
     /// Whether each side is one separate run, so that the spread between runs is unknown.
     pub is_two_runs: bool,
     /// How the comparison stands against its budget, if it was given one.
@@ -110,7 +110,7 @@ pub(super) struct Headline<'a> {
 impl Headline<'_> {
     /// What a comparison of several runs a side shows about this figure, in a few words.
     pub(super) fn conclusion(&self) -> &'static str {
-        let is_time = self.scale.unit.measure == Measure::Nanoseconds;
+        let is_time = self.scale.unit.measure == UnitKind::Nanoseconds;
         match self.delta.change() {
             _ if self.delta.margin.is_none() => "too few runs",
             0 => "no change",
@@ -123,7 +123,7 @@ impl Headline<'_> {
     }
 }
 
-impl Report<'_> {
+impl DiffReport<'_> {
     pub(super) fn scale(&self) -> AmountFormat<'_> {
         let share_of = self
             .comparison
@@ -143,8 +143,12 @@ impl Report<'_> {
             && self.timing.is_some_and(|timing| timing.is_judged);
         let what = match weight == unit {
             _ if is_cpu_time => "CPU time".to_owned(),
-            true => format!("Total ({})", clean(&weight)),
-            false => format!("Total ({}, in {})", clean(&weight), clean(unit)),
+            true => format!("Total ({})", escape_controls(&weight)),
+            false => format!(
+                "Total ({}, in {})",
+                escape_controls(&weight),
+                escape_controls(unit)
+            ),
         };
         let total = Headline {
             what,
@@ -203,20 +207,20 @@ impl Report<'_> {
 
     /// Describes something that went over the budget. `name` escapes a function's label for the
     /// output format.
-    pub fn offence(&self, offender: &Offender<'_>, name: impl Fn(&str) -> String) -> String {
+    pub fn offence(&self, offender: &BudgetViolation<'_>, name: impl Fn(&str) -> String) -> String {
         let scale = self.scale();
         match offender {
-            Offender::Elapsed(delta) => format!(
+            BudgetViolation::Elapsed(delta) => format!(
                 "Elapsed: {}",
                 AmountFormat::of(&Unit::NANOSECONDS).sentence(*delta)
             ),
-            Offender::Function(change) => format!(
+            BudgetViolation::Function(change) => format!(
                 "{}: {}",
                 name(change.label()),
                 scale.sentence(change.verdict)
             ),
-            Offender::Total(delta, None) => format!("All: {}", scale.sentence(*delta)),
-            Offender::Total(delta, Some(culprit)) => format!(
+            BudgetViolation::Total(delta, None) => format!("All: {}", scale.sentence(*delta)),
+            BudgetViolation::Total(delta, Some(culprit)) => format!(
                 "All: {}; {} grew most, by {}",
                 scale.sentence(*delta),
                 name(culprit.label()),

@@ -4,10 +4,10 @@ use std::io::Write;
 
 use owo_colors::Style;
 
-use super::report::{Report, percent_change};
+use super::report::{DiffReport, percent_change};
 use crate::diagnostics::Result;
 use crate::profile::Tree;
-use crate::render::text::{Paint, clean};
+use crate::render::text::{Paint, escape_controls};
 use crate::render::text_table::{GUTTER, aligned};
 use crate::render::tree::{draw, painted_labels};
 use crate::reports::diff::Delta;
@@ -24,9 +24,14 @@ fn paint_change(paint: Paint, delta: Delta, text: String) -> String {
 }
 
 /// Writes the commands, the overall changes and the legend.
-fn write_heading(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Result<()> {
+fn write_heading(out: &mut dyn Write, report: &DiffReport<'_>, paint: Paint) -> Result<()> {
     if let Some([before, after]) = report.commands {
-        writeln!(out, "Before: {}\nAfter:  {}\n", clean(before), clean(after))?;
+        writeln!(
+            out,
+            "Before: {}\nAfter:  {}\n",
+            escape_controls(before),
+            escape_controls(after)
+        )?;
     }
     for headline in report.headlines() {
         let mut text = headline.scale.sentence(headline.delta);
@@ -43,7 +48,7 @@ fn write_heading(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Resu
     Ok(writeln!(out, "{}\n", paint.dim(report.legend()))?)
 }
 
-pub fn write_table(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Result<()> {
+pub fn write_table(out: &mut dyn Write, report: &DiffReport<'_>, paint: Paint) -> Result<()> {
     write_heading(out, report, paint)?;
     write_rows(out, report, &report.changes, "name", paint)?;
     if !report.lines.is_empty() {
@@ -56,7 +61,7 @@ pub fn write_table(out: &mut dyn Write, report: &Report<'_>, paint: Paint) -> Re
 /// Writes a table of changes in self and total weight. `what` is the title of the column of names.
 fn write_rows(
     out: &mut dyn Write,
-    report: &Report<'_>,
+    report: &DiffReport<'_>,
     rows: &[Change<'_>],
     what: &str,
     paint: Paint,
@@ -88,7 +93,7 @@ fn write_rows(
             scale.amount(total.after),
             scale.change(total),
             report.remark(change).to_owned(),
-            clean(change.label()).into_owned(),
+            escape_controls(change.label()).into_owned(),
         ]
     });
     let cells: Vec<_> = [header].into_iter().chain(cells).collect();
@@ -116,7 +121,7 @@ fn write_rows(
 
 pub fn write_tree(
     out: &mut dyn Write,
-    report: &Report<'_>,
+    report: &DiffReport<'_>,
     tree: &Tree<'_>,
     paint: Paint,
 ) -> Result<()> {

@@ -6,7 +6,7 @@ use std::io::Write;
 
 use super::thread_title;
 use crate::diagnostics::Result;
-use crate::model::{Amount, SECOND, TimeRange, Unit};
+use crate::model::{DecimalWeight, SECOND, TimeRange, Unit};
 use crate::profile::{EntryId, Profile, ThreadInfo};
 use crate::render::json::{object, write_value};
 use crate::reports::call_graph::samples_by_thread;
@@ -45,7 +45,7 @@ struct OpenFrame {
     own_weight: u64,
 }
 
-fn microseconds(nanoseconds: u64) -> Amount {
+fn microseconds(nanoseconds: u64) -> DecimalWeight {
     Unit {
         decimals: 3,
         ..Unit::NANOSECONDS
@@ -196,7 +196,7 @@ fn origin_seconds(profiles: &[Profile]) -> u64 {
     let samples = profiles
         .iter()
         .flat_map(|profile| &profile.series.samples)
-        .filter(|sample| sample.counts());
+        .filter(|sample| sample.is_nonzero());
     samples
         .map(|sample| sample.time)
         .min()
@@ -229,7 +229,7 @@ pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
             for index in spans {
                 let span = profile.sample(index);
                 let stack: Vec<_> = profile
-                    .spelt_stack_of(index)
+                    .entries_of(index)
                     .iter()
                     .map(|&entry| profile.tables.entries.name(entry))
                     .collect();

@@ -4,13 +4,13 @@ use std::io::Write;
 
 use crate::diagnostics::Result;
 use crate::profile::Profile;
-use crate::render::text::{clean, percent, quantity, quantity_with_unit};
+use crate::render::text::{escape_controls, percent, quantity, quantity_with_unit};
 use crate::reports::call_graph::call_edges;
 
 /// Escapes `text` for a quoted string, in which Graphviz reads both backslash escapes and HTML
 /// entities.
 fn escape(text: &str) -> String {
-    clean(text)
+    escape_controls(text)
         .replace('\\', "\\\\")
         .replace('"', "\\\"")
         .replace('&', "&amp;")

@@ -14,10 +14,9 @@ use std::io::Write;
 
 use super::json::{self, object, streamed};
 use crate::diagnostics::Result;
-use crate::model::{Measure, ThreadKey};
+use crate::model::{ThreadKey, UnitKind};
 use crate::profile::{Profile, ThreadInfo};
-use crate::reports::call_graph::samples_by_thread;
-use crate::reports::call_graph::stack_weights;
+use crate::reports::call_graph::{samples_by_thread, stack_weights};
 
 /// A thread's name and id, as the title of its track in a viewer.
 fn thread_title(profile: &Profile, thread: ThreadInfo) -> String {
@@ -41,7 +40,7 @@ fn frame_names(profile: &Profile) -> impl Iterator<Item = &str> {
 /// order. The heaviest thread comes first.
 pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let unit = profile.unit();
-    let unit_name = if matches!(unit.measure, Measure::Nanoseconds | Measure::Bytes) {
+    let unit_name = if matches!(unit.measure, UnitKind::Nanoseconds | UnitKind::Bytes) {
         unit.name()
     } else {
         "none"
@@ -52,7 +51,7 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         // Neighbouring samples that have the same stack are written as one.
         let runs = || samples.chunk_by(|&a, &b| profile.sample(a).stack == profile.sample(b).stack);
         let stacks = runs().map(|run| {
-            let frames = profile.spelt_stack_of(run[0]).into_iter().rev();
+            let frames = profile.entries_of(run[0]).into_iter().rev();
             streamed(frames.map(|entry| entry.0))
         });
         object! {

@@ -12,7 +12,7 @@ use parquet::file::writer::SerializedFileWriter;
 
 use crate::diagnostics::{Error, Result};
 use crate::model::{Map, NO_CPU};
-use crate::profile::{NamedStackId, Profile};
+use crate::profile::{Profile, ProfileStackId};
 use crate::reports::call_graph::exported_frames;
 
 /// The names of the tables, in the order of the files that [`write`] takes.
@@ -31,7 +31,7 @@ use ParquetColumn::{Flag, Number, Text};
 /// Writes the [`TABLES`] to `files`.
 pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
     let tables = &profile.tables;
-    let samples = profile.counted();
+    let samples = profile.nonzero_samples();
     let sample = |row: usize| profile.sample(samples[row]);
     let thread = |row| tables[sample(row).thread];
     let events = [
@@ -68,7 +68,7 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
     ];
     let mut stack_rows = Vec::new();
     for stack in 0..tables.stacks.len() as u32 {
-        let entries = (0u32..).zip(tables.stacks.frames(NamedStackId(stack)));
+        let entries = (0u32..).zip(tables.stacks.frames(ProfileStackId(stack)));
         stack_rows.extend(entries.map(|(depth, entry)| [stack, depth, entry.0]));
     }
     let exported_frames = exported_frames(&profile);

@@ -5,11 +5,10 @@ use std::io::Write;
 use prost::Message;
 
 use crate::diagnostics::{Error, Result};
-use crate::model::pprof::{Label, Line, Location, Mapping, ValueType};
-use crate::model::{Interner, Map, Slices, StrId, Strings, Unit, Weight, pprof};
-use crate::profile::{EntryId, NamedStackId, Profile};
-use crate::reports::call_graph::ExportedFrame;
-use crate::reports::call_graph::exported_frames;
+use crate::model::pprof::{PprofLabel, PprofLine, PprofLocation, PprofMapping, PprofValueType};
+use crate::model::{Interner, Map, SliceInterner, StrId, Strings, Unit, Weight, pprof};
+use crate::profile::{EntryId, Profile, ProfileStackId};
+use crate::reports::call_graph::{ExportedFrame, exported_frames};
 use crate::symbols::formats::build_id;
 
 /// The name and unit of each of a sample's values. The last is the profile's weight.
@@ -49,10 +48,10 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     let columns = sample_types(profile);
     let mut strings: Strings = tables.strings.clone();
     let mut text = |text: &str| i64::from(strings.intern(text).0);
-    let mut file = pprof::Profile::default();
+    let mut file = pprof::PprofProfile::default();
     file.sample_type = columns
         .iter()
-        .map(|(name, unit)| ValueType {
+        .map(|(name, unit)| PprofValueType {
             name: text(name),
             unit: text(unit),
         })
@@ -69,8 +68,8 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
 
     // In pprof, a location is one real frame together with the frames that are inlined into it.
     // Ids start at 1, since 0 means none.
-    let mut locations = Slices::default();
-    let mut location_ids = |stack: NamedStackId| -> Vec<u64> {
+    let mut locations = SliceInterner::default();
+    let mut location_ids = |stack: ProfileStackId| -> Vec<u64> {
         let stack = tables.stacks.to_vec(stack);
         stack
             .split_inclusive(|entry| !frames[entry.index()].is_inlined)
@@ -84,19 +83,19 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             .entry((sample.stack, sample.thread))
             .or_insert_with(|| {
                 let thread = tables[sample.thread];
-                let name = Label {
+                let name = PprofLabel {
                     key: thread_key,
                     text: thread.name.0.into(),
                     number: 0,
                 };
-                let pid = pid_key.zip(thread.pid).map(|(key, pid)| Label {
+                let pid = pid_key.zip(thread.pid).map(|(key, pid)| PprofLabel {
                     key,
                     text: 0,
                     number: pid.into(),
                 });
                 let label = [
                     name,
-                    Label {
+                    PprofLabel {
                         key: tid_key,
                         text: 0,
                         number: thread.id as i64,
@@ -105,7 +104,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
                 .into_iter()
                 .chain(pid)
                 .filter(|label| label.text != 0 || label.number != 0);
-                file.sample.push(pprof::Sample {
+                file.sample.push(pprof::PprofSample {
                     location_id: location_ids(sample.stack),
                     value: vec![0; columns.len()],
                     label: label.collect(),
@@ -116,7 +115,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             .series
             .heap
             .get(index)
-            .map(|row| row.used)
+            .map(|row| row.usage)
             .unwrap_or_default();
         for (at, (sum, (name, _))) in file.sample[sample_index]
             .value
@@ -148,7 +147,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
 }
 
 /// Fills in when the recording began, how long it took, and its sampling period.
-fn add_times_and_period(file: &mut pprof::Profile, profile: &Profile, strings: &mut Strings) {
+fn add_times_and_period(file: &mut pprof::PprofProfile, profile: &Profile, strings: &mut Strings) {
     let run = &profile.run;
     let signed = |number: u64| i64::try_from(number).unwrap_or(0);
     file.time_nanos = run.started.map_or(0, signed);
@@ -156,7 +155,7 @@ fn add_times_and_period(file: &mut pprof::Profile, profile: &Profile, strings: &
     let mut text = |text: &str| i64::from(strings.intern(text).0);
     // pprof merges only profiles with the same kind of period, so there is always one.
     let weight_type = file.sample_type.last().copied();
-    let stated = run.sampling.as_ref().map(|stated| ValueType {
+    let stated = run.sampling.as_ref().map(|stated| PprofValueType {
         name: text(&stated.name),
         unit: text(&stated.unit),
     });
@@ -188,17 +187,17 @@ struct PprofMappingKey {
 /// Fills in the tables of locations, functions and mappings. Each of `locations` lists its frames
 /// from the innermost, as indices into `frames`.
 fn add_locations(
-    file: &mut pprof::Profile,
+    file: &mut pprof::PprofProfile,
     frames: &[ExportedFrame<'_>],
-    locations: &Slices<EntryId>,
+    locations: &SliceInterner<EntryId>,
     strings: &mut Strings,
 ) {
     let mut functions = Interner::default();
     let mut mappings = Interner::default();
     for index in 0..locations.len() {
-        let mut location = Location {
+        let mut location = PprofLocation {
             id: index as u64 + 1,
-            ..Location::default()
+            ..PprofLocation::default()
         };
         for frame in locations
             .get(index)
@@ -217,7 +216,7 @@ fn add_locations(
                 file: strings.intern(frame.file),
                 start_line,
             };
-            location.line.push(Line {
+            location.line.push(PprofLine {
                 function_id: u64::from(functions.intern(function)) + 1,
                 line: frame.line.into(),
             });
@@ -241,7 +240,7 @@ fn add_locations(
         file.location.push(location);
     }
     // Without a system name, pprof does not shorten a name as it would a mangled one.
-    let function = |(id, key): (u64, &PprofFunctionKey)| pprof::Function {
+    let function = |(id, key): (u64, &PprofFunctionKey)| pprof::PprofFunction {
         id,
         name: key.name.0.into(),
         system_name: 0,
@@ -249,13 +248,13 @@ fn add_locations(
         start_line: key.start_line.into(),
     };
     file.function = (1..).zip(functions.iter()).map(function).collect();
-    let mapping = |(id, key): (u64, &PprofMappingKey)| Mapping {
+    let mapping = |(id, key): (u64, &PprofMappingKey)| PprofMapping {
         id,
         memory_limit: u64::MAX,
         filename: key.path.0.into(),
         build_id: key.build_id.0.into(),
         has_functions: true,
-        ..Mapping::default()
+        ..PprofMapping::default()
     };
     file.mapping = (1..).zip(mappings.iter()).map(mapping).collect();
 }

@@ -5,9 +5,8 @@ use std::io::Write;
 use crate::diagnostics::Result;
 use crate::model::{NO_CPU, Unit, Weight, seconds};
 use crate::profile::Profile;
-use crate::render::text::clean;
-use crate::reports::call_graph::ExportedFrame;
-use crate::reports::call_graph::exported_frames;
+use crate::render::text::escape_controls;
+use crate::reports::call_graph::{ExportedFrame, exported_frames};
 
 /// The event name to give every sample. It is all that tells a parser the unit of the weights.
 fn event_name(profile: &Profile) -> String {
@@ -39,12 +38,12 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         format!(
             "\t{:16x} {}+0x0 ({})\n",
             frame.address,
-            clean(frame.name),
-            clean(module)
+            escape_controls(frame.name),
+            escape_controls(module)
         )
     };
     let lines: Vec<_> = exported_frames(&profile).iter().map(frame_line).collect();
-    let mut samples = profile.counted();
+    let mut samples = profile.nonzero_samples();
     samples.sort_by_key(|&index| profile.sample(index).time);
     for index in samples {
         let sample = profile.sample(index);
@@ -56,7 +55,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         } else {
             thread.id
         };
-        let name = Some(clean(&tables.strings[thread.name]))
+        let name = Some(escape_controls(&tables.strings[thread.name]))
             .filter(|name| !name.trim().is_empty())
             .unwrap_or("[unknown]".into());
         let pid = thread.pid.map(|pid| format!("{pid}/")).unwrap_or_default();
@@ -71,10 +70,10 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             name.trim_start_matches(['#', '\t']),
             seconds(sample.time),
             sample.weight,
-            clean(&event)
+            escape_controls(&event)
         )?;
         profile
-            .spelt_stack_of(index)
+            .entries_of(index)
             .iter()
             .try_for_each(|entry| out.write_all(lines[entry.index()].as_bytes()))?;
         writeln!(out)?;

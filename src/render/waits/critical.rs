@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::analysis::Phase;
+use crate::analysis::ThreadPhase;
 use crate::diagnostics::{Result, counted};
 use crate::model::seconds;
 use crate::profile::WaitReason;
@@ -21,10 +21,10 @@ const MAX_CAUSES: usize = 3;
 
 fn state_name(segment: &PathSegment) -> &'static str {
     match segment.phase {
-        Phase::Running | Phase::Unsampled => "running",
-        Phase::Ready => "ready",
-        Phase::Waiting => "waiting",
-        Phase::Unknown => "unknown",
+        ThreadPhase::Running | ThreadPhase::Unsampled => "running",
+        ThreadPhase::Ready => "ready",
+        ThreadPhase::Waiting => "waiting",
+        ThreadPhase::Unknown => "unknown",
     }
 }
 
@@ -35,10 +35,10 @@ fn describe_activity(path: &CriticalPath, segment: &PathSegment) -> String {
         .row
         .map_or(segment.cause.name(), |row| path.profile.label(row));
     match (segment.phase, &segment.woken_by) {
-        (Phase::Unknown, _) if segment.cause != WaitReason::Unknown => {
+        (ThreadPhase::Unknown, _) if segment.cause != WaitReason::Unknown => {
             format!("unknown: what ended the wait for {what}")
         }
-        (Phase::Waiting, Some(waker)) => format!("{what}, woken by {waker}"),
+        (ThreadPhase::Waiting, Some(waker)) => format!("{what}, woken by {waker}"),
         _ => what.to_owned(),
     }
 }
@@ -51,11 +51,11 @@ pub fn write_text(
     shows_all: bool,
     paint: Paint,
 ) -> Result<()> {
-    let Some(first) = path.legs.first() else {
+    let Some(first) = path.segments.first() else {
         return Ok(());
     };
     let elapsed = path.elapsed();
-    let legs = counted(path.legs.len() as u64, "leg");
+    let legs = counted(path.segments.len() as u64, "leg");
     writeln!(
         out,
         "{} from {} s, in {legs}\n",
@@ -64,9 +64,9 @@ pub fn write_text(
     )?;
     write_thread_shares(out, path, paint)?;
     let runs = if shows_all {
-        path.each_leg()
+        path.each_segment()
     } else {
-        path.stretches()
+        path.merged_segments()
     };
     let row = |run: &SegmentRun<'_>| {
         let what = match run.main {
@@ -77,7 +77,7 @@ pub fn write_text(
             ),
             None => format!(
                 "... {}; --all shows them",
-                counted(run.legs as u64, "short leg")
+                counted(run.segment_count as u64, "short leg")
             ),
         };
         let start = format!("+{:.3} s", (run.time.start - first.time.start) as f64 / 1e9);
@@ -153,7 +153,7 @@ fn write_thread_shares(out: &mut dyn Write, path: &CriticalPath, paint: Paint) -
     Ok(())
 }
 
-pub fn write_json_path(out: &mut dyn Write, path: &CriticalPath) -> Result<()> {
+pub fn write_json(out: &mut dyn Write, path: &CriticalPath) -> Result<()> {
     let threads = path.shares().into_iter().map(|share| {
         let thread = &path.threads[share.thread];
         object! {
@@ -168,12 +168,12 @@ pub fn write_json_path(out: &mut dyn Write, path: &CriticalPath) -> Result<()> {
     JsonEnvelope::open(out)?
         .field("elapsed_ns", path.elapsed())?
         .field("threads", streamed(threads))?
-        .table("legs", &segments, &path.legs)?
+        .table("legs", &segments, &path.segments)?
         .finish(path.profile.warnings())
 }
 
 pub fn write_csv(out: &mut dyn Write, path: &CriticalPath) -> Result<()> {
-    Table::new(|columns| segment_columns(columns, path)).write_csv(out, &path.legs)
+    Table::new(|columns| segment_columns(columns, path)).write_csv(out, &path.segments)
 }
 
 fn segment_columns<'p>(columns: &mut Columns<&'p PathSegment>, path: &'p CriticalPath) {

@@ -10,13 +10,13 @@ use crate::profile::WaitReason;
 use crate::render::envelope::JsonEnvelope;
 use crate::render::object;
 use crate::render::table::{Columns, HexCell, Table};
-use crate::render::text::{Paint, clean, duration, percent};
+use crate::render::text::{Paint, duration, escape_controls, percent};
 use crate::render::text_table::{start_table, write_omitted, write_row};
 use crate::reports::waits::locks::{LockReport, LockStack, LockWaits};
 
 /// How much of a lock report to show.
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct LockLimits {
     /// The most locks to show of each kind, such as mutexes or conditions.
     pub locks: usize,
     /// The most stacks to show of each lock's waiters, and of its releasers.
@@ -28,7 +28,7 @@ fn locks_by_kind(report: &LockReport) -> impl Iterator<Item = &[LockWaits]> {
     report.locks.chunk_by(|a, b| a.cause == b.cause)
 }
 
-fn shown_locks(report: &LockReport, limits: Limits) -> impl Iterator<Item = &LockWaits> {
+fn shown_locks(report: &LockReport, limits: LockLimits) -> impl Iterator<Item = &LockWaits> {
     locks_by_kind(report).flat_map(move |locks| locks.iter().take(limits.locks))
 }
 
@@ -44,7 +44,7 @@ fn kind_heading(cause: WaitReason) -> &'static str {
 pub fn write_text(
     out: &mut dyn Write,
     report: &LockReport,
-    limits: Limits,
+    limits: LockLimits,
     paint: Paint,
 ) -> Result<()> {
     if report
@@ -131,7 +131,7 @@ fn write_stacks(
         writeln!(
             out,
             "    {share:3.0}% {verb} {}",
-            clean(&report.whereabouts(stack))
+            escape_controls(&report.describe_stack(stack))
         )?;
     }
     if let omitted @ 1.. = stacks.len().saturating_sub(max_stacks) {
@@ -144,19 +144,19 @@ fn write_stacks(
     Ok(())
 }
 
-pub fn write_json_locks(out: &mut dyn Write, report: &LockReport, limits: Limits) -> Result<()> {
+pub fn write_json(out: &mut dyn Write, report: &LockReport, limits: LockLimits) -> Result<()> {
     let locks = Table::new(|columns| lock_columns(columns, report, limits));
     JsonEnvelope::open(out)?
         .table("locks", &locks, shown_locks(report, limits))?
         .finish(report.profile.warnings())
 }
 
-pub fn write_csv(out: &mut dyn Write, report: &LockReport, limits: Limits) -> Result<()> {
+pub fn write_csv(out: &mut dyn Write, report: &LockReport, limits: LockLimits) -> Result<()> {
     Table::new(|columns| lock_columns(columns, report, limits))
         .write_csv(out, shown_locks(report, limits))
 }
 
-fn lock_columns(columns: &mut Columns<&LockWaits>, report: &LockReport, limits: Limits) {
+fn lock_columns(columns: &mut Columns<&LockWaits>, report: &LockReport, limits: LockLimits) {
     columns.both("name", |lock| &lock.name);
     columns.both("kind", |lock| lock.cause.name());
     columns.both("address", |lock| lock.address.map(HexCell));
@@ -174,7 +174,11 @@ fn lock_columns(columns: &mut Columns<&LockWaits>, report: &LockReport, limits: 
 
 /// The first of `stacks` as JSON objects. Each names the innermost frame of the user's own code,
 /// and lists all its frames from the outermost.
-fn json_stacks(report: &LockReport, stacks: &[LockStack], limits: Limits) -> Vec<impl Serialize> {
+fn json_stacks(
+    report: &LockReport,
+    stacks: &[LockStack],
+    limits: LockLimits,
+) -> Vec<impl Serialize> {
     let profile = &report.profile;
     let stacks = stacks.iter().take(limits.stacks).map(|stack| {
         let user_frame = stack.own.map(|index| stack.frames[index]);

@@ -6,7 +6,7 @@ use crate::diagnostics::Result;
 use crate::render::envelope::JsonEnvelope;
 use crate::render::json::{object, streamed};
 use crate::render::table::{Columns, Table};
-use crate::render::text::{Paint, clean, duration, percent};
+use crate::render::text::{Paint, duration, escape_controls, percent};
 use crate::render::text_table::{GUTTER, start_table, write_omitted};
 use crate::reports::waits::processes::{ProcessRow, ProcessTree, brief_command};
 
@@ -151,17 +151,13 @@ fn write_heading(
             "The most, {} ({:.0}%): {}",
             duration(its_cpu),
             percent(its_cpu, cpu),
-            clean(&command(busiest))
+            escape_controls(&command(busiest))
         )?;
     }
     Ok(())
 }
 
-pub fn write_json_processes(
-    out: &mut dyn Write,
-    report: &ProcessTree,
-    shown: &[&ProcessRow],
-) -> Result<()> {
+pub fn write_json(out: &mut dyn Write, report: &ProcessTree, shown: &[&ProcessRow]) -> Result<()> {
     let parallelism = report.busy.iter().enumerate().map(|(bin, &busy)| {
         object! { start_ns: report.bins.start_of(bin), end_ns: bin_end(report, bin), cpu_ns: busy }
     });

@@ -6,7 +6,7 @@ use super::lines::AddressWeight;
 use crate::diagnostics::{Result, WhyNoCode};
 use crate::model::{Addressing, Host, Location, ModuleId};
 use crate::recording::{Inputs, Recording};
-use crate::symbols::{Image, Locator};
+use crate::symbols::{BinaryImage, Locator};
 
 /// Finds the binary behind each module of a recording.
 pub struct Binaries<'r> {
@@ -20,12 +20,12 @@ impl<'r> Binaries<'r> {
         Ok(Self {
             recording,
             inputs,
-            locator: Locator::new(inputs.names.clone())?,
+            locator: Locator::new(inputs.symbol_options.clone())?,
         })
     }
 
     /// The binary that holds an address.
-    pub fn image(&self, at: &AddressWeight) -> Result<Image, WhyNoCode> {
+    pub fn image(&self, at: &AddressWeight) -> Result<BinaryImage, WhyNoCode> {
         let module = &self.recording.code[at.module];
         if module.is_generated_code() || matches!(module.addressing, Addressing::Jit(_)) {
             return Err(WhyNoCode::Generated);

@@ -6,7 +6,7 @@ use object::Object;
 
 use super::paths::path_parts;
 use crate::model::Map;
-use crate::symbols::Image;
+use crate::symbols::BinaryImage;
 
 type Md5Sum = [u8; 16];
 
@@ -16,7 +16,7 @@ type Md5Sum = [u8; 16];
 pub struct Checksums(Map<String, Vec<Md5Sum>>);
 
 impl Checksums {
-    pub fn of(image: &Image) -> Self {
+    pub fn of(image: &BinaryImage) -> Self {
         let mut sums = Self::default();
         if let (Some(object), Some(lines)) = (image.object(), image.debug_section(".debug_line")) {
             let order = if object.is_little_endian() {

@@ -6,7 +6,7 @@
 //! blanks, or past the end of a line.
 
 use super::source_text::SourceText;
-use crate::symbols::{Image, LineAndColumn};
+use crate::symbols::{BinaryImage, LineAndColumn};
 
 /// Checking more functions than this adds time and hardly any evidence.
 const MAX_FUNCTIONS: usize = 64;
@@ -14,7 +14,7 @@ const MAX_FUNCTIONS: usize = 64;
 /// A line number that shows `text` not to be what was compiled as `file`, if there is one. Only the
 /// functions that contain `addresses` are checked.
 pub fn first_mismatch(
-    image: &Image,
+    image: &BinaryImage,
     file: &str,
     addresses: &[u64],
     text: &SourceText,

@@ -84,7 +84,7 @@ impl SourceFinder {
     pub fn new(options: SourceOptions, inputs: &Inputs) -> Self {
         Self {
             options,
-            symfs: inputs.names.symfs.clone(),
+            symfs: inputs.symbol_options.symfs.clone(),
             rust: RustLibraries::default(),
         }
     }

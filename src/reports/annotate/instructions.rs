@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection};
 
-use super::Instruction;
+use super::AnnotatedInstruction;
 use super::decode::{ControlFlow, DecodedInstruction, decode};
 use super::lines::{AddressWeight, FunctionLines};
 use super::targets::CallTargets;
 use crate::diagnostics::WhyNoCode;
 use crate::model::{Map, Set, base_name};
-use crate::symbols::{Image, ResolvedFrame, demangle, shorten};
+use crate::symbols::{BinaryImage, ResolvedFrame, demangle, shorten};
 
 /// How many bytes on each side of an address are searched for the bounds of its function, when only
 /// debug info says where the function is.
@@ -22,11 +22,11 @@ const MAX_FUNCTION_BYTES: u64 = 1 << 22;
 /// The instructions of `function` within each machine-level function of `image` that contains one
 /// of the `sampled` addresses, which must be sorted.
 pub fn of(
-    image: &Image,
+    image: &BinaryImage,
     function: &FunctionLines,
     sampled: &[AddressWeight],
     inlining: bool,
-) -> Result<Vec<Instruction>, WhyNoCode> {
+) -> Result<Vec<AnnotatedInstruction>, WhyNoCode> {
     let not_there = || WhyNoCode::NotThere(image.path().to_owned());
     let object = image.object().ok_or_else(not_there)?;
     let arch = object.architecture();
@@ -60,7 +60,7 @@ pub fn of(
 
 /// The address range of the machine-level function that contains `address`. It comes from the
 /// symbol table, or else from the unwind tables, or else from debug info.
-fn host_range(image: &Image, address: u64) -> Option<Range<u64>> {
+fn host_range(image: &BinaryImage, address: u64) -> Option<Range<u64>> {
     let by_symbol = image.symbol(address).map(|(_, range)| range);
     by_symbol
         .or_else(|| image.unwind_entry(address))
@@ -68,7 +68,7 @@ fn host_range(image: &Image, address: u64) -> Option<Range<u64>> {
             let near: Vec<u64> = (address.saturating_sub(SEARCH_BYTES)
                 ..address.checked_add(SEARCH_BYTES)?)
                 .collect();
-            let frames = image.places(&near);
+            let frames = image.frames_at(&near);
             let host = |index: usize| {
                 frames[index]
                     .last()
@@ -85,7 +85,7 @@ fn host_range(image: &Image, address: u64) -> Option<Range<u64>> {
 
 /// Picks out the instructions that belong to one source function, which may have been inlined.
 struct InstructionFinder<'a> {
-    image: &'a Image,
+    image: &'a BinaryImage,
     function: &'a FunctionLines,
     inlining: bool,
     targets: CallTargets<'a>,
@@ -108,7 +108,7 @@ impl InstructionFinder<'_> {
         decoded: &[DecodedInstruction],
         host: &Range<u64>,
         sampled: &[AddressWeight],
-    ) -> Option<Vec<Instruction>> {
+    ) -> Option<Vec<AnnotatedInstruction>> {
         let addresses: Vec<u64> = decoded.iter().map(|one| one.address).collect();
         let jump = |one: &DecodedInstruction| {
             if let ControlFlow::Jump(target) = one.flow {
@@ -120,7 +120,7 @@ impl InstructionFinder<'_> {
         let jumped_to: Set<u64> = decoded.iter().filter_map(jump).collect();
         let mut listed = Vec::new();
         let mut left = sampled;
-        for (one, frames) in decoded.iter().zip(self.image.places(&addresses)) {
+        for (one, frames) in decoded.iter().zip(self.image.frames_at(&addresses)) {
             let end = one.address.saturating_add(one.length);
             let (here, later) = left.split_at(left.partition_point(|at| at.address < end));
             left = later;
@@ -161,9 +161,9 @@ impl InstructionFinder<'_> {
 
     /// An instruction with only its source position filled in, given the inline `frames` at its
     /// address, innermost first. Returns `None` if the function is not among them.
-    fn with_position(&mut self, frames: &[ResolvedFrame]) -> Option<Instruction> {
-        if self.function.spellings.is_empty() {
-            return Some(Instruction::default());
+    fn with_position(&mut self, frames: &[ResolvedFrame]) -> Option<AnnotatedInstruction> {
+        if self.function.demangled_names.is_empty() {
+            return Some(AnnotatedInstruction::default());
         }
         let first_shown = if self.inlining {
             0
@@ -188,12 +188,12 @@ impl InstructionFinder<'_> {
             String::new()
         };
         let own = &frames[depth];
-        Some(Instruction {
+        Some(AnnotatedInstruction {
             host,
             file: own.file.clone(),
             line: own.line,
             inlined,
-            ..Instruction::default()
+            ..AnnotatedInstruction::default()
         })
     }
 
@@ -219,7 +219,7 @@ impl InstructionFinder<'_> {
             let name = demangle(mangled);
             let is_annotated = self
                 .function
-                .spellings
+                .demangled_names
                 .iter()
                 .any(|own| *own == name || own == mangled);
             DemangledName {

@@ -1,7 +1,7 @@
 //! Lays out an annotation as rows, which the command prints and the explorer scrolls through.
 
 use super::lines::{LineWeight, SelfAndTotal};
-use super::{Annotation, Excerpt, Instruction, SourceLine};
+use super::{AnnotatedInstruction, Annotation, Excerpt, SourceLine};
 use crate::diagnostics::counted;
 use crate::model::{Map, base_name};
 use crate::profile::EntryId;
@@ -14,7 +14,7 @@ const MAX_CALLEES: usize = 4;
 
 /// What a row of an annotated listing shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum RowKind {
+pub enum AnnotationRowKind {
     /// The name of a file, or of the function that an inlined copy is in.
     Heading,
     Source,
@@ -29,24 +29,24 @@ pub enum RowKind {
 
 /// One row of an annotated listing, with its self weight (`own`) and total weight.
 #[derive(Debug, Clone)]
-pub struct ListingRow {
-    pub kind: RowKind,
+pub struct AnnotationRow {
+    pub kind: AnnotationRowKind,
     pub own: u64,
     pub total: u64,
     /// A line number or a hexadecimal address. It is empty in other rows.
-    pub place: String,
+    pub position: String,
     /// The raw text from the input or the source file. It must be escaped before it is printed.
     pub text: String,
 }
 
-impl ListingRow {
+impl AnnotationRow {
     /// A row with only text.
-    fn text_only(kind: RowKind, text: String) -> Self {
+    fn text_only(kind: AnnotationRowKind, text: String) -> Self {
         Self {
             kind,
             own: 0,
             total: 0,
-            place: String::new(),
+            position: String::new(),
             text,
         }
     }
@@ -65,7 +65,7 @@ pub enum Brevity {
 impl Annotation {
     /// The rows of the listing: the disassembly if the annotation has one, and otherwise the
     /// source.
-    pub fn rows(&self, brevity: Brevity) -> Vec<ListingRow> {
+    pub fn rows(&self, brevity: Brevity) -> Vec<AnnotationRow> {
         if self.instructions.is_empty() {
             self.source_rows(brevity)
         } else {
@@ -73,7 +73,7 @@ impl Annotation {
         }
     }
 
-    fn source_rows(&self, brevity: Brevity) -> Vec<ListingRow> {
+    fn source_rows(&self, brevity: Brevity) -> Vec<AnnotationRow> {
         let is_long = self
             .files
             .iter()
@@ -99,7 +99,10 @@ impl Annotation {
                 }
                 for (index, adjacent) in run.items.chunk_by(is_followed_by).enumerate() {
                     if index > 0 {
-                        rows.push(ListingRow::text_only(RowKind::Gap, "...".to_owned()));
+                        rows.push(AnnotationRow::text_only(
+                            AnnotationRowKind::Gap,
+                            "...".to_owned(),
+                        ));
                     }
                     for line in adjacent {
                         self.add_line(line, &mut rows);
@@ -134,7 +137,7 @@ impl Annotation {
         is_shown
     }
 
-    fn add_line(&self, line: &SourceLine, rows: &mut Vec<ListingRow>) {
+    fn add_line(&self, line: &SourceLine, rows: &mut Vec<AnnotationRow>) {
         let LineWeight {
             number,
             weights,
@@ -146,11 +149,11 @@ impl Annotation {
             _ => (number.to_string(), line.text.clone().unwrap_or_default()),
         };
         let indent = text[..text.len() - text.trim_start().len()].to_owned();
-        rows.push(ListingRow {
-            kind: RowKind::Source,
+        rows.push(AnnotationRow {
+            kind: AnnotationRowKind::Source,
             own: weights.own,
             total: weights.total,
-            place: position,
+            position: position,
             text,
         });
         for callee in callees
@@ -164,15 +167,15 @@ impl Annotation {
                 "calls"
             };
             let text = format!("{indent}└ {verb} {}", callee.label);
-            rows.push(ListingRow {
+            rows.push(AnnotationRow {
                 total: callee.total,
-                ..ListingRow::text_only(RowKind::Callee(callee.row), text)
+                ..AnnotationRow::text_only(AnnotationRowKind::Callee(callee.row), text)
             });
         }
     }
 
     /// The instructions in the order of their addresses, under the lines that they come from.
-    fn instruction_rows(&self, brevity: Brevity) -> Vec<ListingRow> {
+    fn instruction_rows(&self, brevity: Brevity) -> Vec<AnnotationRow> {
         let is_long = self.instructions.len() > MAX_SHORT_LINES;
         let totals: Vec<u64> = self
             .instructions
@@ -195,7 +198,7 @@ impl Annotation {
         };
         for run in runs(&self.instructions, &is_shown) {
             if !run.is_shown {
-                let weights = |one: &Instruction| SelfAndTotal {
+                let weights = |one: &AnnotatedInstruction| SelfAndTotal {
                     own: one.own,
                     inlined: 0,
                     total: one.total,
@@ -216,10 +219,10 @@ impl Annotation {
 }
 
 impl Excerpt {
-    fn heading(&self) -> Option<ListingRow> {
+    fn heading(&self) -> Option<AnnotationRow> {
         let text = self.found_at.as_ref().unwrap_or(&self.file);
         let has_lines = self.lines.iter().any(|line| line.weight.number > 0);
-        has_lines.then(|| ListingRow::text_only(RowKind::Heading, text.clone()))
+        has_lines.then(|| AnnotationRow::text_only(AnnotationRowKind::Heading, text.clone()))
     }
 }
 
@@ -250,7 +253,7 @@ fn is_followed_by(line: &SourceLine, next: &SourceLine) -> bool {
 
 /// The row that stands for hidden lines or instructions. Only their self weights are summed, since
 /// under recursion one stack counts in the totals of several.
-fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str) -> ListingRow {
+fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str) -> AnnotationRow {
     let count = left_out.len() as u64;
     let with_weight = left_out.clone().filter(|weights| weights.total > 0).count();
     let cool = if with_weight > 0 {
@@ -259,9 +262,12 @@ fn gap(left_out: impl ExactSizeIterator<Item = SelfAndTotal> + Clone, noun: &str
         String::new()
     };
     let own = left_out.map(|weights| weights.own).sum();
-    ListingRow {
+    AnnotationRow {
         own,
-        ..ListingRow::text_only(RowKind::Gap, format!("... {}{cool}", counted(count, noun)))
+        ..AnnotationRow::text_only(
+            AnnotationRowKind::Gap,
+            format!("... {}{cool}", counted(count, noun)),
+        )
     }
 }
 
@@ -273,12 +279,16 @@ struct Interleaver<'a> {
     main_file: &'a str,
     /// The function that the previous instruction was inlined into, or empty.
     host: &'a str,
-    rows: Vec<ListingRow>,
+    rows: Vec<AnnotationRow>,
 }
 
 impl<'a> Interleaver<'a> {
-    fn add(&mut self, instruction: &'a Instruction, previous: Option<&Instruction>) {
-        let Instruction {
+    fn add(
+        &mut self,
+        instruction: &'a AnnotatedInstruction,
+        previous: Option<&AnnotatedInstruction>,
+    ) {
+        let AnnotatedInstruction {
             address,
             file,
             line,
@@ -294,7 +304,7 @@ impl<'a> Interleaver<'a> {
                 format!("inlined into {host}")
             };
             self.rows
-                .push(ListingRow::text_only(RowKind::Heading, text));
+                .push(AnnotationRow::text_only(AnnotationRowKind::Heading, text));
         }
         let on_same_line = previous
             .filter(|previous| !is_new_copy && previous.line == *line && previous.file == *file);
@@ -309,11 +319,11 @@ impl<'a> Interleaver<'a> {
             } else {
                 format!("{}: {source}", base_name(file))
             };
-            self.rows.push(ListingRow {
-                kind: RowKind::Source,
+            self.rows.push(AnnotationRow {
+                kind: AnnotationRowKind::Source,
                 own,
                 total,
-                place: line.to_string(),
+                position: line.to_string(),
                 text,
             });
         }
@@ -327,17 +337,17 @@ impl<'a> Interleaver<'a> {
                     format!("└ inlines {code}")
                 });
             self.rows
-                .push(ListingRow::text_only(RowKind::Inlined, text));
+                .push(AnnotationRow::text_only(AnnotationRowKind::Inlined, text));
         }
         let arrival = if instruction.is_jumped_to { '>' } else { ' ' };
         let departure = instruction
             .jumps_to
             .map_or(' ', |target| if target <= *address { '↑' } else { '↓' });
-        self.rows.push(ListingRow {
-            kind: RowKind::Instruction,
+        self.rows.push(AnnotationRow {
+            kind: AnnotationRowKind::Instruction,
             own: instruction.own,
             total: instruction.total,
-            place: format!("{address:x}"),
+            position: format!("{address:x}"),
             text: format!(
                 "  {arrival}{departure} {}",
                 instruction.text.as_deref().unwrap_or_default()

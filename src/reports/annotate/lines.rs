@@ -31,7 +31,7 @@ pub struct FunctionLines {
         not(feature = "asm"),
         allow(dead_code, reason = "instructions are matched by it")
     )]
-    pub spellings: Vec<String>,
+    pub demangled_names: Vec<String>,
     /// The lines that declare it. There are several if functions of the same name were merged, and
     /// 0 matches any line.
     #[cfg_attr(
@@ -88,7 +88,7 @@ pub struct AddressWeight {
 pub(crate) fn with_positions(view: &View) -> View {
     View {
         frame_format: FrameFormat {
-            whole: true,
+            keeps_everything: true,
             ..view.frame_format
         },
         ..view.clone()
@@ -181,11 +181,11 @@ impl<'p> LineAggregator<'p> {
         let key = |frame: CodeFrame| (frame.function, frame.name);
         let rows: Map<_, _> = plain
             .ids()
-            .filter_map(|id| Some((key(plain.frame(id)?), plain.facts(id).row)))
+            .filter_map(|id| Some((key(plain.frame(id)?), plain.info(id).row)))
             .collect();
         let texts = plain.ids().filter(|&id| plain.frame(id).is_none());
         let texts: Map<_, _> = texts
-            .map(|id| (plain.name(id), plain.facts(id).row))
+            .map(|id| (plain.name(id), plain.info(id).row))
             .collect();
         let entries = &positions.tables.entries;
         let mut line_keys = Interner::default();
@@ -219,7 +219,7 @@ impl<'p> LineAggregator<'p> {
                     module: frame.module,
                     address: frame.address,
                 });
-                spellings.extend(entries.facts(id).unnamed.is_none().then_some(frame.name));
+                spellings.extend(entries.info(id).unnamed.is_none().then_some(frame.name));
                 declarations.insert(positions.tables.code[frame.function].declared.line);
             }
             slots
@@ -258,7 +258,7 @@ impl<'p> LineAggregator<'p> {
             .collect();
         for sample in self
             .positions
-            .passing_through(self.positions.counted(), |row| is_own[row.index()])
+            .passing_through(self.positions.nonzero_samples(), |row| is_own[row.index()])
         {
             self.add(sample, &is_own);
         }
@@ -377,7 +377,7 @@ impl FunctionLines {
             weights: aggregator.function.weights,
             lines: aggregator.line_weights(profile, heading.file),
             addresses: aggregator.address_weights(),
-            spellings: aggregator
+            demangled_names: aggregator
                 .spellings
                 .iter()
                 .map(|&name| strings[name].to_owned())

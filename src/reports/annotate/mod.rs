@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 
 use binaries::Binaries;
 pub(crate) use finder::{SourceFinder, SourceMap, SourceOptions};
-pub(crate) use layout::{Brevity, ListingRow, RowKind};
+pub(crate) use layout::{AnnotationRow, AnnotationRowKind, Brevity};
 use lines::{AddressWeight, FunctionLines, LineWeight, SelfAndTotal};
 use paths::is_same_file;
 use source_cache::SourceCache;
@@ -41,7 +41,7 @@ pub(crate) struct Annotation {
     pub function: FunctionLines,
     pub files: Vec<Excerpt>,
     /// Empty until `Annotator::add_instructions` is called.
-    pub instructions: Vec<Instruction>,
+    pub instructions: Vec<AnnotatedInstruction>,
     pub warnings: Vec<Warning>,
 }
 
@@ -66,7 +66,7 @@ pub(crate) struct SourceLine {
 
 /// One machine instruction, with its weights and its source position.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Instruction {
+pub(crate) struct AnnotatedInstruction {
     /// The address in the binary, before relocation.
     pub address: u64,
     /// The disassembly, or `None` if only the address is known.
@@ -89,7 +89,7 @@ pub(crate) struct Instruction {
     pub inlined: Option<String>,
 }
 
-impl Instruction {
+impl AnnotatedInstruction {
     fn without_text(sampled: &AddressWeight) -> Self {
         let weights = sampled.weights;
         Self {
@@ -267,7 +267,7 @@ impl<'r> Annotator<'r> {
                 Ok(found) => instructions.extend(found),
                 Err(why) => {
                     failures.push(why);
-                    instructions.extend(sampled.iter().map(Instruction::without_text));
+                    instructions.extend(sampled.iter().map(AnnotatedInstruction::without_text));
                 }
             }
         }
@@ -299,7 +299,7 @@ impl<'r> Annotator<'r> {
         function: &FunctionLines,
         sampled: &[AddressWeight],
         inlining: bool,
-    ) -> Result<Vec<Instruction>, WhyNoCode> {
+    ) -> Result<Vec<AnnotatedInstruction>, WhyNoCode> {
         instructions::of(
             &self.binaries.image(&sampled[0])?,
             function,

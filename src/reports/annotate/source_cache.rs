@@ -12,7 +12,7 @@ use super::lines::FunctionLines;
 use super::source_text::SourceText;
 use crate::diagnostics::{SourceNotice, Warning};
 use crate::model::{Map, ModuleId};
-use crate::symbols::Image;
+use crate::symbols::BinaryImage;
 
 /// Files that were copied or checked out together get modification times this close, in any order.
 const MTIME_TOLERANCE: Duration = Duration::from_millis(250);
@@ -88,12 +88,12 @@ impl SourceCache {
         &mut self,
         file: &str,
         module: ModuleId,
-        image: Option<&Image>,
+        image: Option<&BinaryImage>,
         binaries: &Binaries<'_>,
     ) -> CachedSource {
         let found = match binaries.hosts().all(|host| host.pack.is_some()) {
             true => self.finder.read_packed(file, binaries.packed_source(file)),
-            false => self.finder.read(file, image.map(Image::path)),
+            false => self.finder.read(file, image.map(BinaryImage::path)),
         };
         match found {
             Ok(found) => {
@@ -127,7 +127,7 @@ impl SourceCache {
         &mut self,
         file: &str,
         found: &FoundSource,
-        image: Option<&Image>,
+        image: Option<&BinaryImage>,
         recording: Option<&Path>,
         mismatch: impl FnOnce() -> Option<u32>,
     ) -> Option<SourceNotice> {
@@ -147,7 +147,8 @@ impl SourceCache {
             None => {
                 // A binary may be a copy that was made later, but the build was before the
                 // recording too.
-                let mut later_than_build = image.map(Image::path).into_iter().chain(recording);
+                let mut later_than_build =
+                    image.map(BinaryImage::path).into_iter().chain(recording);
                 let older = later_than_build.find(|other| is_newer(&path, other) == Some(true))?;
                 Some(SourceNotice::Newer {
                     path,

@@ -10,7 +10,7 @@ use object::{
 };
 
 use crate::model::Map;
-use crate::symbols::{Image, demangle};
+use crate::symbols::{BinaryImage, demangle};
 
 /// What an import slot or a stub resolves to.
 enum ImportTarget {
@@ -20,14 +20,14 @@ enum ImportTarget {
 
 /// Looks up the names of call targets in one binary.
 pub struct CallTargets<'a> {
-    image: &'a Image,
+    image: &'a BinaryImage,
     object: &'a object::File<'a>,
     /// Keyed by the address of a slot or a stub, and read on first use.
     imported: OnceCell<Map<u64, ImportTarget>>,
 }
 
 impl<'a> CallTargets<'a> {
-    pub fn new(image: &'a Image, object: &'a object::File<'a>) -> Self {
+    pub fn new(image: &'a BinaryImage, object: &'a object::File<'a>) -> Self {
         Self {
             image,
             object,
@@ -48,7 +48,7 @@ impl<'a> CallTargets<'a> {
         if let Some(ImportTarget::Name(name)) = self.imported().get(&address) {
             return Some(demangle(name).into_owned());
         }
-        let outermost = self.image.places(&[address]).pop()?.pop()?;
+        let outermost = self.image.frames_at(&[address]).pop()?.pop()?;
         Some(demangle(&outermost.name).into_owned()).filter(|name| !name.is_empty())
     }
 

@@ -1,7 +1,7 @@
 //! Computes each function's change, and detects work that only moved between functions.
 
 use super::{Comparison, Delta};
-use crate::analysis::counter::Sum;
+use crate::analysis::WeightSum;
 use crate::model::{Map, Set};
 use crate::profile::{EntryId, StackFrame};
 use crate::reports::top::{self, Relation};
@@ -65,18 +65,18 @@ fn rank(delta: &Delta) -> (bool, i128) {
 
 /// The weights of each function in one run, indexed by entry id.
 struct RunSums {
-    own: Vec<Sum>,
-    total: Vec<Sum>,
+    own: Vec<WeightSum>,
+    total: Vec<WeightSum>,
     /// The samples whose machine code is its own: its self weight and that of what was inlined into
     /// it.
-    hosted: Vec<Sum>,
+    hosted: Vec<WeightSum>,
 }
 
 /// The functions that are gone or new, taken together.
 struct OneSided {
     /// Their summed self weight in each run.
-    own: Vec<Sum>,
-    hosted: Vec<Sum>,
+    own: Vec<WeightSum>,
+    hosted: Vec<WeightSum>,
     /// The signs of their real changes.
     directions: Set<i128>,
 }
@@ -84,7 +84,7 @@ struct OneSided {
 impl OneSided {
     fn of(changes: &[Change<'_>], runs: &[RunSums]) -> Self {
         let members = || changes.iter().filter(|change| change.is_one_sided());
-        let sum = |column: &[Sum]| members().map(|member| column[member.row.index()]).sum();
+        let sum = |column: &[WeightSum]| members().map(|member| column[member.row.index()]).sum();
         let real = members().filter(|member| member.is_real());
         Self {
             own: runs.iter().map(|run| sum(&run.own)).collect(),
@@ -99,7 +99,7 @@ impl OneSided {
 impl Comparison {
     /// Every function: real changes first, and larger changes before smaller ones.
     pub fn changes(&self) -> Vec<Change<'_>> {
-        let counted = self.profile.counted();
+        let counted = self.profile.nonzero_samples();
         let mut rest = &counted[..];
         let mut runs = Vec::new();
         for run in &self.runs {
@@ -121,7 +121,7 @@ impl Comparison {
                 .get(&row)
                 .is_some_and(|shift| shift.signum() == direction);
             let risk = is_cause.then(|| self.total_risk());
-            let delta = |column: fn(&RunSums) -> &Vec<Sum>| {
+            let delta = |column: fn(&RunSums) -> &Vec<WeightSum>| {
                 self.delta_at(
                     &runs
                         .iter()
@@ -142,7 +142,7 @@ impl Comparison {
         };
         let is_present = |row: &EntryId| {
             runs.iter()
-                .any(|run| run.total[row.index()] > Sum::default())
+                .any(|run| run.total[row.index()] > WeightSum::default())
         };
         let mut changes: Vec<_> = self
             .profile
@@ -188,7 +188,7 @@ impl Comparison {
     pub(crate) fn lines_behind(&self, functions: &[Change<'_>]) -> Vec<Change<'_>> {
         let entries = &self.profile.tables.entries;
         let explains = |line: &Change<'_>| {
-            let name = &entries.texts[entries.facts(line.row).bare_name];
+            let name = &entries.texts[entries.info(line.row).bare_name];
             let is_most_of = |function: &Change<'_>| {
                 let whole = function.verdict.change();
                 whole.signum() == line.verdict.change().signum()
@@ -206,12 +206,12 @@ impl Comparison {
 
     fn run_sums(&self, samples: &[u32]) -> RunSums {
         let entries = &self.profile.tables.entries;
-        let mut hosted = vec![Sum::default(); entries.len()];
+        let mut hosted = vec![WeightSum::default(); entries.len()];
         for &index in samples {
             if let Some(host) = self
                 .profile
                 .rows_of(index)
-                .find(|&row| !entries.facts(row).is_always_inlined)
+                .find(|&row| !entries.info(row).is_always_inlined)
             {
                 hosted[host.index()] += self.profile.sample(index).sum();
             }
@@ -252,7 +252,7 @@ impl Comparison {
             group.retain(|other| other.row != change.row);
             group.push(change);
             let is_judged_alone = change.verdict == change.own;
-            let mut sums = vec![Sum::default(); runs.len()];
+            let mut sums = vec![WeightSum::default(); runs.len()];
             if may_be_renamed {
                 sums.clone_from(if is_judged_alone {
                     &one_sided.own

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::pairing::{FunctionPairs, pair_functions};
 use crate::diagnostics::Result;
 use crate::model::{Code, FunctionId, FunctionIdentity, Map, StrId};
-use crate::profile::frames::entries::{CodeFrame, Entries, EntryId};
-use crate::profile::tables::{GroupId, NamedStackId, ThreadRef};
-use crate::profile::{Profile, ProfileTables, SampleRow, ThreadInfo, rescaled};
+use crate::profile::frames::entries::{CodeFrame, EntryId, EntryTable};
+use crate::profile::tables::{GroupId, ProfileStackId, ProfileThreadId};
+use crate::profile::{Profile, ProfileTables, SampleRow, ThreadInfo, rescale_weight};
 
 /// One profile with the samples of `before`, followed by those of `after`.
 pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
@@ -22,7 +22,7 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     } = before;
     let later = &after.tables;
     let (code, translations) = translate(&tables, later);
-    let mut entries = Entries::new(tables.entries.spelling);
+    let mut entries = EntryTable::new(tables.entries.format);
     let mut adopt_all = |side: &ProfileTables, frames: &[CodeFrame]| -> Vec<EntryId> {
         side.entries
             .ids()
@@ -45,10 +45,10 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
             ..after.series.clone()
         };
     } else if !after.series.samples.is_empty() {
-        let unit = series.unit.shared_with(&after.series.unit)?;
+        let unit = series.unit.common_unit(&after.series.unit)?;
         let factor = series.unit.factor_to(&unit);
         for sample in &mut series.samples {
-            sample.weight = rescaled(sample.weight, factor)?;
+            sample.weight = rescale_weight(sample.weight, factor)?;
         }
         series.unit = unit;
         series.sampled |= after.series.sampled;
@@ -59,7 +59,7 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
         (0..later.strings.len() as u32).map(|id| tables.strings.intern(&later.strings[StrId(id)]));
     let texts: Vec<_> = texts.collect();
     let adopt_thread = |own: &ThreadInfo| {
-        ThreadRef(tables.threads.intern(ThreadInfo {
+        ProfileThreadId(tables.threads.intern(ThreadInfo {
             name: texts[own.name.index()],
             ..*own
         }))
@@ -72,11 +72,11 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
         .collect();
     for sample in &after.series.samples {
         series.samples.push(SampleRow {
-            stack: NamedStackId(first_later_stack + sample.stack.0),
+            stack: ProfileStackId(first_later_stack + sample.stack.0),
             group: groups[sample.group.index()],
             thread: threads[sample.thread.index()],
             name: texts[sample.name.index()],
-            weight: rescaled(sample.weight, factor)?,
+            weight: rescale_weight(sample.weight, factor)?,
             ..*sample
         });
     }
@@ -129,10 +129,10 @@ fn translate(before: &ProfileTables, after: &ProfileTables) -> (Arc<Code>, [Vec<
         frame.function = pairs
             .get(&frame.function)
             .copied()
-            .unwrap_or_else(|| code.adopt_function(other, frame.function));
-        frame.name = code.adopt_string(other, frame.name);
-        frame.file = code.adopt_string(other, frame.file);
-        frame.module = code.adopt_module(other, frame.module);
+            .unwrap_or_else(|| code.copy_function(other, frame.function));
+        frame.name = code.copy_string(other, frame.name);
+        frame.file = code.copy_string(other, frame.file);
+        frame.module = code.copy_module(other, frame.module);
     }
     follow_moves(&mut code, other, &pairs, &mut sides[0]);
     // Code without a symbol is known by its address alone, which means nothing in another build.
@@ -156,10 +156,10 @@ fn translate(before: &ProfileTables, after: &ProfileTables) -> (Arc<Code>, [Vec<
         for id in side
             .entries
             .ids()
-            .filter(|&id| side.entries.facts(id).unnamed.is_some())
+            .filter(|&id| side.entries.info(id).unnamed.is_some())
         {
             let function = &mut frames[id.index()].function;
-            if is_rebuilt(&code.strings[code[*function].home]) {
+            if is_rebuilt(&code.strings[code[*function].module_name]) {
                 *function = whole_module(&mut code, *function);
             }
         }
@@ -194,7 +194,7 @@ fn follow_moves(
             continue;
         }
         if has_file {
-            frame.file = code.adopt_string(later_code, later_file);
+            frame.file = code.copy_string(later_code, later_file);
         }
         let was_at = code[frame.function].declared.line;
         let is_at = later_code[later].declared.line;

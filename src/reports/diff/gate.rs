@@ -18,7 +18,7 @@ pub enum Gate {
 
 /// Something whose measured growth is over its budget.
 #[derive(Debug, Clone, Copy)]
-pub enum Offender<'p> {
+pub enum BudgetViolation<'p> {
     Elapsed(Delta),
     /// The total, with the function that contributed most to its growth.
     Total(Delta, Option<Change<'p>>),
@@ -29,9 +29,9 @@ pub enum Offender<'p> {
 #[derive(Debug, Clone)]
 pub enum GateOutcome<'p> {
     Within,
-    Over(Vec<Offender<'p>>),
+    Over(Vec<BudgetViolation<'p>>),
     /// These are over the budget as measured, but chance or the machine could explain that.
-    Unproved(Vec<Offender<'p>>),
+    Unproved(Vec<BudgetViolation<'p>>),
     /// Nothing that was recorded is over the budget, but a part of the program is missing from some
     /// run.
     Incomplete,
@@ -39,7 +39,7 @@ pub enum GateOutcome<'p> {
 
 /// Whether there were enough runs to tell on which side of a limit a change lies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Runs {
+pub enum RunSufficiency {
     Enough,
     /// `needed` is the number of runs on each side that would be enough, if it can be estimated.
     TooFew {
@@ -51,18 +51,18 @@ pub enum Runs {
 #[derive(Debug, Clone)]
 pub struct GateVerdict<'p> {
     pub outcome: GateOutcome<'p>,
-    pub runs: Runs,
+    pub runs: RunSufficiency,
 }
 
 /// The wall-clock time of the runs on each side.
 #[derive(Debug, Clone, Copy)]
-pub struct Timing {
+pub struct ElapsedTimes {
     sides: [Spread; 2],
     /// Whether the budget applies to it, as well as to the total.
     pub is_judged: bool,
 }
 
-impl Timing {
+impl ElapsedTimes {
     /// Takes the elapsed nanoseconds of each run, for the earlier side and then the later.
     pub fn new(sides: [&[u64]; 2], is_judged: bool) -> Self {
         let spread = |times: &[u64]| {
@@ -82,7 +82,7 @@ impl Timing {
     }
 }
 
-impl Runs {
+impl RunSufficiency {
     /// The runs are enough once `change` is clearly on one side of `limit`, or once its interval is
     /// too narrow to hide a change of that size.
     fn for_change(change: f64, limit: f64, sides: [Spread; 2], risk: f64) -> Self {
@@ -125,8 +125,8 @@ impl Runs {
 /// The violations of a budget, split by whether they are statistically significant.
 #[derive(Default)]
 struct Violations<'p> {
-    proved: Vec<Offender<'p>>,
-    unproved: Vec<Offender<'p>>,
+    proved: Vec<BudgetViolation<'p>>,
+    unproved: Vec<BudgetViolation<'p>>,
     /// Whether a violation is so clear that further runs would not undo it.
     is_conclusive: bool,
 }
@@ -136,14 +136,14 @@ impl Comparison {
     pub(crate) fn judge<'p>(
         &self,
         changes: &[Change<'p>],
-        timing: Option<Timing>,
+        timing: Option<ElapsedTimes>,
         limit: &Threshold,
         gate: Gate,
     ) -> Result<GateVerdict<'p>> {
         limit.check(self.unit())?;
         let timing = timing.filter(|timing| timing.is_judged);
         let mut violations = Violations::default();
-        let mut runs = Runs::Enough;
+        let mut runs = RunSufficiency::Enough;
         // Extra CPU time that shortens the elapsed time, as more threads do, is not a regression.
         let is_sooner = timing
             .map(|timing| timing.delta())
@@ -166,7 +166,7 @@ impl Comparison {
         Ok(GateVerdict {
             outcome,
             runs: if violations.is_conclusive {
-                Runs::Enough
+                RunSufficiency::Enough
             } else {
                 runs
             },
@@ -175,7 +175,11 @@ impl Comparison {
 
     /// Whether the runs were enough to show a change of the total by `percent`, in either
     /// direction.
-    pub(crate) fn runs_to_show(&self, percent: f64, timing: Option<Timing>) -> Runs {
+    pub(crate) fn runs_to_show(
+        &self,
+        percent: f64,
+        timing: Option<ElapsedTimes>,
+    ) -> RunSufficiency {
         let total = self.total();
         let notable = (total.before as f64 * percent / 100.0).max(self.slack(timing));
         self.runs_for_total(total.change().abs() as f64, notable)
@@ -183,7 +187,7 @@ impl Comparison {
 
     /// How much unproved growth of the total counts as none. A command that hardly uses the CPU has
     /// one sample in some runs and none in others, and its elapsed time is judged as well.
-    fn slack(&self, timing: Option<Timing>) -> f64 {
+    fn slack(&self, timing: Option<ElapsedTimes>) -> f64 {
         if timing.is_some_and(|timing| timing.is_judged) {
             self.resolution()
         } else {
@@ -191,11 +195,11 @@ impl Comparison {
         }
     }
 
-    fn runs_for_total(&self, change: f64, limit: f64) -> Runs {
+    fn runs_for_total(&self, change: f64, limit: f64) -> RunSufficiency {
         if !self.is_repeated || self.is_normalized {
-            return Runs::Enough;
+            return RunSufficiency::Enough;
         }
-        Runs::for_change(change, limit, self.total_spreads(), self.total_risk())
+        RunSufficiency::for_change(change, limit, self.total_spreads(), self.total_risk())
     }
 
     fn judge_total<'p>(
@@ -204,10 +208,10 @@ impl Comparison {
         limit: &Threshold,
         slack: f64,
         violations: &mut Violations<'p>,
-    ) -> Runs {
+    ) -> RunSufficiency {
         let total = self.total();
         let growth = total.change() as f64;
-        let allowed = limit.of(total.before, self.unit());
+        let allowed = limit.to_weight(total.before, self.unit());
         let runs = self.runs_for_total(growth, allowed.max(slack));
         if growth <= allowed {
             return runs;
@@ -228,13 +232,15 @@ impl Comparison {
             // The first of equals, which is a function rather than what was inlined into it.
             let culprit =
                 grown.min_by_key(|change| (change.verdict.is_noise, -change.verdict.change()));
-            violations.proved.push(Offender::Total(
+            violations.proved.push(BudgetViolation::Total(
                 total,
                 culprit.copied().filter(|_| self.is_repeated),
             ));
-            violations.is_conclusive |= runs == Runs::Enough;
+            violations.is_conclusive |= runs == RunSufficiency::Enough;
         } else if growth > slack {
-            violations.unproved.push(Offender::Total(total, None));
+            violations
+                .unproved
+                .push(BudgetViolation::Total(total, None));
         }
         runs
     }
@@ -244,7 +250,7 @@ impl Comparison {
         changes: &[Change<'p>],
         limit: &Threshold,
         violations: &mut Violations<'p>,
-    ) -> Runs {
+    ) -> RunSufficiency {
         // Doubling a function that takes a thousandth of the time is no regression.
         let floor = match limit {
             Threshold::Percent(percent) => {
@@ -253,10 +259,10 @@ impl Comparison {
             Threshold::Absolute(..) => 0.0,
         };
         let sampling = SamplingNoise::of(self);
-        let mut runs = Runs::Enough;
+        let mut runs = RunSufficiency::Enough;
         for &change in changes.iter().filter(|change| !change.is_moved) {
             let delta = change.verdict;
-            let allowed = limit.of(delta.before, self.unit()).max(floor);
+            let allowed = limit.to_weight(delta.before, self.unit()).max(floor);
             if delta.change() as f64 <= allowed {
                 continue;
             }
@@ -265,14 +271,14 @@ impl Comparison {
                 false => !delta.is_noise,
             };
             if is_proved {
-                violations.proved.push(Offender::Function(change));
+                violations.proved.push(BudgetViolation::Function(change));
                 violations.is_conclusive = true;
             } else if !sampling.explains(delta) {
                 // Growth within sampling noise is left out, since among many functions some always
                 // show that much.
-                violations.unproved.push(Offender::Function(change));
+                violations.unproved.push(BudgetViolation::Function(change));
                 runs = if self.is_repeated {
-                    Runs::TooFew { needed: None }
+                    RunSufficiency::TooFew { needed: None }
                 } else {
                     runs
                 };
@@ -284,23 +290,28 @@ impl Comparison {
     /// Whether there is one run a side of sampled time. The speed of the machine then scales every
     /// figure by an unknown factor, so only shares can prove growth.
     pub(crate) fn is_one_run_of_sampled_time(&self) -> bool {
-        let is_sampled_time = self.profile.series.sampled && self.unit().follows_speed();
+        let is_sampled_time = self.profile.series.sampled && self.unit().depends_on_machine_speed();
         is_sampled_time && !self.is_repeated && !self.is_normalized
     }
 }
 
-fn judge_elapsed(timing: Timing, limit: &Threshold, violations: &mut Violations<'_>) -> Runs {
+fn judge_elapsed(
+    timing: ElapsedTimes,
+    limit: &Threshold,
+    violations: &mut Violations<'_>,
+) -> RunSufficiency {
     let elapsed = timing.delta();
-    let allowed = limit.of(elapsed.before, &Unit::NANOSECONDS);
-    let runs = Runs::for_change(elapsed.change() as f64, allowed, timing.sides, TOTAL_RISK);
+    let allowed = limit.to_weight(elapsed.before, &Unit::NANOSECONDS);
+    let runs =
+        RunSufficiency::for_change(elapsed.change() as f64, allowed, timing.sides, TOTAL_RISK);
     if elapsed.change() as f64 > allowed {
         let list = if elapsed.is_noise {
             &mut violations.unproved
         } else {
             &mut violations.proved
         };
-        list.push(Offender::Elapsed(elapsed));
-        violations.is_conclusive |= runs == Runs::Enough;
+        list.push(BudgetViolation::Elapsed(elapsed));
+        violations.is_conclusive |= runs == RunSufficiency::Enough;
     }
     runs
 }

@@ -15,10 +15,12 @@ mod spread;
 
 pub use changes::Change;
 use combine::combine;
-pub(crate) use gate::{Gate, GateOutcome, GateVerdict, Offender, Runs, Timing};
+pub(crate) use gate::{
+    BudgetViolation, ElapsedTimes, Gate, GateOutcome, GateVerdict, RunSufficiency,
+};
 use spread::Spread;
 
-use crate::analysis::counter::Sum;
+use crate::analysis::WeightSum;
 use crate::diagnostics::{Error, Result, Warning};
 use crate::model::{Map, Unit, gcd};
 use crate::profile::{EntryId, Profile, SampleRow, keep_shared_filter_notes};
@@ -54,7 +56,7 @@ pub struct Comparison {
     /// What weights from before are multiplied by: 1, unless shares are compared.
     pub(crate) scale: f64,
     /// How many standard deviations a change must reach to be more than the noise of sampling.
-    pub(crate) bar: f64,
+    pub(crate) z_threshold: f64,
 }
 
 /// One run's range of samples within the combined profile.
@@ -71,7 +73,7 @@ struct ComparedRun {
 impl ComparedRun {
     /// The variance that sampling gives to `sum`. A count of samples is taken to be Poisson
     /// distributed, so its variance is the count itself.
-    fn variance(&self, sum: Sum) -> f64 {
+    fn variance(&self, sum: WeightSum) -> f64 {
         let samples = sum.hits.min(sum.weight / self.step.max(1)).max(1);
         if self.is_sampled {
             (sum.weight as f64).powi(2) / samples as f64
@@ -203,7 +205,7 @@ impl Comparison {
             is_normalized: false,
             shifts,
             scale: 1.0,
-            bar,
+            z_threshold: bar,
         })
     }
 
@@ -232,7 +234,7 @@ impl Comparison {
     pub fn total(&self) -> Delta {
         match self.is_repeated {
             true => Delta::between(self.total_spreads(), self.total_risk()),
-            false => self.single_delta(&self.sums(&self.profile.counted()), 1.0),
+            false => self.single_delta(&self.sums(&self.profile.nonzero_samples()), 1.0),
         }
     }
 
@@ -258,7 +260,7 @@ impl Comparison {
 
     /// For each side, the variance that sampling adds per unit of mean weight.
     pub(crate) fn variances(&self) -> [f64; 2] {
-        let sums = self.sums(&self.profile.counted());
+        let sums = self.sums(&self.profile.nonzero_samples());
         [0, 1].map(|side| {
             let (runs, sums) = (self.sides(&self.runs)[side], self.sides(&sums)[side]);
             let variance: f64 = runs
@@ -274,7 +276,7 @@ impl Comparison {
     /// The weight of one sample, which is as finely as a sampled total is known however steady the
     /// runs are.
     fn resolution(&self) -> f64 {
-        let whole: Sum = self.sums(&self.profile.counted()).into_iter().sum();
+        let whole: WeightSum = self.sums(&self.profile.nonzero_samples()).into_iter().sum();
         if self.profile.series.sampled {
             whole.weight as f64 / whole.hits.max(1) as f64
         } else {
@@ -301,8 +303,8 @@ impl Comparison {
     }
 
     /// The sum of `samples` within each run.
-    fn sums(&self, samples: &[u32]) -> Vec<Sum> {
-        let mut sums = vec![Sum::default(); self.runs.len()];
+    fn sums(&self, samples: &[u32]) -> Vec<WeightSum> {
+        let mut sums = vec![WeightSum::default(); self.runs.len()];
         for &index in samples {
             sums[self.runs.partition_point(|run| run.end <= index)] +=
                 self.profile.sample(index).sum();
@@ -311,20 +313,20 @@ impl Comparison {
     }
 
     /// The change in a part of the weight, given that part's sum in each run.
-    fn delta(&self, sums: &[Sum]) -> Delta {
+    fn delta(&self, sums: &[WeightSum]) -> Delta {
         self.delta_at(sums, None)
     }
 
     /// The change in a part of the weight, at the significance level `risk`. By default the level
     /// depends on the part's share of the total.
-    fn delta_at(&self, sums: &[Sum], risk: Option<f64>) -> Delta {
+    fn delta_at(&self, sums: &[WeightSum], risk: Option<f64>) -> Delta {
         if !self.is_repeated {
             return self.single_delta(sums, self.scale);
         }
         /// Keeps the quantile finite.
         const MIN_RISK: f64 = 1e-9;
         let [earlier_total, later_total] = self.mean_totals();
-        let spread = |runs: &[ComparedRun], sums: &[Sum]| {
+        let spread = |runs: &[ComparedRun], sums: &[WeightSum]| {
             let mut values = Vec::new();
             let mut sampling_variance = 0.0;
             for (run, &sum) in runs.iter().zip(sums) {
@@ -353,7 +355,7 @@ impl Comparison {
     }
 
     /// The change between two single runs, with the earlier weight multiplied by `scale`.
-    fn single_delta(&self, sums: &[Sum], scale: f64) -> Delta {
+    fn single_delta(&self, sums: &[WeightSum], scale: f64) -> Delta {
         let [before, after] = [sums[0], sums[1]];
         let deviation =
             (self.runs[0].variance(before) * scale.powi(2) + self.runs[1].variance(after)).sqrt();
@@ -365,7 +367,7 @@ impl Comparison {
         Delta {
             before: scaled,
             after: after.weight,
-            is_noise: scaled.abs_diff(after.weight) as f64 <= self.bar * deviation,
+            is_noise: scaled.abs_diff(after.weight) as f64 <= self.z_threshold * deviation,
             margin: None,
         }
     }
@@ -373,7 +375,7 @@ impl Comparison {
     fn total_spreads(&self) -> [Spread; 2] {
         let min_variance = self.resolution().powi(2) / 4.0;
         let totals: Vec<_> = self
-            .sums(&self.profile.counted())
+            .sums(&self.profile.nonzero_samples())
             .iter()
             .map(|sum| sum.weight as f64)
             .collect();

@@ -45,7 +45,7 @@ pub type FunctionPairs = Map<FunctionId, FunctionId>;
 fn module_names(code: &Code) -> Set<&str> {
     code.functions
         .iter()
-        .map(|identity| &code.strings[identity.home])
+        .map(|identity| &code.strings[identity.module_name])
         .collect()
 }
 
@@ -56,7 +56,7 @@ fn candidates<'a>(
 ) -> Vec<(&'a str, PairCandidate<'a>)> {
     let ProfileTables { code, entries, .. } = tables;
     let named = entries.ids().filter(|&id| {
-        entries.facts(id).unnamed.is_none() || entries.kin(id).identity.start.is_none()
+        entries.info(id).unnamed.is_none() || entries.function_key(id).identity.start.is_none()
     });
     let mut functions: Vec<_> = named
         .filter_map(|id| Some(entries.frame(id)?.function))
@@ -65,7 +65,7 @@ fn candidates<'a>(
     functions.dedup();
     let candidate = |function: FunctionId| {
         let identity = code[function];
-        let home = &code.strings[identity.home];
+        let home = &code.strings[identity.module_name];
         let candidate = PairCandidate {
             function,
             scope: &code.strings[identity.scope],

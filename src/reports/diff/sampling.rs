@@ -16,7 +16,11 @@ pub struct SamplingNoise {
 
 impl SamplingNoise {
     pub fn of(comparison: &Comparison) -> Self {
-        let Comparison { scale, bar, .. } = *comparison;
+        let Comparison {
+            scale,
+            z_threshold: bar,
+            ..
+        } = *comparison;
         Self {
             totals: comparison.mean_totals(),
             variances: comparison.variances(),

@@ -102,7 +102,7 @@ impl<'p> Folded<'p> {
             callers_first: orientation == Orientation::CallersFirst,
             ranks: ranks(&texts),
             texts,
-            samples: profile.counted(),
+            samples: profile.nonzero_samples(),
         };
         match order {
             FoldedOrder::Time => folded
@@ -156,7 +156,7 @@ impl<'p> Folded<'p> {
         self.profile
             .tables
             .stacks
-            .gather(self.profile.sample(sample).stack, frames);
+            .copy_into(self.profile.sample(sample).stack, frames);
         if self.callers_first {
             frames.reverse();
         }

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use crate::model::{StackCursor, StackWalker};
 use crate::profile::Orientation;
-use crate::profile::tables::{NamedStackId, StackTable};
+use crate::profile::tables::{ProfileStackId, StackTable};
 
 /// With fewer stacks than this, a second thread costs more than it saves.
 const MIN_PARALLEL_STACKS: usize = 4096;
@@ -58,7 +58,7 @@ impl<'a> StackSorter<'a> {
     /// Adds a stack. Stacks are ordered by `section` first, and then by their frames. `tag` is what
     /// [`sorted`](Self::sorted) returns for this stack.
     #[inline]
-    pub fn push(&mut self, section: u32, stack: NamedStackId, tag: u32) {
+    pub fn push(&mut self, section: u32, stack: ProfileStackId, tag: u32) {
         self.items.push(SortItem {
             key: section.into(),
             cursor: self.walker.start(self.stacks, stack),

@@ -46,13 +46,13 @@ impl HeapFigures {
         let facts = &profile.series.heap_facts;
         HeapFigures {
             allocations: facts.has_totals.then_some(used.allocations),
-            temporary_allocations: facts.can_tell(&Weight::Temporary).then_some(used.temporary),
+            temporary_allocations: facts.supports(&Weight::Temporary).then_some(used.temporary),
             requested_bytes: facts.has_totals.then_some(used.requested),
-            allocated_bytes: facts.has_given_sizes.then_some(used.allocated),
-            wasted_bytes: facts.has_given_sizes.then_some(used.wasted()),
+            allocated_bytes: facts.has_usable_sizes.then_some(used.allocated),
+            wasted_bytes: facts.has_usable_sizes.then_some(used.wasted()),
             leaked_blocks: (facts.has_frees && !facts.lacks_blocks).then_some(used.leaked_blocks),
             leaked_bytes: facts.has_frees.then_some(used.leaked),
-            leaked_allocated_bytes: (facts.has_frees && facts.has_given_sizes)
+            leaked_allocated_bytes: (facts.has_frees && facts.has_usable_sizes)
                 .then_some(used.leaked_allocated),
             suppressed_bytes: facts.has_frees.then_some(used.suppressed),
             live_bytes: facts.has_frees.then_some(used.live),
@@ -64,7 +64,7 @@ impl HeapFigures {
 /// The summed heap usage of `samples`.
 pub(crate) fn usage_of(profile: &Profile, samples: &[u32]) -> HeapUsage {
     samples.iter().fold(HeapUsage::default(), |sum, &index| {
-        sum.plus(&profile.series.heap[index as usize].used)
+        sum.plus(&profile.series.heap[index as usize].usage)
     })
 }
 
@@ -74,5 +74,5 @@ pub(crate) fn total_usage(profile: &Profile) -> HeapUsage {
         .series
         .heap
         .iter()
-        .fold(HeapUsage::default(), |sum, row| sum.plus(&row.used))
+        .fold(HeapUsage::default(), |sum, row| sum.plus(&row.usage))
 }

@@ -9,7 +9,7 @@ use crate::profile::{EntryId, Profile};
 
 /// The live bytes of one allocating stack over time.
 #[derive(Debug)]
-pub(crate) struct Growth {
+pub(crate) struct StackGrowth {
     /// The stack's frames, innermost first.
     pub stack: Vec<EntryId>,
     /// The live bytes at the end of each time bin.
@@ -43,7 +43,7 @@ struct GrowthRank {
 
 /// Up to `most` stacks that keep growing, followed by up to `most` others. Each group is
 /// ordered by descending peak.
-pub(crate) fn top_stacks(profile: &Profile, most: usize) -> Vec<Growth> {
+pub(crate) fn top_stacks(profile: &Profile, most: usize) -> Vec<StackGrowth> {
     let Some(bins) = profile.series.heap_facts.bins else {
         return Vec::new();
     };
@@ -65,7 +65,7 @@ pub(crate) fn top_stacks(profile: &Profile, most: usize) -> Vec<Growth> {
     ranks.sort_unstable_by_key(|&rank| Reverse(rank));
     let describe = |rank: &GrowthRank| {
         let stack = &stacks[rank.stack_index.0];
-        Growth {
+        StackGrowth {
             stack: profile.stack_of(stack.sample),
             live: stack.live(bins),
             keeps_growing: rank.keeps_growing,

@@ -2,13 +2,15 @@
 
 use crate::diagnostics::{Result, Warning};
 use crate::model::{Catalog, LocationId, Map, StackId};
-use crate::profile::{Entries, EntryId, Matcher, StackFilter, StackVerdict, StripPolicy, View};
+use crate::profile::{
+    EntryId, EntryTable, FunctionMatcher, StackFilter, StackVerdict, StripPolicy, View,
+};
 use crate::symbols::{Locator, Symbolizer};
 
 /// Symbolizes and filters stacks as they arrive, and caches the result for each distinct one.
 pub struct Backtraces<'a> {
     pub symbolizer: Symbolizer<'a>,
-    entries: Entries,
+    entries: EntryTable,
     filter: StackFilter<'a>,
     /// Whether the input's rules for stripping frames are applied.
     strips: bool,
@@ -26,7 +28,7 @@ impl<'a> Backtraces<'a> {
     ) -> Self {
         Self {
             symbolizer: Symbolizer::new(locator, recording),
-            entries: Entries::new(view.frame_format),
+            entries: EntryTable::new(view.frame_format),
             filter: StackFilter::new(&view.rules, None),
             strips: !view.rules.no_strip && !locator.options.no_names,
             known: Map::default(),
@@ -36,7 +38,7 @@ impl<'a> Backtraces<'a> {
 
     /// A note on each pattern that has matched no frame so far.
     pub fn unmatched(&self) -> Vec<Warning> {
-        let matcher = Matcher {
+        let matcher = FunctionMatcher {
             code: &self.symbolizer.code,
             entries: &self.entries,
         };
@@ -58,26 +60,26 @@ impl<'a> Backtraces<'a> {
     fn shown_frames(&mut self, catalog: &Catalog, stack: StackId) -> Result<Option<Vec<EntryId>>> {
         let frames = catalog.stacks.frames(stack);
         if catalog.stacks.depth(stack) > 0 {
-            self.symbolizer.resolve(catalog, frames.clone())?;
+            self.symbolizer.symbolize(catalog, frames.clone())?;
         }
         let code = &self.symbolizer.code;
         let strip_policy = StripPolicy::of_events(catalog.conventions.stripping, self.strips);
         let locations: Vec<_> = frames.map(|frame| LocationId(frame.0)).collect();
         let mut shown = Vec::new();
         for location in strip_policy
-            .without_first(code, &locations)
+            .without_unnamed_leaf(code, &locations)
             .iter()
             .map(|&location| &code[location])
         {
-            for line in strip_policy.shown_lines(code, location, self.entries.spelling) {
-                shown.push(self.entries.of_line(code, location, line));
+            for line in strip_policy.shown_lines(code, location, self.entries.format) {
+                shown.push(self.entries.entry_for_line(code, location, line));
             }
         }
-        self.filter.learn(Matcher {
+        self.filter.classify_new_entries(FunctionMatcher {
             code,
             entries: &self.entries,
         });
-        if self.filter.judge(&shown) != StackVerdict::Kept {
+        if self.filter.verdict_for(&shown) != StackVerdict::Kept {
             return Ok(None);
         }
         self.filter.rewrite(&mut shown);

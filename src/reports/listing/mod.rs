@@ -6,11 +6,12 @@ mod backtraces;
 use backtraces::Backtraces;
 
 use crate::analysis::{
-    Analysis, Driver, EventSelector, RunQueueLengths, RunReport, Span, Spans, Wakeup, Wakeups,
+    Analysis, Driver, EventSelector, RunQueueLengths, RunReport, SelectedSpans, Span, Wakeup,
+    WakeupFinder,
 };
 use crate::diagnostics::{EmptyReason, Error, MissingData, ReportNotice, Result, Warning};
 use crate::model::{
-    Catalog, Event, EventKind, Meaning, Needs, Recorder, StackId, Thread, ThreadId,
+    Catalog, Event, EventKind, Meaning, Needs, RecorderFamily, StackId, Thread, ThreadId,
 };
 use crate::profile::View;
 use crate::recording::{FileEvents, Inputs};
@@ -23,7 +24,7 @@ pub(crate) enum ListedItem {
     Spans,
     Wakeups,
     /// Changes in the length of a run queue, starting once this many CPUs have reported theirs.
-    Loads(Option<u32>),
+    RunQueueLengths(Option<u32>),
     /// Network frames, each once.
     Packets,
 }
@@ -32,7 +33,7 @@ pub(crate) enum ListedItem {
 pub(crate) struct ListedLine<'a> {
     pub thread: Thread,
     pub thread_name: &'a str,
-    pub recorder: Recorder,
+    pub recorder: RecorderFamily,
     pub cpu: u32,
     pub time: u64,
     pub name: &'a str,
@@ -44,7 +45,7 @@ pub(crate) struct ListedLine<'a> {
     /// The nanoseconds from a wake-up until the thread ran.
     pub latency: u64,
     /// The length of each CPU's run queue, where it is known.
-    pub loads: &'a [Option<u64>],
+    pub run_queue_lengths: &'a [Option<u64>],
     /// The names of the frames, innermost first, if backtraces were asked for and the event has
     /// one.
     pub backtrace: Option<Vec<&'a str>>,
@@ -75,7 +76,7 @@ impl Listing<'_> {
         let filter = &self.view.events.filter;
         let locator = Locator::new(SymbolOptions {
             reads_debug_data: self.view.needs_debug_data(),
-            ..inputs.names.clone()
+            ..inputs.symbol_options.clone()
         })?;
         let mut outcome = ListingOutcome::default();
         let mut empty = Vec::new();
@@ -86,7 +87,7 @@ impl Listing<'_> {
             let name = origin.name();
             let mut events =
                 FileEvents::open(origin, &locator, &inputs.progress, filter.slice.needs_end())?;
-            let needs_stacks = self.backtraces || self.view.rules.picks_stacks();
+            let needs_stacks = self.backtraces || self.view.rules.filters_stacks();
             let backtraces =
                 needs_stacks.then(|| Backtraces::new(self.view, &locator, origin.path()));
             let emitter = LineEmitter {
@@ -146,9 +147,10 @@ impl Listing<'_> {
     pub fn check(self) -> Result<()> {
         let filter = &self.view.events.filter;
         filter.slice.check()?;
-        let shows_stacks = self.backtraces && !matches!(self.listed, ListedItem::Loads(_));
+        let shows_stacks =
+            self.backtraces && !matches!(self.listed, ListedItem::RunQueueLengths(_));
         let (message, hint) = match self.listed {
-            ListedItem::Loads(_) | ListedItem::Packets if filter.picks_spans() => (
+            ListedItem::RunQueueLengths(_) | ListedItem::Packets if filter.selects_spans() => (
                 "this listing has no calls or waits to pick from",
                 "leave out --slower-than and --pair",
             ),
@@ -170,8 +172,8 @@ impl Listing<'_> {
 /// What each kind of listing has to remember between events.
 enum ListingState {
     Events,
-    Spans(Box<Spans>),
-    Wakeups(Box<Wakeups>),
+    Spans(Box<SelectedSpans>),
+    Wakeups(Box<WakeupFinder>),
     Loads(RunQueues),
     Packets,
 }
@@ -186,7 +188,7 @@ struct RunQueues {
 impl RunQueues {
     fn event(&mut self, event: &Event<'_>) -> Result<Option<&[Option<u64>]>> {
         let loads = self.loads.event(event)?;
-        if matches!(event.meaning, Meaning::Load(_)) {
+        if matches!(event.meaning, Meaning::RunQueueLength(_)) {
             self.lacks_cpus = loads.is_none();
         }
         Ok(loads)
@@ -197,9 +199,9 @@ impl ListingState {
     fn new(listed: ListedItem) -> Self {
         match listed {
             ListedItem::Events => Self::Events,
-            ListedItem::Spans => Self::Spans(Box::new(Spans::keeping_payloads())),
+            ListedItem::Spans => Self::Spans(Box::new(SelectedSpans::keeping_payloads())),
             ListedItem::Wakeups => Self::Wakeups(Box::default()),
-            ListedItem::Loads(cpus) => Self::Loads(RunQueues {
+            ListedItem::RunQueueLengths(cpus) => Self::Loads(RunQueues {
                 loads: RunQueueLengths::new(cpus),
                 lacks_cpus: false,
             }),
@@ -255,7 +257,7 @@ impl Analysis for ListingAnalysis<'_> {
             kind: Some(kind),
             payload: event.payload,
             meaning: event.meaning,
-            loads,
+            run_queue_lengths: loads,
             ..ListedLine::new(catalog, event.thread, event.cpu, event.time)
         };
         emitter.send(catalog, line, event.stack)
@@ -303,7 +305,7 @@ impl ListingAnalysis<'_> {
             ListingState::Loads(RunQueues {
                 lacks_cpus: true, ..
             }) => return EmptyReason::TooFewCpus,
-            ListingState::Loads(_) => MissingData::Loads,
+            ListingState::Loads(_) => MissingData::RunQueueLengths,
             ListingState::Packets => MissingData::Packets,
         };
         EmptyReason::Lacks(lack, catalog.conventions.recorder)
@@ -324,7 +326,7 @@ impl<'a> ListedLine<'a> {
             meaning: Meaning::Plain,
             duration: 0,
             latency: 0,
-            loads: &[],
+            run_queue_lengths: &[],
             backtrace: None,
         }
     }
@@ -342,10 +344,10 @@ struct LineEmitter<'a> {
 
 impl LineEmitter<'_> {
     fn span(&mut self, catalog: &Catalog, span: &Span) -> Result<()> {
-        self.has_calls |= !span.switched;
+        self.has_calls |= !span.is_from_switches;
         let line = ListedLine {
             name: span.name(catalog),
-            kind: Some(&catalog[span.kind]).filter(|_| !span.switched),
+            kind: Some(&catalog[span.kind]).filter(|_| !span.is_from_switches),
             payload: &span.payload,
             duration: span.time.length(),
             ..ListedLine::new(catalog, span.thread, span.cpu, span.time.start)

@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::{Finding, HotLine, OverviewBuilder, mostly_waited};
+use super::{HotLine, OverviewBuilder, OverviewFinding, mostly_waited};
 use crate::diagnostics::Result;
-use crate::model::{Measure, Weight};
-use crate::profile::{Entries, EntryId, Pattern, Profile, View};
+use crate::model::{UnitKind, Weight};
+use crate::profile::{EntryId, EntryTable, Pattern, Profile, View};
 use crate::reports::annotate::lines::{FunctionLines, with_positions};
 use crate::reports::heap::figures;
 use crate::reports::top::{self, FunctionWeight};
@@ -28,7 +28,7 @@ const ALLOCATOR_WRAPPERS: &str = concat!(
 /// The hottest functions of a view: those of the user's own code, or of all code if the user's own
 /// accounts for too little.
 struct HotFunctions {
-    findings: Vec<Finding>,
+    findings: Vec<OverviewFinding>,
     is_own_code: bool,
 }
 
@@ -41,8 +41,8 @@ impl OverviewBuilder<'_, '_> {
         self.keep_warnings(whole);
         let what = match whole.unit().measure {
             _ if *whole.weight() == Weight::Duration => "Time in calls".to_owned(),
-            Measure::Nanoseconds if whole.series.sampled => "Sampled time".to_owned(),
-            Measure::Nanoseconds => "Time".to_owned(),
+            UnitKind::Nanoseconds if whole.series.sampled => "Sampled time".to_owned(),
+            UnitKind::Nanoseconds => "Time".to_owned(),
             _ => capitalised(whole.unit().name()),
         };
         let what = if self.has_idle_tasks() {
@@ -167,7 +167,7 @@ impl OverviewBuilder<'_, '_> {
         let hot = self.hot_functions(&view, &whole)?;
         if !self
             .overview
-            .steps
+            .next_commands
             .iter()
             .any(|step| step.words.contains(&"--weight".to_owned()))
         {
@@ -190,7 +190,7 @@ impl OverviewBuilder<'_, '_> {
     /// Suggests `trace annotate` for the hottest function that has line information.
     fn suggest_lines(&mut self, hot: &HotFunctions, flags: &[&str], purpose: &'static str) {
         // With -F, -L or -A a label names a file, line or address, but `annotate` takes a function.
-        if !self.view.frame_format.is_plain() {
+        if !self.view.frame_format.is_name_only() {
             return;
         }
         if let Some(first) = hot
@@ -236,7 +236,7 @@ impl OverviewBuilder<'_, '_> {
             let lines = positions
                 .as_ref()
                 .map(|positions| self.hot_lines(profile, positions, function.row));
-            findings.push(Finding {
+            findings.push(OverviewFinding {
                 lines: lines.unwrap_or_default(),
                 ..finding(profile, function)
             });
@@ -292,7 +292,7 @@ fn capitalised(word: &str) -> String {
 /// The few functions with the most self weight.
 fn hottest(profile: &Profile) -> Vec<FunctionWeight<'_>> {
     let mut functions = top::all_functions(profile);
-    functions.retain(|function| function.self_weight() > 0 && function.row != Entries::HIDDEN);
+    functions.retain(|function| function.self_weight() > 0 && function.row != EntryTable::HIDDEN);
     let large = functions
         .iter()
         .take_while(|function| function.self_weight() >= profile.total() / MIN_SHARE_DIVISOR)
@@ -301,22 +301,22 @@ fn hottest(profile: &Profile) -> Vec<FunctionWeight<'_>> {
     functions
 }
 
-fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> Finding {
+fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> OverviewFinding {
     let callers = heaviest_callers(profile, function.row, MAX_CALLERS).into_iter();
-    Finding {
+    OverviewFinding {
         label: profile.label_with_module(function.row).into_owned(),
         weight: function.self_weight(),
         callers: callers
             .map(|caller| profile.label(caller).to_owned())
             .collect(),
-        ..Finding::default()
+        ..OverviewFinding::default()
     }
 }
 
 /// The heaviest chain of up to `count` callers of `row`, innermost first, among the stacks in which
 /// it is the innermost function. Recursive calls are skipped.
 fn heaviest_callers(profile: &Profile, row: EntryId, count: usize) -> Vec<EntryId> {
-    let mut samples = profile.counted();
+    let mut samples = profile.nonzero_samples();
     samples.retain(|&index| profile.rows_of(index).next() == Some(row));
     let mut chain = vec![row];
     while chain.len() <= count {

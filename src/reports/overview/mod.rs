@@ -6,7 +6,7 @@ mod waits;
 use super::annotate::Annotator;
 use super::summary::Summary;
 use crate::diagnostics::{Result, Warning};
-use crate::model::{Measure, Set, ThreadId, Unit};
+use crate::model::{Set, ThreadId, Unit, UnitKind};
 use crate::profile::{Pattern, Profile, View};
 use crate::recording::Recording;
 
@@ -19,7 +19,7 @@ pub(crate) struct Overview {
     /// The command line that was recorded, if the input says.
     pub command: Option<String>,
     pub topics: Vec<Topic>,
-    pub steps: Vec<NextCommand>,
+    pub next_commands: Vec<NextCommand>,
     pub warnings: Vec<Warning>,
     /// The explanation to show if there is no topic.
     pub why_empty: Option<String>,
@@ -33,12 +33,12 @@ pub(crate) struct Topic {
     pub unit: Unit,
     pub total: u64,
     /// Ordered with the most important first.
-    pub findings: Vec<Finding>,
+    pub findings: Vec<OverviewFinding>,
 }
 
 /// One function, lock, thread or wait reason that accounts for much of a topic's total.
 #[derive(Default)]
-pub(crate) struct Finding {
+pub(crate) struct OverviewFinding {
     pub label: String,
     pub weight: u64,
     /// The function's heaviest chain of callers, innermost first.
@@ -94,7 +94,7 @@ impl Overview {
             summary,
             command: recorded_command(recording),
             topics: Vec::new(),
-            steps: Vec::new(),
+            next_commands: Vec::new(),
             why_empty: None,
         };
         let mut builder = OverviewBuilder {
@@ -141,7 +141,7 @@ fn recorded_command(recording: &Recording) -> Option<String> {
 
 /// Whether the sampled time on a CPU is too small a part of the elapsed time to explain it.
 fn mostly_waited(sampled: &Profile) -> bool {
-    let is_time = sampled.unit().measure == Measure::Nanoseconds;
+    let is_time = sampled.unit().measure == UnitKind::Nanoseconds;
     is_time
         && sampled
             .extent
@@ -159,7 +159,7 @@ impl OverviewBuilder<'_, '_> {
             .sources
             .iter()
             .any(|one| one.catalog.kinds.iter().any(|kind| kind.is_column));
-        let picks_spans = self.view.events.filter.picks_spans();
+        let picks_spans = self.view.events.filter.selects_spans();
         let on_cpu = if is_sampled { own.total() } else { 0 };
         let waits_come_first = is_sampled && !picks_spans && mostly_waited(&own);
         if waits_come_first {
@@ -196,7 +196,7 @@ impl OverviewBuilder<'_, '_> {
             .flat_map(|source| &source.catalog.kinds);
         let view = match kinds
             .find(|kind| kind.from_timer)
-            .filter(|_| !self.view.events.filter.picks_calls())
+            .filter(|_| !self.view.events.filter.selects_calls())
         {
             Some(kind) => self.view.clone().event(&kind.name),
             None => self.view.clone(),
@@ -240,7 +240,13 @@ impl OverviewBuilder<'_, '_> {
         self.has_kept_warnings |= has_findings;
     }
 
-    fn add(&mut self, kind: &'static str, title: &str, profile: &Profile, findings: Vec<Finding>) {
+    fn add(
+        &mut self,
+        kind: &'static str,
+        title: &str,
+        profile: &Profile,
+        findings: Vec<OverviewFinding>,
+    ) {
         let topic = Topic {
             kind,
             title: title.to_owned(),
@@ -252,7 +258,7 @@ impl OverviewBuilder<'_, '_> {
     }
 
     fn suggest(&mut self, words: &[&str], purpose: &'static str) {
-        self.overview.steps.push(NextCommand {
+        self.overview.next_commands.push(NextCommand {
             words: words.iter().map(|&word| word.to_owned()).collect(),
             purpose,
         });

@@ -1,7 +1,7 @@
 //! The overview's topics about waiting: wait reasons, contended locks, the critical path and the
 //! busiest processes.
 
-use super::{Finding, OverviewBuilder, Topic};
+use super::{OverviewBuilder, OverviewFinding, Topic};
 use crate::diagnostics::{Result, counted};
 use crate::model::{Unit, Weight};
 use crate::profile::{Granularity, Profile, WaitReason};
@@ -77,9 +77,9 @@ impl OverviewBuilder<'_, '_> {
     fn can_follow_threads(&self) -> bool {
         let filter = &self.view.events.filter;
         self.recording.sources.len() == 1
-            && !self.view.rules.picks_stacks()
+            && !self.view.rules.filters_stacks()
             && filter.cpus.is_empty()
-            && !filter.picks_calls()
+            && !filter.selects_calls()
     }
 
     fn critical_path(&mut self) -> Result<()> {
@@ -89,7 +89,7 @@ impl OverviewBuilder<'_, '_> {
         let path = CriticalPath::new(self.recording, &CriticalPath::view(self.view.clone()))?;
         // Without wake-ups most of the path is unexplained, and it only shows one thread's
         // lifetime.
-        if path.legs.is_empty() || path.unknown() > path.elapsed() / 2 {
+        if path.segments.is_empty() || path.unknown() > path.elapsed() / 2 {
             return Ok(());
         }
         let shares = path
@@ -103,10 +103,10 @@ impl OverviewBuilder<'_, '_> {
                 .parts
                 .first()
                 .map_or("", |part| path.profile.label(part.row));
-            Finding {
+            OverviewFinding {
                 label: format!("{thread}, most of all {mostly}"),
                 weight: share.time,
-                ..Finding::default()
+                ..OverviewFinding::default()
             }
         });
         self.add_time(
@@ -120,7 +120,7 @@ impl OverviewBuilder<'_, '_> {
     }
 
     fn processes(&mut self) -> Result<()> {
-        let has_processes = |source: &crate::recording::Source| {
+        let has_processes = |source: &crate::recording::RecordedInput| {
             let mut pids = source
                 .catalog
                 .threads
@@ -138,11 +138,14 @@ impl OverviewBuilder<'_, '_> {
         };
         let mut all: Vec<_> = report.all.iter().collect();
         all.sort_by_key(|process| std::cmp::Reverse(process.cpu));
-        let findings = all.into_iter().take(MAX_THREADS).map(|process| Finding {
-            label: format!("{} ({})", brief_command(&process.command), process.pid),
-            weight: process.cpu.unwrap_or(0),
-            ..Finding::default()
-        });
+        let findings = all
+            .into_iter()
+            .take(MAX_THREADS)
+            .map(|process| OverviewFinding {
+                label: format!("{} ({})", brief_command(&process.command), process.pid),
+                weight: process.cpu.unwrap_or(0),
+                ..OverviewFinding::default()
+            });
         let at_once = cpu as f64 / report.extent.length().max(1) as f64;
         let title = format!(
             "CPU time of {} processes, {at_once:.1} threads at once on average",
@@ -154,7 +157,13 @@ impl OverviewBuilder<'_, '_> {
     }
 
     /// Adds a topic whose weights are nanoseconds.
-    fn add_time(&mut self, kind: &'static str, title: String, total: u64, findings: Vec<Finding>) {
+    fn add_time(
+        &mut self,
+        kind: &'static str,
+        title: String,
+        total: u64,
+        findings: Vec<OverviewFinding>,
+    ) {
         self.overview.topics.push(Topic {
             kind,
             title,
@@ -167,20 +176,20 @@ impl OverviewBuilder<'_, '_> {
 
 /// The main wait reasons. Idle threads wait longest, so the waits that delay work are listed before
 /// theirs.
-fn wait_reasons(profile: &Profile) -> Vec<Finding> {
+fn wait_reasons(profile: &Profile) -> Vec<OverviewFinding> {
     let mut rows = top::all_functions(profile);
     rows.retain(|row| row.self_weight() >= profile.total() / MIN_SHARE_DIVISOR);
     let is_idle = |row: &FunctionWeight<'_>| {
         profile
-            .cause_of(row.row)
-            .is_some_and(WaitReason::is_idleness)
+            .wait_reason_of(row.row)
+            .is_some_and(WaitReason::is_voluntary_idle)
     };
     let (idle, mut blocking): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_idle);
     blocking.truncate(MAX_WAIT_REASONS - idle.len().min(2));
-    let finding = |row: FunctionWeight<'_>| Finding {
+    let finding = |row: FunctionWeight<'_>| OverviewFinding {
         label: row.label().to_owned(),
         weight: row.self_weight(),
-        ..Finding::default()
+        ..OverviewFinding::default()
     };
     blocking
         .into_iter()
@@ -190,24 +199,24 @@ fn wait_reasons(profile: &Profile) -> Vec<Finding> {
         .collect()
 }
 
-fn lock_finding(report: &LockReport, lock: &LockWaits) -> Finding {
+fn lock_finding(report: &LockReport, lock: &LockWaits) -> OverviewFinding {
     let waited = lock
         .waiters
         .first()
-        .map(|stack| format!("waited {}", report.whereabouts(stack)));
+        .map(|stack| format!("waited {}", report.describe_stack(stack)));
     let released = lock
         .releasers
         .first()
-        .map(|stack| format!("released {}", report.whereabouts(stack)));
+        .map(|stack| format!("released {}", report.describe_stack(stack)));
     let stuck = if lock.unended > 0 {
         format!(", of which {} never ended", lock.unended)
     } else {
         String::new()
     };
-    Finding {
+    OverviewFinding {
         label: format!("{}: {}{stuck}", lock.name, counted(lock.sum.hits, "wait")),
         weight: lock.sum.weight,
         details: waited.into_iter().chain(released).collect(),
-        ..Finding::default()
+        ..OverviewFinding::default()
     }
 }

@@ -7,10 +7,11 @@
 use std::sync::Arc;
 
 use crate::model::{Interner, ModuleId, Set, StrId};
-use crate::profile::frames::entries::{CodeFrame, Entries, EntryId};
+use crate::profile::frames::entries::{CodeFrame, EntryId, EntryTable};
 use crate::profile::frames::labels;
 use crate::profile::{
-    FrameFormat, Granularity, Matcher, NamedStackId, Orientation, Profile, StackFilter, StackRules,
+    FrameFormat, FunctionMatcher, Granularity, Orientation, Profile, ProfileStackId, StackFilter,
+    StackRules,
 };
 use crate::reports::folded::ordering::{FrameRank, StackSorter};
 
@@ -18,7 +19,7 @@ use crate::reports::folded::ordering::{FrameRank, StackSorter};
 pub struct SerialisedFunction {
     pub label: String,
     /// Functions that `--collapse-recursion` treats as one have the same value here.
-    pub kin: u32,
+    pub recursion_key: u32,
     /// Whether `--mine` keeps it.
     pub is_mine: bool,
     /// Whether this is a marker rather than code. The frames after it belong to another thread.
@@ -66,7 +67,7 @@ impl SerialisedTrees {
     /// Serialises `profiles`, which must be views of one recording with the same frame format. If
     /// their frames are lines, set `by_line` so that the lines of a function are grouped under it.
     pub fn of(profiles: &[&Profile], by_line: bool) -> Self {
-        let frame_format = profiles[0].tables.entries.spelling;
+        let frame_format = profiles[0].tables.entries.format;
         let frame_format = if by_line {
             FrameFormat {
                 granularity: Granularity::Function,
@@ -76,7 +77,7 @@ impl SerialisedTrees {
             frame_format
         };
         let mut serialiser = TreeSerialiser {
-            entries: Entries::new(frame_format),
+            entries: EntryTable::new(frame_format),
             by_line,
             functions: Interner::default(),
             markers: Set::default(),
@@ -84,8 +85,8 @@ impl SerialisedTrees {
         };
         for first in [
             serialiser.entries.text("All"),
-            Entries::UNKNOWN,
-            Entries::HIDDEN,
+            EntryTable::UNKNOWN,
+            EntryTable::HIDDEN,
         ] {
             serialiser.functions.intern(first);
         }
@@ -121,7 +122,7 @@ impl SerialisedTrees {
 /// Numbers functions and lines across all the trees as it serialises them.
 struct TreeSerialiser {
     /// The entries of all the profiles, reduced to functions.
-    entries: Entries,
+    entries: EntryTable,
     by_line: bool,
     /// Rows of the entries, numbered in order of first use, which compresses best.
     functions: Interner<EntryId>,
@@ -157,8 +158,8 @@ impl TreeSerialiser {
         for (index, &stack) in stacks.iter().enumerate() {
             tables
                 .stacks
-                .prefetch(|ahead| stacks.get(index + ahead).copied().map(NamedStackId));
-            let stack = NamedStackId(stack);
+                .prefetch(|ahead| stacks.get(index + ahead).copied().map(ProfileStackId));
+            let stack = ProfileStackId(stack);
             let from_root = tables.gather_rows(stack, &mut rows).iter().rev();
             let shared = from_root
                 .clone()
@@ -198,9 +199,9 @@ impl TreeSerialiser {
         let entry = self
             .entries
             .adopt(&profile.tables.code, theirs, row, as_function);
-        let function = self.functions.intern(self.entries.facts(entry).row);
+        let function = self.functions.intern(self.entries.info(entry).row);
         self.markers
-            .extend(theirs.facts(row).marker.map(|_| function));
+            .extend(theirs.info(row).marker.map(|_| function));
         let frame = theirs
             .frame(row)
             .filter(|frame| by_line && frame.line > 0)
@@ -225,14 +226,14 @@ impl TreeSerialiser {
             ..StackRules::default()
         };
         let mut filter = StackFilter::new(&rules, None);
-        filter.learn(Matcher { code, entries });
+        filter.classify_new_entries(FunctionMatcher { code, entries });
         let describe = |(number, &row): (u32, &EntryId)| {
             let mut kept = vec![row];
             filter.rewrite(&mut kept);
             let is_marker = self.markers.contains(&number);
             SerialisedFunction {
                 label: labels[row.index()].to_string(),
-                kin: entries.facts(row).kin.0,
+                recursion_key: entries.info(row).function_key.0,
                 is_mine: is_marker || !kept.is_empty(),
                 is_marker,
                 module: entries.frame(row).map_or(ModuleId::default(), |frame| {

@@ -6,10 +6,9 @@ use std::sync::Arc;
 
 use crate::analysis::{Aggregate, AnalysisResult, Binning, SlowerThan, TimeDetail};
 use crate::diagnostics::{ReportNotice, Result, Warning};
-use crate::model::{Map, Recorder, ThreadKey, TimeRange, Unit, Weight};
-use crate::profile::build::assemble::analyse_each;
-use crate::profile::build::assemble::profile_of;
-use crate::profile::frames::entries::Marker;
+use crate::model::{Map, RecorderFamily, ThreadKey, TimeRange, Unit, Weight};
+use crate::profile::build::assemble::{analyse_each, profile_of};
+use crate::profile::frames::entries::WaitMarker;
 use crate::profile::{Granularity, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
 use crate::reports::choices::{self, WeightChoice};
@@ -18,7 +17,7 @@ use crate::reports::choices::{self, WeightChoice};
 #[derive(Default)]
 pub struct ReportData {
     /// The series that the reader can choose between. The page opens on the first.
-    pub offers: Vec<PageSeries>,
+    pub series: Vec<PageSeries>,
     pub spans: Vec<TimedSpan>,
     pub span_names: Vec<String>,
     /// The most recent name of each thread.
@@ -38,7 +37,7 @@ pub struct PageSeries {
     pub choice: WeightChoice,
     pub has_wakers: bool,
     pub profile: Arc<Profile>,
-    pub measure: SeriesValues,
+    pub values: SeriesValues,
     pub unit: Unit,
     pub warnings: Vec<Warning>,
     pub why_empty: Option<String>,
@@ -71,7 +70,7 @@ impl PageSeries {
         Self {
             choice,
             has_wakers: false,
-            measure: SeriesValues::Weight,
+            values: SeriesValues::Weight,
             unit: profile.unit().clone(),
             warnings: profile.warnings.clone(),
             why_empty: profile.why_empty.clone(),
@@ -84,11 +83,16 @@ impl PageSeries {
     /// The value of the sample with this index.
     pub fn weight(&self, sample: usize) -> u64 {
         let series = &self.profile.series;
-        match self.measure {
+        match self.values {
             SeriesValues::Weight => series.samples[sample].weight,
             SeriesValues::Hits => series.samples[sample].hits,
             SeriesValues::Heap if self.why_empty.is_some() => 0,
-            SeriesValues::Heap => series.heap[sample].used.weigh(&self.choice.weight).weight,
+            SeriesValues::Heap => {
+                series.heap[sample]
+                    .usage
+                    .sum_for(&self.choice.weight)
+                    .weight
+            }
         }
     }
 }
@@ -109,7 +113,7 @@ struct SeriesBuilder<'a> {
 impl ReportData {
     /// Evaluates `view` under each weight that has something to show, starting with its own.
     pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
-        let has_lines = view.frame_format.is_plain();
+        let has_lines = view.frame_format.is_name_only();
         let mut detailed = if has_lines {
             view.clone().by(Granularity::Line)
         } else {
@@ -192,7 +196,7 @@ impl ReportData {
             heap,
             all_series: Vec::new(),
         };
-        let opens_on_wakers = view.events.detail.linking.wakers;
+        let opens_on_wakers = view.events.detail.waits.wakers;
         for (index, choice) in choices.iter().enumerate() {
             builder.add(choice, index == 0 && opens_on_wakers)?;
         }
@@ -202,7 +206,7 @@ impl ReportData {
             .flat_map(|source| source.catalog.threads.iter().zip(std::iter::repeat(source)));
         let shared_tids = recording.shared_tids();
         let mut data = ReportData {
-            offers: builder.all_series,
+            series: builder.all_series,
             thread_names: threads
                 .map(|(one, source)| {
                     (
@@ -214,7 +218,7 @@ impl ReportData {
             ids_are_addresses: recording
                 .sources
                 .iter()
-                .all(|source| source.catalog.conventions.recorder == Recorder::Osv),
+                .all(|source| source.catalog.conventions.recorder == RecorderFamily::Osv),
             has_lines,
             extent,
             picks_spans_by_rank: picks_by_rank(view),
@@ -330,7 +334,7 @@ impl SeriesBuilder<'_> {
         if let Some(periods) = periods.filter(|_| choice.weight == Weight::Samples) {
             let series = PageSeries {
                 choice: choice.clone(),
-                measure: SeriesValues::Hits,
+                values: SeriesValues::Hits,
                 unit: Unit::SAMPLES,
                 ..periods.clone()
             };
@@ -375,13 +379,13 @@ impl SeriesBuilder<'_> {
         let known = self
             .all_series
             .iter()
-            .find(|series| series.measure == SeriesValues::Heap)
+            .find(|series| series.values == SeriesValues::Heap)
             .map(|series| series.profile.clone());
         let profile = known.map_or_else(|| self.heap_profile(weight).map(Arc::new), Ok)?;
         let facts = &profile.series.heap_facts;
         let is_sum_over_time = facts.adds_up_over_time(weight);
         let mut series = PageSeries {
-            measure: SeriesValues::Heap,
+            values: SeriesValues::Heap,
             unit: weight.fixed_unit().unwrap_or(Unit::BYTES),
             follows_time: self.heap_view.events.heap.binning.is_some() && is_sum_over_time,
             follows_threads: *weight != Weight::Peak,
@@ -393,7 +397,7 @@ impl SeriesBuilder<'_> {
             .series
             .heap
             .iter()
-            .all(|heap| heap.used.weigh(weight).weight == 0);
+            .all(|heap| heap.usage.sum_for(weight).weight == 0);
         let is_special =
             *weight == Weight::Leaked || *profile.weight() == Weight::Leaked || is_nothing;
         if profile.weight() != weight && (is_special || profile.why_empty.is_some()) {
@@ -432,6 +436,6 @@ impl SeriesBuilder<'_> {
 fn knows_wakers(profile: &Profile) -> bool {
     let entries = &profile.tables.entries;
     entries.ids().any(|id| {
-        entries.facts(id).marker == Some(Marker::Waker) && entries.name(id).starts_with("[woken")
+        entries.info(id).marker == Some(WaitMarker::Waker) && entries.name(id).starts_with("[woken")
     })
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use super::critical_path::{CriticalPath, PathSegment};
 use super::processes::brief_command;
-use crate::analysis::Phase;
+use crate::analysis::ThreadPhase;
 use crate::model::{Map, TimeRange};
 use crate::profile::EntryId;
 
@@ -32,7 +32,7 @@ pub(crate) struct RowTime {
 pub(crate) struct SegmentRun<'p> {
     pub time: TimeRange,
     /// How many segments were merged.
-    pub legs: usize,
+    pub segment_count: usize,
     /// The segment that represents the run, if the run is on one thread and long enough to matter.
     pub main: Option<&'p PathSegment>,
 }
@@ -56,9 +56,9 @@ impl CriticalPath {
 
     /// The time that nothing in the recording explains.
     pub fn unknown(&self) -> u64 {
-        self.legs
+        self.segments
             .iter()
-            .filter(|segment| segment.phase == Phase::Unknown)
+            .filter(|segment| segment.phase == ThreadPhase::Unknown)
             .map(|segment| segment.time.length())
             .sum()
     }
@@ -66,10 +66,10 @@ impl CriticalPath {
     /// Each thread's time on the path, longest first.
     pub fn shares(&self) -> Vec<ThreadShare> {
         let mut by_thread = vec![BTreeMap::new(); self.threads.len()];
-        for index in self.profile.counted() {
+        for index in self.profile.nonzero_samples() {
             let sample = self.profile.sample(index);
-            let segment = self.legs.get(
-                self.legs
+            let segment = self.segments.get(
+                self.segments
                     .partition_point(|segment| segment.time.end <= sample.time),
             );
             if let Some((segment, row)) = segment.zip(self.profile.rows_of(index).last()) {
@@ -94,12 +94,12 @@ impl CriticalPath {
     }
 
     /// Every segment as a run of its own.
-    pub fn each_leg(&self) -> Vec<SegmentRun<'_>> {
-        self.legs
+    pub fn each_segment(&self) -> Vec<SegmentRun<'_>> {
+        self.segments
             .iter()
             .map(|segment| SegmentRun {
                 time: segment.time,
-                legs: 1,
+                segment_count: 1,
                 main: Some(segment),
             })
             .collect()
@@ -107,15 +107,15 @@ impl CriticalPath {
 
     /// The whole path as runs of merged segments. A thread's turns on and off a busy CPU are
     /// merged, and only a long wait stays on its own.
-    pub fn stretches(&self) -> Vec<SegmentRun<'_>> {
+    pub fn merged_segments(&self) -> Vec<SegmentRun<'_>> {
         let small = self.elapsed() / MIN_SHARE_DIVISOR;
         let stands_alone = |segment: &PathSegment| {
-            matches!(segment.phase, Phase::Waiting | Phase::Unknown)
+            matches!(segment.phase, ThreadPhase::Waiting | ThreadPhase::Unknown)
                 && segment.time.length() >= small
         };
         let mut runs: Vec<SegmentRun<'_>> = Vec::new();
         for segments in self
-            .legs
+            .segments
             .chunk_by(|a, b| a.thread == b.thread && !stands_alone(a) && !stands_alone(b))
         {
             let time = segments[0].time.hull(segments[segments.len() - 1].time);
@@ -127,11 +127,11 @@ impl CriticalPath {
             match runs.last_mut() {
                 Some(last) if last.main.is_none() && main.is_none() => {
                     last.time.end = time.end;
-                    last.legs += segments.len();
+                    last.segment_count += segments.len();
                 }
                 _ => runs.push(SegmentRun {
                     time,
-                    legs: segments.len(),
+                    segment_count: segments.len(),
                     main,
                 }),
             }
@@ -149,13 +149,13 @@ fn main_segment(segments: &[PathSegment]) -> Option<&PathSegment> {
     }
     let running: u64 = segments
         .iter()
-        .filter(|segment| segment.phase == Phase::Running)
+        .filter(|segment| segment.phase == ThreadPhase::Running)
         .map(|segment| segment.time.length())
         .sum();
     let ran_much = running >= times.values().sum::<u64>() / 10;
     segments.iter().max_by_key(|segment| {
         (
-            ran_much && segment.phase != Phase::Ready && segment.row.is_some(),
+            ran_much && segment.phase != ThreadPhase::Ready && segment.row.is_some(),
             times[&segment.row],
         )
     })

@@ -1,12 +1,13 @@
 //! The critical path of a recording as a list of segments, each with its thread and wait reason.
 
-use crate::analysis::{Aggregate, Phase, Schedule, Segment, TimeDetail, WaitKey, Waking};
+use crate::analysis::{
+    Aggregate, CriticalSegment, Schedule, ThreadPhase, TimeDetail, WaitKey, WakeEvent,
+};
 use crate::diagnostics::{Error, Result};
-use crate::model::{Catalog, Map, Recorder, ThreadId, TimeRange, Weight};
-use crate::profile::build::assemble::analyse_each;
-use crate::profile::build::assemble::profile_of;
+use crate::model::{Catalog, Map, RecorderFamily, ThreadId, TimeRange, Weight};
+use crate::profile::build::assemble::{analyse_each, profile_of};
 use crate::profile::build::critical::segments_of;
-use crate::profile::build::joins::{unseen_waker, waker_name};
+use crate::profile::build::wait_stacks::{unrecorded_waker, waker_name};
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::{EntryId, Granularity, Profile, View, WaitReason};
 use crate::recording::Recording;
@@ -14,7 +15,7 @@ use crate::recording::Recording;
 /// The chain of work and waiting that set the elapsed time.
 pub(crate) struct CriticalPath {
     /// The segments in time order, with no gaps between them.
-    pub legs: Vec<PathSegment>,
+    pub segments: Vec<PathSegment>,
     pub threads: Vec<PathThread>,
     /// A profile of the path's time, by wait reason and by thread.
     pub profile: Profile,
@@ -35,7 +36,7 @@ pub(crate) struct PathSegment {
     pub time: TimeRange,
     /// An index into the path's threads.
     pub thread: usize,
-    pub phase: Phase,
+    pub phase: ThreadPhase,
     pub cause: WaitReason,
     /// The row of the path's profile with most of the segment's time. A short run may have no
     /// sample.
@@ -56,7 +57,7 @@ impl CriticalPath {
 
     /// Computes the path. `view` must come from [`CriticalPath::view`].
     pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
-        if view.rules.picks_stacks() {
+        if view.rules.filters_stacks() {
             let error =
                 "the segments of a path add up to its length, so none can be left out by its stack";
             return Err(Error::usage(error).with_hint("--focus and --ignore do not apply"));
@@ -64,7 +65,7 @@ impl CriticalPath {
         let results = analyse_each(&recording, view)?;
         let profile = profile_of(&recording, view, &results)?.profile;
         let mut path = CriticalPath {
-            legs: Vec::new(),
+            segments: Vec::new(),
             threads: Vec::new(),
             profile,
         };
@@ -78,7 +79,10 @@ impl CriticalPath {
     }
 
     pub fn elapsed(&self) -> u64 {
-        self.legs.iter().map(|segment| segment.time.length()).sum()
+        self.segments
+            .iter()
+            .map(|segment| segment.time.length())
+            .sum()
     }
 
     /// Adds `segments` to the path, each with its thread, wait reason and waker.
@@ -86,14 +90,14 @@ impl CriticalPath {
         &mut self,
         schedule: &Schedule,
         catalog: &Catalog,
-        segments: &[Segment<'_>],
+        segments: &[CriticalSegment<'_>],
         classifier: &mut StackClassifier<'_>,
     ) {
-        let mut samples = self.profile.counted();
+        let mut samples = self.profile.nonzero_samples();
         samples.sort_by_key(|&index| self.profile.sample(index).time);
         let mut later = &samples[..];
         let mut thread_indexes = Map::default();
-        let records_wakes = catalog.records_wakes();
+        let records_wakes = catalog.has_all_wakeups();
         for segment in segments {
             let count =
                 later.partition_point(|&index| self.profile.sample(index).time < segment.time.end);
@@ -103,22 +107,25 @@ impl CriticalPath {
                     .push(PathThread::of(catalog, schedule[segment.track].thread));
                 self.threads.len() - 1
             });
-            let attribution = segment.pause.map(|pause| pause.ties).unwrap_or_default();
-            let cause = classifier.cause(
+            let attribution = segment
+                .pause
+                .map(|pause| pause.attribution)
+                .unwrap_or_default();
+            let cause = classifier.wait_reason(
                 segment
                     .pause
-                    .map(|pause| pause.spot.stack)
+                    .map(|pause| pause.location.stack)
                     .unwrap_or_default(),
                 &WaitKey::of(segment.phase, attribution),
             );
             let woken_by = match attribution.waking {
-                Some(Waking { waker, .. }) => {
+                Some(WakeEvent { waker, .. }) => {
                     Some(waker_name(catalog, waker, classifier.wake_source(catalog, &waker)).into())
                 }
-                None if segment.phase != Phase::Waiting || attribution.is_unended => None,
-                None => unseen_waker(cause, records_wakes).map(Box::from),
+                None if segment.phase != ThreadPhase::Waiting || attribution.is_unended => None,
+                None => unrecorded_waker(cause, records_wakes).map(Box::from),
             };
-            self.legs.push(PathSegment {
+            self.segments.push(PathSegment {
                 time: segment.time,
                 thread,
                 phase: segment.phase,
@@ -149,7 +156,7 @@ impl PathThread {
         Self {
             id: thread.id,
             pid: thread.pid,
-            is_address: catalog.conventions.recorder == Recorder::Osv,
+            is_address: catalog.conventions.recorder == RecorderFamily::Osv,
             name: catalog.thread_name(id).to_owned(),
             command: thread.pid.and_then(|pid| catalog.host.command_line(pid)),
         }

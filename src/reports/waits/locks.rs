@@ -3,17 +3,14 @@
 
 use std::cmp::Reverse;
 
-use crate::analysis::counter::Sum;
-use crate::analysis::{TimeDetail, WaitDetail};
+use crate::analysis::{TimeDetail, WaitDetail, WeightSum};
 use crate::diagnostics::{AnalysisNotice, Result};
 use crate::model::{Lock, LockId, Map, Weight, base_name};
-use crate::profile::build::assemble::analyse_each;
-use crate::profile::build::assemble::profile_of;
-use crate::profile::build::assemble::{Assembled, SampleOrigin};
-use crate::profile::build::joins::Halves;
+use crate::profile::build::assemble::{ProfileWithOrigins, SampleOrigin, analyse_each, profile_of};
+use crate::profile::build::wait_stacks::SplitWaitStack;
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::wait_reasons::WaitReason;
-use crate::profile::{Entries, EntryId, Profile, View};
+use crate::profile::{EntryId, EntryTable, Profile, View};
 use crate::recording::Recording;
 use crate::reports::annotate::lines::with_positions;
 
@@ -34,7 +31,7 @@ pub(crate) struct LockWaits {
     pub pid: Option<u32>,
     pub cause: WaitReason,
     /// The total wait time and the number of waits.
-    pub sum: Sum,
+    pub sum: WeightSum,
     pub longest: u64,
     /// How many waits were still going on at the end of the recording.
     pub unended: u64,
@@ -53,7 +50,7 @@ pub(crate) struct LockStack {
     pub own: Option<usize>,
     /// For a releaser, the marker frame that names the waking thread.
     pub woken_by: Option<EntryId>,
-    pub sum: Sum,
+    pub sum: WeightSum,
 }
 
 /// Identifies a lock: by its address if that was recorded, and otherwise by where it is taken.
@@ -73,7 +70,7 @@ enum LockKey {
 /// Accumulates the waits for one lock.
 #[derive(Default)]
 struct LockCounter {
-    sum: Sum,
+    sum: WeightSum,
     longest: u64,
     unended: u64,
     /// The first lock seen among those that have this key.
@@ -98,14 +95,20 @@ struct TrimmedStack<'p> {
 }
 
 impl<'p> TrimmedStack<'p> {
-    fn of(frames: &'p [EntryId], entries: &Entries, classifier: &mut StackClassifier<'_>) -> Self {
+    fn of(
+        frames: &'p [EntryId],
+        entries: &EntryTable,
+        classifier: &mut StackClassifier<'_>,
+    ) -> Self {
         let functions = frames
             .iter()
             .map(|&id| entries.frame(id).map(|frame| frame.function));
-        let Some(own) = classifier.own_frame(functions.clone()) else {
+        let Some(own) = classifier.innermost_user_frame(functions.clone()) else {
             return Self { frames, own: None };
         };
-        let outer = classifier.own_frame(functions.rev()).unwrap_or(0);
+        let outer = classifier
+            .innermost_user_frame(functions.rev())
+            .unwrap_or(0);
         let inner = own.saturating_sub(1);
         Self {
             frames: &frames[inner..frames.len() - outer],
@@ -119,7 +122,7 @@ impl LockStacks {
         &mut self,
         TrimmedStack { frames, own }: TrimmedStack<'_>,
         woken_by: Option<EntryId>,
-        sum: Sum,
+        sum: WeightSum,
     ) {
         let index = *self
             .indexes
@@ -130,7 +133,7 @@ impl LockStacks {
                 frames: frames.to_vec(),
                 own,
                 woken_by,
-                sum: Sum::default(),
+                sum: WeightSum::default(),
             });
         }
         self.all[index].sum += sum;
@@ -146,10 +149,10 @@ impl LockReport {
     /// Adapts `view` to what [`LockReport::new`] needs.
     pub(crate) fn view(view: View) -> View {
         let mut view = with_positions(&view.weight(Weight::Lock));
-        view.events.detail.linking = WaitDetail {
+        view.events.detail.waits = WaitDetail {
             wakers: true,
             locks: true,
-            causes: false,
+            reasons: false,
         };
         view.events.detail.times = TimeDetail::Summed;
         view
@@ -158,7 +161,7 @@ impl LockReport {
     /// Groups the recording's waits by lock. `view` must come from [`LockReport::view`].
     pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
         let results = analyse_each(&recording, view)?;
-        let Assembled {
+        let ProfileWithOrigins {
             mut profile,
             origins,
         } = profile_of(&recording, view, &results)?;
@@ -169,10 +172,10 @@ impl LockReport {
         for (sample, &SampleOrigin { source, wait }) in profile.series.samples.iter().zip(&origins)
         {
             let stack = profile.tables.stack(sample.stack);
-            let halves = Halves::of(entries, &stack);
-            let cause = halves.cause.unwrap_or(WaitReason::Futex);
+            let halves = SplitWaitStack::of(entries, &stack);
+            let cause = halves.wait_reason.unwrap_or(WaitReason::Futex);
             let waiter = TrimmedStack::of(halves.waiter, entries, &mut classifier);
-            let used = wait.link.lock.map(|used| used.lock);
+            let used = wait.key.lock.map(|used| used.lock);
             let key =
                 match used.map(|lock| recording.sources[source].catalog.locks.all[lock.index()]) {
                     Some(Lock { pid, address, .. }) => {
@@ -202,10 +205,10 @@ impl LockReport {
             });
             counter.sum += sample.sum();
             counter.longest = counter.longest.max(wait.longest);
-            counter.unended += if wait.link.is_unended { sample.hits } else { 0 };
+            counter.unended += if wait.key.is_unended { sample.hits } else { 0 };
             *counter.causes.entry(cause).or_default() += sample.weight;
             counter.waiters.add(waiter, None, sample.sum());
-            if wait.link.waker.is_some() {
+            if wait.key.waker.is_some() {
                 counter.releasers.add(
                     TrimmedStack::of(halves.waker, entries, &mut classifier),
                     halves.woken_by,
@@ -233,7 +236,7 @@ impl LockReport {
 
     /// Describes a stack in one line: its thread, its position in the user's code, and the nearest
     /// callers.
-    pub fn whereabouts(&self, stack: &LockStack) -> String {
+    pub fn describe_stack(&self, stack: &LockStack) -> String {
         const MAX_CALLERS: usize = 3;
         let mut parts = Vec::from_iter(self.waker_of(stack).map(|waker| format!("by {waker}")));
         if let Some((&own, callers)) = stack.own.and_then(|own| stack.frames[own..].split_first()) {

@@ -1,10 +1,10 @@
 //! The tree of processes, with the time that each took and how many ran at once.
 
 use crate::analysis::{
-    Aggregate, AnalysisResult, Bins, RunReport, Schedule, Track, TrackId, time_on_cpu,
+    Aggregate, AnalysisResult, Bins, RunReport, Schedule, ThreadTrack, TrackId, time_on_cpu,
 };
 use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result, Warning};
-use crate::model::{Catalog, Map, Recorder, TimeRange, base_name, limits};
+use crate::model::{Catalog, Map, RecorderFamily, TimeRange, base_name, limits};
 use crate::profile::View;
 use crate::profile::build::assemble::analyse_each;
 use crate::recording::Recording;
@@ -52,7 +52,7 @@ impl ProcessTree {
     /// Builds the tree, dividing time into at most `bins`. `view` must ask for a critical path,
     /// since that is the analysis which tracks threads.
     pub(crate) fn new(recording: &Recording, view: &View, bins: u64) -> Result<Self> {
-        if view.events.filter.picks_calls() {
+        if view.events.filter.selects_calls() {
             let error = Error::usage("a choice of events does not apply to the tree of processes");
             return Err(error.with_hint("leave out -t, --where, --pair and --slower-than"));
         }
@@ -70,7 +70,7 @@ impl ProcessTree {
         let mut report =
             Self::from_schedule(schedule, catalog, Bins::at_most(bins, schedule.extent));
         if report.cpu() == Some(u64::MAX) {
-            return Err(limits::too_heavy().within(&source.name));
+            return Err(limits::weight_overflow().within(&source.name));
         }
         let mut warnings = run.warnings.clone();
         if !schedule.has_switches && !report.busy.is_empty() {
@@ -81,7 +81,8 @@ impl ProcessTree {
             .map(|warning| warning.within(&source.name))
             .collect();
         if report.all.is_empty() {
-            let lacking = EmptyReason::Lacks(MissingData::Lives, catalog.conventions.recorder);
+            let lacking =
+                EmptyReason::Lacks(MissingData::ThreadLifetimes, catalog.conventions.recorder);
             report.why_empty = Some(run.explain_emptiness(&source.name, &lacking));
         } else {
             report.warnings.extend(RunReport::unmatched_filters([run]));
@@ -111,10 +112,10 @@ impl ProcessTree {
         let has_ticks = schedule
             .tracks
             .iter()
-            .flat_map(|track| track.ticks.first())
+            .flat_map(|track| track.samples.first())
             .any(|tick| {
-                let kind = &catalog[tick.spot.kind];
-                time_on_cpu(kind, 1).is_some() && !kind.answers_to("wall-clock")
+                let kind = &catalog[tick.location.kind];
+                time_on_cpu(kind, 1).is_some() && !kind.matches_name("wall-clock")
             });
         let meter = ProcessMeter {
             schedule,
@@ -197,7 +198,7 @@ struct PendingProcess {
 }
 
 /// The pid of a track's process, or the thread's id if the input has no processes.
-fn id_of(catalog: &Catalog, track: &Track) -> u64 {
+fn id_of(catalog: &Catalog, track: &ThreadTrack) -> u64 {
     let thread = catalog[track.thread];
     thread.pid.map_or(thread.id, u64::from)
 }
@@ -210,7 +211,7 @@ fn group_by_process(schedule: &Schedule, catalog: &Catalog) -> Vec<ProcessTracks
     let mut by_track = Vec::new();
     for (id, track) in (0..).map(TrackId).zip(&schedule.tracks) {
         let pid = id_of(catalog, track);
-        let is_new_process = track.birth.is_some() && catalog[track.thread].id == pid;
+        let is_new_process = track.creation.is_some() && catalog[track.thread].id == pid;
         let process_index = by_pid
             .get(&pid)
             .copied()
@@ -218,7 +219,7 @@ fn group_by_process(schedule: &Schedule, catalog: &Catalog) -> Vec<ProcessTracks
             .unwrap_or_else(|| {
                 processes.push(ProcessTracks {
                     tracks: Vec::new(),
-                    parent: track.birth.map(|birth| by_track[birth.parent.index()]),
+                    parent: track.creation.map(|birth| by_track[birth.parent.index()]),
                 });
                 processes.len() - 1
             });
@@ -247,7 +248,7 @@ impl ProcessMeter<'_> {
             ..
         } = *self;
         let all = || process.tracks.iter().map(|&id| &schedule[id]);
-        let life = |track: &Track| {
+        let life = |track: &ThreadTrack| {
             let end = if track.has_ended || !self.knows_ends() {
                 track.seen.end
             } else {
@@ -259,7 +260,7 @@ impl ProcessMeter<'_> {
             })
         };
         let tracks: Vec<_> = all()
-            .filter(|track| track.is_picked && life(track).is_some())
+            .filter(|track| track.is_selected && life(track).is_some())
             .collect();
         let time = tracks
             .iter()
@@ -291,7 +292,7 @@ impl ProcessMeter<'_> {
         Some(ProcessRow {
             pid,
             parent: None,
-            is_address: catalog.conventions.recorder == Recorder::Osv,
+            is_address: catalog.conventions.recorder == RecorderFamily::Osv,
             depth: 0,
             command: command_line.unwrap_or_else(|| catalog.thread_name(main).to_owned()),
             threads: tracks.len(),
@@ -305,12 +306,17 @@ impl ProcessMeter<'_> {
 
     /// Whether a thread that was not seen to end can be taken to have lived on.
     fn knows_ends(&self) -> bool {
-        self.schedule.has_switches || self.schedule.has_ends
+        self.schedule.has_switches || self.schedule.has_exits
     }
 
     /// Calls `add` with a bin and nanoseconds for each piece of the track's CPU time within
     /// `time`. That is exact if there are context switches, and otherwise estimated from samples.
-    fn distribute_cpu(&self, track: &Track, time: TimeRange, mut add: impl FnMut(usize, u64)) {
+    fn distribute_cpu(
+        &self,
+        track: &ThreadTrack,
+        time: TimeRange,
+        mut add: impl FnMut(usize, u64),
+    ) {
         if self.schedule.has_switches {
             for run in track
                 .runs(self.schedule.extent.end)
@@ -321,13 +327,13 @@ impl ProcessMeter<'_> {
             return;
         }
         for tick in track
-            .ticks
+            .samples
             .iter()
             .filter(|tick| time.start <= tick.time && tick.time <= time.end)
         {
             add(
                 self.bins.index(tick.time),
-                time_on_cpu(&self.catalog[tick.spot.kind], tick.period).unwrap_or(0),
+                time_on_cpu(&self.catalog[tick.location.kind], tick.period).unwrap_or(0),
             );
         }
     }

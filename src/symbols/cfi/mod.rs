@@ -23,7 +23,7 @@ use super::formats::plt;
 use super::locate::binary::Binary;
 use super::locate::search::DebugFile;
 use super::mapped::SharedBytes;
-use crate::input::Cpu;
+use crate::input::InstructionSet;
 use crate::model::{Addressing, FramePointerUse};
 
 /// A function's start address, and the offset of its frame description entry (FDE) in the section.
@@ -43,7 +43,7 @@ struct CfiSection {
 pub struct CallFrameInfo {
     pub binary: Arc<Binary>,
     options: SymbolOptions,
-    pub cpu: Cpu,
+    pub cpu: InstructionSet,
     bases: BaseAddresses,
     eh_frame: CfiSection,
     /// The linker's own index of `eh_frame`.
@@ -62,8 +62,8 @@ impl CallFrameInfo {
     /// `None` unless the binary is for x86-64 or AArch64.
     pub fn new(binary: Arc<Binary>, options: &SymbolOptions) -> Option<Self> {
         let cpu = match binary.file.arch {
-            Architecture::X86_64 => Cpu::X86_64,
-            Architecture::Aarch64 => Cpu::Aarch64,
+            Architecture::X86_64 => InstructionSet::X86_64,
+            Architecture::Aarch64 => InstructionSet::Aarch64,
             _ => return None,
         };
         let object = binary.file.object()?;
@@ -108,7 +108,7 @@ impl CallFrameInfo {
     /// they are sorted.
     pub fn frame_pointer_uses(&self, addresses: &[u64]) -> Vec<FramePointerUse> {
         // AArch64's tables go by the stack pointer even where there is a frame pointer.
-        if self.cpu != Cpu::X86_64 {
+        if self.cpu != InstructionSet::X86_64 {
             return vec![FramePointerUse::Unknown; addresses.len()];
         }
         let mut uses = Vec::with_capacity(addresses.len());
@@ -149,7 +149,7 @@ impl CallFrameInfo {
     /// Visits the rows of the function at `address`, as linked. `.eh_frame` is tried before
     /// `.debug_frame`.
     pub fn each_row(&self, address: u64, visit: &mut RowVisitor<'_>) {
-        let vendor = if self.cpu == Cpu::Aarch64 {
+        let vendor = if self.cpu == InstructionSet::Aarch64 {
             Vendor::AArch64
         } else {
             Vendor::Default

@@ -4,7 +4,7 @@
 use gimli::{CfaRule, Register, RegisterRule};
 
 use super::row::CfiRow;
-use crate::input::Cpu;
+use crate::input::InstructionSet;
 use crate::model::FramePointerUse;
 
 /// A rule that needs only the stack pointer and the frame pointer, as nearly every row does.
@@ -42,7 +42,7 @@ pub enum UnwindRule {
 
 impl UnwindRule {
     /// The rule at the first instruction of a function, before it has pushed anything.
-    pub fn at_entry(cpu: Cpu) -> Self {
+    pub fn at_entry(cpu: InstructionSet) -> Self {
         let plain = PlainRule {
             is_from_fp: false,
             offset: 0,
@@ -50,17 +50,17 @@ impl UnwindRule {
             return_address: None,
         };
         match cpu {
-            Cpu::X86_64 => Self::Plain(PlainRule {
+            InstructionSet::X86_64 => Self::Plain(PlainRule {
                 offset: 8,
                 return_address: Some(-8),
                 ..plain
             }),
-            Cpu::Aarch64 => Self::Plain(plain),
+            InstructionSet::Aarch64 => Self::Plain(plain),
         }
     }
 
     /// The simplest rule that is equivalent to `row`.
-    pub fn of(cpu: Cpu, row: &CfiRow<'_>) -> Self {
+    pub fn of(cpu: InstructionSet, row: &CfiRow<'_>) -> Self {
         if row.is_signal {
             return Self::Signal;
         }
@@ -72,7 +72,7 @@ impl UnwindRule {
 }
 
 impl PlainRule {
-    fn of(cpu: Cpu, row: &CfiRow<'_>) -> Option<Self> {
+    fn of(cpu: InstructionSet, row: &CfiRow<'_>) -> Option<Self> {
         let &CfaRule::RegisterAndOffset {
             register: Register(base),
             offset,
@@ -98,7 +98,7 @@ impl PlainRule {
 }
 
 /// What a row of x86-64 code shows about its use of the frame pointer.
-pub fn frame_pointer_use(cpu: Cpu, row: &CfiRow<'_>) -> FramePointerUse {
+pub fn frame_pointer_use(cpu: InstructionSet, row: &CfiRow<'_>) -> FramePointerUse {
     match UnwindRule::of(cpu, row) {
         UnwindRule::Plain(PlainRule {
             is_from_fp: true, ..

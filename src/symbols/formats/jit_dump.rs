@@ -7,8 +7,8 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::input::formats::perf::Words;
-use crate::input::{JitLog, Placement};
+use crate::input::formats::perf::LittleEndianCursor;
+use crate::input::{JitLog, JitPlacement};
 use crate::model::{AttachmentKind, Host, Map, Module, base_name};
 use crate::symbols::mapped::SharedBytes;
 use crate::symbols::{ResolvedFrame, SymbolOptions};
@@ -62,7 +62,7 @@ pub struct JitDump {
 struct JitDumpParser {
     functions: Vec<JitFunction>,
     lines: Vec<JitLine>,
-    placements: Vec<Placement>,
+    placements: Vec<JitPlacement>,
     /// Line tables by code address, each waiting for the load record that follows it.
     pending_lines: Map<u64, Range<usize>>,
     /// The file offset of each function's code, by the runtime's index for the function.
@@ -71,7 +71,7 @@ struct JitDumpParser {
 
 /// The unread part of one record.
 struct JitRecordBody<'a> {
-    words: Words<'a>,
+    words: LittleEndianCursor<'a>,
     /// Where in the file it ends.
     end: usize,
 }
@@ -124,7 +124,7 @@ impl JitDumpParser {
             self.offsets.insert(number, offset);
         }
         if let Some(&offset) = self.offsets.get(&number) {
-            self.placements.push(Placement {
+            self.placements.push(JitPlacement {
                 time,
                 addresses: start..start.saturating_add(size),
                 offset,
@@ -201,7 +201,7 @@ impl JitDump {
 
     /// Parses the records up to any damage, since a runtime that is killed leaves half of one.
     fn parse(bytes: SharedBytes) -> Option<Self> {
-        let mut header = Words(&bytes);
+        let mut header = LittleEndianCursor(&bytes);
         header.u32().filter(|&magic| magic == MAGIC)?;
         let _version = header.u32()?;
         let mut position = header.u32()? as usize;
@@ -210,11 +210,11 @@ impl JitDump {
         let has_counter_times = header.u64()? & HAS_COUNTER_TIMES != 0;
         let mut parser = JitDumpParser::default();
         let mut next = || {
-            let mut words = Words(bytes.get(position..)?);
+            let mut words = LittleEndianCursor(bytes.get(position..)?);
             let kind = words.u32()?;
             let size = words.u32()?;
             let time = words.u64()?;
-            let words = Words(words.items(size.checked_sub(16)?.into(), 1)?);
+            let words = LittleEndianCursor(words.items(size.checked_sub(16)?.into(), 1)?);
             position += size as usize;
             parser.record(
                 kind,

@@ -223,7 +223,7 @@ fn mini_debug_info(object: &object::File<'_>) -> Option<Vec<u8>> {
         packed
             .len()
             .saturating_mul(MAX_COMPRESSION_RATIO)
-            .min(limits::WHOLE_FILE_BYTES)
+            .min(limits::MAX_WHOLE_FILE_BYTES)
     ];
     lzma_rs::xz_decompress(&mut packed, &mut &mut unpacked[..]).ok()?;
     Some(unpacked)

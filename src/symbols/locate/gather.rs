@@ -36,7 +36,7 @@ pub struct PackedContent {
 #[derive(Default)]
 pub struct PackFiles {
     /// The files, by their paths in the pack.
-    pub pieces: BTreeMap<String, PackedContent>,
+    pub files: BTreeMap<String, PackedContent>,
     /// The manifest's list of binaries that the user gave.
     pub executables: Vec<String>,
     /// The manifest's list of modules whose files have been replaced.
@@ -64,7 +64,7 @@ impl PackFiles {
         bytes: impl Into<SharedBytes>,
     ) {
         let origin = origin.as_ref().display().to_string();
-        self.pieces.entry(key).or_insert_with(|| PackedContent {
+        self.files.entry(key).or_insert_with(|| PackedContent {
             role,
             origin,
             bytes: bytes.into(),
@@ -87,7 +87,7 @@ impl PackFiles {
         }
         let at_its_path = in_root(module.file_path());
         let is_taken = self
-            .pieces
+            .files
             .get(&at_its_path)
             .is_some_and(|other| *other.bytes != *binary.file.bytes);
         // Two builds may have had the same path. The second is then stored by its build id.

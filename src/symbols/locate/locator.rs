@@ -130,7 +130,7 @@ impl Locator {
 
     /// The frames at each of `addresses`, as linked, from the first of the user's binaries that
     /// knows the address.
-    pub fn lookup_given(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
+    pub fn lookup_in_user_binaries(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
         let mut found = vec![Vec::new(); addresses.len()];
         for binary in self.user_binaries.iter().rev() {
             let frames = binary

@@ -3,7 +3,7 @@
 
 use crate::model::{Map, Set};
 use crate::profile::EntryId;
-use crate::render::text::clean;
+use crate::render::text::escape_controls;
 use crate::symbols::shorten;
 
 /// The short forms of those labels that need one.
@@ -21,7 +21,7 @@ impl Abbreviations {
         let mut taken = Set::default();
         let mut alike: Map<String, Vec<LongLabel<'a>>> = Map::default();
         for (function, label) in labels {
-            let shown = clean(label);
+            let shown = escape_controls(label);
             if shown.chars().count() <= width {
                 taken.insert(shown.into_owned());
             } else {
@@ -61,7 +61,7 @@ impl Abbreviations {
         self.0
             .get(&function)
             .cloned()
-            .unwrap_or_else(|| clean(label).into_owned())
+            .unwrap_or_else(|| escape_controls(label).into_owned())
     }
 }
 

@@ -13,8 +13,8 @@ use super::position::Pane;
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use crate::diagnostics::{Warning, counted};
 use crate::model::{TimeSlice, base_name};
-use crate::render::annotate::summary;
-use crate::render::text::{clean, percent, quantity_with_unit};
+use crate::render::annotate::describe_weights;
+use crate::render::text::{escape_controls, percent, quantity_with_unit};
 
 const MIN_WIDTH: u16 = 30;
 const MIN_HEIGHT: u16 = 8;
@@ -94,7 +94,7 @@ impl Explorer<'_> {
                 .why_empty()
                 .unwrap_or("Nothing has any weight.")
                 .lines()
-                .map(clean);
+                .map(escape_controls);
             return Some(format!(
                 "\n{}\n\nEsc goes back, and w picks another weight.",
                 reasons.collect::<Vec<_>>().join("\n")
@@ -104,7 +104,7 @@ impl Explorer<'_> {
         finds_nothing.then(|| {
             format!(
                 "\nNo function has '{}' in its name. Esc clears the search.",
-                clean(&self.position.search)
+                escape_controls(&self.position.search)
             )
         })
     }
@@ -121,7 +121,7 @@ impl Explorer<'_> {
         let profile = &self.data.profile;
         let selection = &self.position.selection;
         let files = match &self.invocation.files[..] {
-            [only] => elided(&clean(base_name(only)), 24),
+            [only] => elided(&escape_controls(base_name(only)), 24),
             several => counted(several.len() as u64, "file"),
         };
         let weight = selection
@@ -139,12 +139,12 @@ impl Explorer<'_> {
             Span::raw(format!(
                 "  {} ({})  ",
                 quantity_with_unit(self.data.total, profile.unit()),
-                clean(&weight)
+                escape_controls(&weight)
             )),
         ]);
         let room = usize::from(area.width).saturating_sub(title.width());
         title.push_span(Span::styled(
-            elided(&clean(&filters.words().join(" ")), room),
+            elided(&escape_controls(&filters.words().join(" ")), room),
             self.theme.accent(),
         ));
         buffer.set_line(area.x, area.y, &title, area.width);
@@ -197,10 +197,13 @@ impl Explorer<'_> {
         if let Some(listing) = self.listing() {
             return match listing.annotation.warnings.first() {
                 Some(warning) => Line::styled(
-                    elided(&clean(warning.message()), width),
+                    elided(&escape_controls(warning.message()), width),
                     self.theme.warning(),
                 ),
-                None => Line::styled(summary(&listing.annotation.function, profile), FAINT),
+                None => Line::styled(
+                    describe_weights(&listing.annotation.function, profile),
+                    FAINT,
+                ),
             };
         }
         let mut line = Line::default();
@@ -219,10 +222,10 @@ impl Explorer<'_> {
         }
         if let Some(function) = self.function() {
             let room = width.saturating_sub(line.width());
-            line.push_span(elided(&clean(self.data.label(function)), room) + "  ");
+            line.push_span(elided(&escape_controls(self.data.label(function)), room) + "  ");
             let room = width.saturating_sub(line.width());
             line.push_span(Span::styled(
-                elided(&clean(self.data.declaration(function)), room),
+                elided(&escape_controls(self.data.declaration(function)), room),
                 FAINT,
             ));
         }
@@ -233,12 +236,12 @@ impl Explorer<'_> {
     fn hints(&self) -> Line<'static> {
         if self.is_typing {
             return Line::from(vec![
-                Span::raw(format!("/{}", clean(&self.position.search))),
+                Span::raw(format!("/{}", escape_controls(&self.position.search))),
                 Span::styled(" ", CURSOR),
             ]);
         }
         if let Some(message) = &self.message {
-            return Line::styled(clean(message).into_owned(), STRONG);
+            return Line::styled(escape_controls(message).into_owned(), STRONG);
         }
         let own: &[(&str, &str)] = match self.position.pane {
             Pane::Table => &[

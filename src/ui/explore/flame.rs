@@ -6,10 +6,8 @@ use ratatui::layout::Rect;
 use super::Explorer;
 use super::position::Direction;
 use super::theme::FAINT;
-use crate::profile::EntryId;
-use crate::profile::LazyNodeId;
-use crate::profile::LazyTree;
-use crate::render::text::clean;
+use crate::profile::{EntryId, LazyNodeId, LazyTree};
+use crate::render::text::escape_controls;
 use crate::symbols::shorten;
 
 /// A frame that was drawn, with the path that a click on it selects.
@@ -198,7 +196,7 @@ impl Explorer<'_> {
 
 /// As much of a label as fits: first without its arguments, then without its scopes, and then cut.
 fn fitted(label: &str, room: usize) -> String {
-    let mut text = clean(label).into_owned();
+    let mut text = escape_controls(label).into_owned();
     if text.chars().count() > room && room > 1 {
         text = shorten(&text);
     }

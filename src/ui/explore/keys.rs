@@ -10,8 +10,8 @@ use super::search::MatchingPaths;
 use super::timeline::RangeEnds;
 use crate::model::TimeSlice;
 use crate::profile::Pattern;
-use crate::render::text::{clean, percent, quantity_with_unit};
-use crate::reports::annotate::RowKind;
+use crate::render::text::{escape_controls, percent, quantity_with_unit};
+use crate::reports::annotate::AnnotationRowKind;
 use crate::reports::choices::WeightChoice;
 
 /// How many columns the source scrolls sideways for each key.
@@ -227,7 +227,7 @@ impl Explorer<'_> {
                     .skip(self.position.cursor.unwrap_or(0))
                     .take(2);
                 here.filter_map(PaneRow::row).find_map(|row| {
-                    if let RowKind::Callee(row) = row.kind {
+                    if let AnnotationRowKind::Callee(row) = row.kind {
                         Some(row)
                     } else {
                         None
@@ -345,8 +345,8 @@ impl Explorer<'_> {
         };
         let text = format!(
             "{}\n\n{}",
-            clean(self.data.label(function)),
-            clean(self.data.declaration(function))
+            escape_controls(self.data.label(function)),
+            escape_controls(self.data.declaration(function))
         );
         self.show_text("Name", text);
     }

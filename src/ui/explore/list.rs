@@ -12,8 +12,8 @@ use super::rows::{PaneRow, TreeRow};
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use super::view_data::RowWeights;
 use crate::render::annotate::{self, printable};
-use crate::render::text::{clean, percent, quantity};
-use crate::reports::annotate::{ListingRow, RowKind};
+use crate::render::text::{escape_controls, percent, quantity};
+use crate::reports::annotate::{AnnotationRow, AnnotationRowKind};
 
 /// The width of `1023.99 KiB`, less the rare fourth digit.
 const AMOUNT_WIDTH: usize = 10;
@@ -84,7 +84,7 @@ impl Explorer<'_> {
         let places = listing
             .into_iter()
             .flat_map(|listing| &listing.rows)
-            .map(|row| row.place.len());
+            .map(|row| row.position.len());
         ListLayout {
             width,
             amount: quantity(self.data.total, self.data.profile.unit())
@@ -112,7 +112,7 @@ impl Explorer<'_> {
                     "self", "total", "share", "line"
                 );
                 let room = columns.width.saturating_sub(left.len());
-                left + &elided(&clean(label), room)
+                left + &elided(&escape_controls(label), room)
             }
             Pane::Tree if self.position.is_reversed => {
                 format!("{:>amount$} {:>7}  callees first", "total", "total%")
@@ -147,13 +147,13 @@ impl Explorer<'_> {
                     columns,
                 );
                 line.push_span(elided(
-                    &clean(&cause.label),
+                    &escape_controls(&cause.label),
                     columns.width.saturating_sub(line.width()),
                 ));
                 line
             }
             PaneRow::Node(row) => self.tree_line(row, columns),
-            PaneRow::Remark(text) => Line::styled(clean(text).into_owned(), STRONG),
+            PaneRow::Remark(text) => Line::styled(escape_controls(text).into_owned(), STRONG),
             PaneRow::Code(listing, index) => self.code_line(&listing.rows[*index], columns),
         }
     }
@@ -186,7 +186,7 @@ impl Explorer<'_> {
             room
         };
         let label = self.data.label(function);
-        let text = match label.len() <= room && clean(label) == label {
+        let text = match label.len() <= room && escape_controls(label) == label {
             true => label.to_owned(),
             false => self.data.abbreviations(room).get(function, label),
         };
@@ -253,20 +253,20 @@ impl Explorer<'_> {
         self.labelled(line, row.weights, PLAIN, columns)
     }
 
-    fn code_line(&self, row: &ListingRow, columns: &ListLayout) -> Line<'static> {
+    fn code_line(&self, row: &AnnotationRow, columns: &ListLayout) -> Line<'static> {
         let ListLayout {
             amount,
             place,
             whole,
             ..
         } = *columns;
-        let [own, total, share] = annotate::figures(row, whole, self.data.profile.unit());
+        let [own, total, share] = annotate::row_figures(row, whole, self.data.profile.unit());
         let heat = self.theme.heat(percent(row.total, whole));
         let (figure_style, text_style) = match row.kind {
             _ if self.is_found(row) => (heat, self.theme.found()),
-            RowKind::Source if percent(row.total, whole) >= 20.0 => (heat, STRONG),
-            RowKind::Source => (heat, PLAIN),
-            RowKind::Instruction => (heat, self.theme.accent()),
+            AnnotationRowKind::Source if percent(row.total, whole) >= 20.0 => (heat, STRONG),
+            AnnotationRowKind::Source => (heat, PLAIN),
+            AnnotationRowKind::Instruction => (heat, self.theme.accent()),
             _ => (FAINT, FAINT),
         };
         Line::from(vec![
@@ -274,7 +274,7 @@ impl Explorer<'_> {
                 format!("{own:>amount$} {total:>amount$} {share:>6} "),
                 figure_style,
             ),
-            Span::styled(format!("{:>place$}  ", row.place), FAINT),
+            Span::styled(format!("{:>place$}  ", row.position), FAINT),
             Span::styled(
                 printable(&row.text)
                     .chars()
@@ -286,7 +286,7 @@ impl Explorer<'_> {
     }
 
     /// Whether a row of the source contains the search text.
-    pub(super) fn is_found(&self, row: &ListingRow) -> bool {
+    pub(super) fn is_found(&self, row: &AnnotationRow) -> bool {
         let search = &self.position.search;
         !search.is_empty() && row.text.to_lowercase().contains(&search.to_lowercase())
     }

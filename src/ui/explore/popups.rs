@@ -9,7 +9,7 @@ use ratatui::widgets::{Block, Borders, Clear, Widget};
 use super::Explorer;
 use super::position::{Pane, Selection};
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
-use crate::render::text::{clean, percent, quantity};
+use crate::render::text::{escape_controls, percent, quantity};
 use crate::reports::choices::WeightChoice;
 
 const KEYS: &str = "\
@@ -123,7 +123,7 @@ impl Explorer<'_> {
             format!(
                 "{}: {}",
                 if warning.is_note() { "note" } else { "warning" },
-                clean(warning.message())
+                escape_controls(warning.message())
             )
         };
         let lines: Vec<_> = self.warnings().iter().map(line).collect();
@@ -292,7 +292,7 @@ impl Explorer<'_> {
             Some(Popup::Command) => {
                 let lines = commands
                     .iter()
-                    .flat_map(|command| continued(&clean(command), width));
+                    .flat_map(|command| continued(&escape_controls(command), width));
                 (
                     "Command (q quits and prints it)",
                     lines
@@ -323,7 +323,7 @@ impl Explorer<'_> {
                     let text = format!(
                         "{} {}",
                         if option.is_marked { '*' } else { ' ' },
-                        clean(&option.text)
+                        escape_controls(&option.text)
                     );
                     Line::styled(
                         format!("{text:width$}"),

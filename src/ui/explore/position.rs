@@ -3,8 +3,7 @@
 use std::mem::take;
 
 use crate::model::{Set, TimeSlice, Weight};
-use crate::profile::PathHash;
-use crate::profile::{EntryId, View};
+use crate::profile::{EntryId, PathHash, View};
 use crate::reports::choices::WeightChoice;
 
 /// One of the explorer's tabs.
@@ -119,7 +118,7 @@ impl Selection {
     }
 
     pub fn shows_wakers(&self) -> bool {
-        self.view.events.detail.linking.wakers
+        self.view.events.detail.waits.wakers
     }
 
     pub fn set_wakers(&mut self, shown: bool) {

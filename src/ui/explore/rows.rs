@@ -7,11 +7,8 @@ use super::position::Pane;
 use super::search::MatchingPaths;
 use super::view_data::{CauseRow, RowWeights, SourceListing};
 use crate::model::Set;
-use crate::profile::LazyNodeId;
-use crate::profile::LazyTree;
-use crate::profile::PathHash;
-use crate::profile::{EntryId, Profile};
-use crate::reports::annotate::{ListingRow, RowKind};
+use crate::profile::{EntryId, LazyNodeId, LazyTree, PathHash, Profile};
+use crate::reports::annotate::{AnnotationRow, AnnotationRowKind};
 
 /// The tree starts open along its heaviest path, as far as that has at least the total divided by
 /// this.
@@ -53,7 +50,7 @@ impl PaneRow {
         }
     }
 
-    pub fn row(&self) -> Option<&ListingRow> {
+    pub fn row(&self) -> Option<&AnnotationRow> {
         if let Self::Code(listing, index) = self {
             listing.rows.get(*index)
         } else {
@@ -241,9 +238,9 @@ impl Explorer<'_> {
             return Vec::new();
         };
         let kind = if annotation.instructions.is_empty() {
-            RowKind::Source
+            AnnotationRowKind::Source
         } else {
-            RowKind::Instruction
+            AnnotationRowKind::Instruction
         };
         let mut hot: Vec<_> = (0..rows.len())
             .filter(|&at| rows[at].kind == kind && rows[at].total > 0)

@@ -9,9 +9,8 @@ use super::position::Selection;
 use super::timeline::TimelineStrip;
 use crate::diagnostics::Result;
 use crate::model::Map;
-use crate::profile::LazyTree;
-use crate::profile::{EntryId, Matcher, Orientation, Pattern, Profile};
-use crate::reports::annotate::{Annotation, ListingRow};
+use crate::profile::{EntryId, FunctionMatcher, LazyTree, Orientation, Pattern, Profile};
+use crate::reports::annotate::{Annotation, AnnotationRow};
 use crate::reports::top;
 use crate::reports::top::{FunctionWeight, Relation};
 
@@ -41,7 +40,7 @@ pub struct CauseRow {
 /// The annotated source of one function, and the rows that it is shown as.
 pub struct SourceListing {
     pub annotation: Annotation,
-    pub rows: Vec<ListingRow>,
+    pub rows: Vec<AnnotationRow>,
 }
 
 /// All that the panes show of one selection.
@@ -134,7 +133,7 @@ impl ViewData {
     pub fn neighbours(&self, function: EntryId) -> Rc<Neighbours> {
         let profile = &self.profile;
         let compute = || {
-            let samples = profile.passing_through(profile.counted(), |row| row == function);
+            let samples = profile.passing_through(profile.nonzero_samples(), |row| row == function);
             let table = |relation| {
                 let mut rows: Vec<_> = top::functions(&profile, &samples, relation)
                     .iter()
@@ -196,7 +195,7 @@ impl ViewData {
     pub fn pattern(&self, function: EntryId) -> Result<Pattern> {
         let label = self.label(function);
         let entries = &self.profile.tables.entries;
-        let matcher = Matcher {
+        let matcher = FunctionMatcher {
             code: &self.profile.tables.code,
             entries,
         };
@@ -204,7 +203,7 @@ impl ViewData {
             let patterns = [pattern];
             entries
                 .ids()
-                .all(|id| matcher.matches_any(id, &patterns) == (entries.facts(id).row == function))
+                .all(|id| matcher.matches_any(id, &patterns) == (entries.info(id).row == function))
         });
         if is_its_alone {
             label.parse()

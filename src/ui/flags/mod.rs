@@ -14,10 +14,11 @@ mod typed;
 mod values;
 mod view;
 
-pub(crate) use crate::render::command_line::{CommandLine, Flag, quoted};
 pub(crate) use invocation::Invocation;
 pub(crate) use sources::SourceFlags;
 pub(crate) use symbols::SymbolFlags;
 pub(crate) use typed::Typed;
 pub(crate) use values::{FlagValue, NamedValue, one_of};
 pub(crate) use view::{EventFlags, FilterFlags, WeightFlags};
+
+pub(crate) use crate::render::command_line::{CommandLine, Flag, quoted};

@@ -178,7 +178,7 @@ impl SymbolFlags {
         let names = self.options();
         let progress = names.downloads.clone().unwrap_or_default();
         Inputs {
-            names,
+            symbol_options: names,
             progress,
             ..Inputs::of(origins)
         }
@@ -197,7 +197,7 @@ pub(super) fn write_frame_format(format: &FrameFormat, line: &mut CommandLine) {
         merge_names: _,
         // These come from the flags of single commands, which write them themselves.
         granularity: _,
-        whole: _,
+        keeps_everything: _,
     } = *format;
     line.switch("no-inline", no_inline);
     line.switch("no-demangle", no_demangle);

@@ -128,7 +128,7 @@ impl FlagValue for Facet {
     const VALUES: &[NamedValue<Self>] = &[
         named(Self::Allocator, "allocator"),
         named(Self::Alignment, "alignment"),
-        named(Self::Allocated, "alloc_len").aliases(&["allocated", "alloc-len"]),
+        named(Self::UsableSize, "alloc_len").aliases(&["allocated", "alloc-len"]),
         named(Self::Requested, "req_len").aliases(&["requested", "req-len"]),
         named(Self::Size, "size"),
         named(Self::Thread, "thread"),

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::symbols::{SymbolFlags, write_frame_format};
 use super::typed::Typed;
 use super::values::{FlagValue, one_of};
-use crate::analysis::{AllocatorModel, Condition, EventFilter, Pair, SlowerThan};
+use crate::analysis::{AllocatorModel, Condition, EventFilter, EventPair, SlowerThan};
 use crate::diagnostics::Result;
 use crate::input::Origin;
 use crate::model::{TimeBound, TimeSlice, Weight, parse_duration};
@@ -41,7 +41,7 @@ pub(super) fn write_view(
         critical_path: _,
         // These come from the flags of single commands, which write them themselves.
         grouping: _,
-        times_spans: _,
+        measures_spans: _,
     } = view;
     write_weight(view, &typed.suppression_files, line);
     write_event_filter(&events.filter, &typed.events, line);
@@ -86,7 +86,7 @@ pub struct EventFlags {
     condition: Option<Typed<Condition>>,
     /// Time from each ENTRY event to the EXIT event on the same thread (repeatable)
     #[arg(long = "pair", value_name = "ENTRY:EXIT")]
-    pairs: Vec<Typed<Pair>>,
+    pairs: Vec<Typed<EventPair>>,
     /// Only calls and waits longer than a time (5ms), or from a percentile of their kind up (p99)
     #[arg(long, value_name = "TIME|pNN")]
     slower_than: Option<Typed<SlowerThan>>,
@@ -277,7 +277,7 @@ fn write_stack_rules(rules: &StackRules, merge_names: bool, line: &mut CommandLi
         suppressions: _,
         // These come from the flags of single commands, which write them themselves.
         root: _,
-        most_frames: _,
+        max_frames: _,
         library_callers: _,
     } = rules;
     line.add_each("focus", focus);
@@ -392,7 +392,7 @@ impl WeightFlags {
 fn write_weight(view: &View, suppression_files: &[PathBuf], line: &mut CommandLine) {
     let events = &view.events;
     line.add_each("weight", &events.weight);
-    line.switch("wakers", events.detail.linking.wakers);
+    line.switch("wakers", events.detail.waits.wakers);
     line.switch("critical", view.critical_path);
     line.add_each("allocator", events.heap.model.map(FlagValue::flag_text));
     if !view.rules.suppressions.is_empty() {

@@ -19,7 +19,7 @@ use crate::analysis::Bins;
 use crate::diagnostics::{Result, Warning};
 use crate::model::{Interner, Map, ModuleId, StrId, ThreadKey};
 use crate::render::object;
-use crate::render::text::{clean, duration};
+use crate::render::text::{duration, escape_controls};
 use crate::reports::choices::WeightChoice;
 use crate::reports::diff::Comparison;
 use crate::reports::page::serialised_tree::SerialisedTrees;
@@ -83,7 +83,7 @@ pub fn write_diff(
     Page::new(
         context,
         &ReportData {
-            offers: vec![series],
+            series: vec![series],
             ..ReportData::default()
         },
         Some(comparison),
@@ -114,7 +114,7 @@ impl<'a> Page<'a> {
         comparison: Option<&'a Comparison>,
     ) -> Self {
         let profiles: Vec<_> = report
-            .offers
+            .series
             .iter()
             .map(|series| &*series.profile)
             .collect();
@@ -131,7 +131,7 @@ impl<'a> Page<'a> {
         // A heap's history is in bins already, which may be wider than the page would choose.
         let heap_bins = self
             .report
-            .offers
+            .series
             .iter()
             .filter_map(|series| series.profile.series.heap_facts.bins);
         let heap_width = heap_bins.map(|bins| bins.width).max().unwrap_or(1);
@@ -140,7 +140,7 @@ impl<'a> Page<'a> {
         'coarser: loop {
             let mut columns = ColumnWriter::default();
             let mut column_refs = Vec::new();
-            for (series, &tree) in self.report.offers.iter().zip(&self.call_trees.tree_of) {
+            for (series, &tree) in self.report.series.iter().zip(&self.call_trees.tree_of) {
                 let rows = rows::rows(series, &self.call_trees.trees[tree], bins, self.comparison);
                 let is_too_fine =
                     |bins: &&mut Bins| rows.len() > MAX_ROWS && bins.count >= MIN_STEPS * 10;
@@ -190,14 +190,14 @@ impl<'a> Page<'a> {
             .filter(|_| (1..=MAX_SPANS).contains(&report.spans.len()))
             .map(|bins| {
                 object! {
-                    names: Vec::from_iter(report.span_names.iter().map(|name| clean(name))),
+                    names: Vec::from_iter(report.span_names.iter().map(|name| escape_controls(name))),
                     columns: columns.add_spans(&report.spans, bins.start),
                     canBeNarrowed: !report.picks_spans_by_rank,
                 }
             });
         let functions = &call_trees.functions;
         let heaps = report
-            .offers
+            .series
             .iter()
             .map(|series| &series.profile.series.heap_facts);
         let live_bytes = heaps
@@ -215,8 +215,8 @@ impl<'a> Page<'a> {
             about: self.context.to_json(),
             time: time,
             liveBytes: live_bytes.unwrap_or_default(),
-            names: Vec::from_iter(functions.iter().map(|function| clean(&function.label))),
-            kins: Vec::from_iter(functions.iter().map(|function| function.kin)),
+            names: Vec::from_iter(functions.iter().map(|function| escape_controls(&function.label))),
+            kins: Vec::from_iter(functions.iter().map(|function| function.recursion_key)),
             isMine: Vec::from_iter(functions.iter().map(|function| u8::from(function.is_mine))),
             isMarker: Vec::from_iter(functions.iter().map(|function| u8::from(function.is_marker))),
             files: self.files(&files, read_lines),
@@ -256,16 +256,17 @@ impl<'a> Page<'a> {
         column_refs: ColumnRefs,
         bins: Option<Bins>,
     ) -> impl serde::Serialize + use<> {
-        let series = &self.report.offers[index];
+        let series = &self.report.series[index];
         let warning = |warning: &Warning| {
-            object! { text: clean(warning.message()).into_owned(), isNote: warning.is_note() }
+            object! { text: escape_controls(warning.message()).into_owned(), isNote: warning.is_note() }
         };
-        let one_line = |reason: &String| Vec::from_iter(reason.lines().map(clean)).join(" ");
+        let one_line =
+            |reason: &String| Vec::from_iter(reason.lines().map(escape_controls)).join(" ");
         object! {
-            label: clean(&series.choice.label()).into_owned(),
+            label: escape_controls(&series.choice.label()).into_owned(),
             weight: series.choice.weight.to_string(),
             hasWakers: series.has_wakers,
-            unit: clean(series.unit.name()).into_owned(),
+            unit: escape_controls(series.unit.name()).into_owned(),
             decimals: series.unit.decimals(),
             isHeap: series.choice.weight.is_heap(),
             followsTime: series.follows_time && bins.is_some(),
@@ -285,7 +286,7 @@ impl<'a> Page<'a> {
         files: &[StrId],
         mut read_lines: Option<ReadLines<'_>>,
     ) -> Vec<impl serde::Serialize + use<>> {
-        let strings = &self.report.offers[0].profile.tables.code.strings;
+        let strings = &self.report.series[0].profile.tables.code.strings;
         let mut by_file: Map<StrId, (ModuleId, Vec<u32>)> = Map::default();
         for site in self.call_trees.sites.iter().filter(|site| site.line > 0) {
             let module = self.call_trees.functions[site.function as usize].module;
@@ -305,7 +306,7 @@ impl<'a> Page<'a> {
                 .into_iter()
                 .flatten()
                 .map(|(number, text)| (number, crate::render::annotate::printable(&text)));
-            object! { path: clean(path).into_owned(), text: text.collect::<BTreeMap<_, _>>() }
+            object! { path: escape_controls(path).into_owned(), text: text.collect::<BTreeMap<_, _>>() }
         };
         files.iter().map(describe).collect()
     }
@@ -317,7 +318,7 @@ impl<'a> Page<'a> {
             .report
             .thread_names
             .get(&key)
-            .map_or("".into(), |name| clean(name));
+            .map_or("".into(), |name| escape_controls(name));
         let number = key.text(self.report.ids_are_addresses);
         let is_known = key != ThreadKey::default() || !name.is_empty();
         let label = if is_known {
@@ -351,7 +352,7 @@ impl<'a> Page<'a> {
         object! {
             scale: comparison.scale,
             isNormalized: comparison.is_normalized(),
-            bar: comparison.bar,
+            bar: comparison.z_threshold,
             variances: comparison.variances(),
             changes: changes.collect::<BTreeMap<_, _>>(),
         }

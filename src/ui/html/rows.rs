@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use crate::analysis::{Bins, Cohort};
 use crate::model::Weight;
-use crate::profile::ThreadRef;
+use crate::profile::ProfileThreadId;
 use crate::reports::diff::Comparison;
 use crate::reports::page::serialised_tree::SerialisedTree;
 use crate::reports::page::series::PageSeries;
@@ -18,7 +18,7 @@ pub const MAX_SPANS: usize = 300_000;
 pub struct PageRowKey {
     /// Nanoseconds into the timeline: exact for a span, and otherwise the start of a step.
     pub time: u64,
-    pub thread: ThreadRef,
+    pub thread: ProfileThreadId,
     /// The node of the call tree at which the stack ends.
     pub node: u32,
     /// The power of two that a block's size rounds up to, or 1 for the later side of a comparison.
@@ -138,7 +138,7 @@ fn add_history(
         });
     };
     for cohort in &history.cohorts {
-        add(cohort, 0, history.used(cohort).weigh(weight).weight);
+        add(cohort, 0, history.usage(cohort).sum_for(weight).weight);
     }
     for release in history.releases.iter().filter(|_| *weight == Weight::Live) {
         let cohort = &history.cohorts[release.cohort as usize];

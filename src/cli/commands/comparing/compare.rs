@@ -17,7 +17,7 @@ use crate::input::Origin;
 use crate::model::{Threshold, Unit, Weight};
 use crate::profile::View;
 use crate::render::diff;
-use crate::reports::diff::Timing;
+use crate::reports::diff::ElapsedTimes;
 use crate::ui::flags::{FilterFlags, WeightFlags, quoted};
 
 const SIDES: [&str; 2] = ["before", "after"];
@@ -127,7 +127,7 @@ impl CompareArgs {
         self.output.write(console, medium, |sink| match format {
             CompareFormat::Text => diff::write_table(sink.out, &report, sink.paint),
             CompareFormat::Markdown => diff::write_markdown(sink.out, &report),
-            CompareFormat::Json => diff::write_json_changes(sink.out, &report),
+            CompareFormat::Json => diff::write_json(sink.out, &report),
             CompareFormat::Csv => diff::write_csv(sink.out, &report),
         })
     }
@@ -147,7 +147,7 @@ impl CompareArgs {
             .collect();
         let query = self.filters.query(view.clone(), origins);
         Ok(ComparedRuns {
-            timing: Some(Timing::new(
+            timing: Some(ElapsedTimes::new(
                 [&before.elapsed, &after.elapsed],
                 self.counts_all_time(view),
             )),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::runs::{ComparedRuns, ComparisonFlags};
-use crate::analysis::counter::Sum;
+use crate::analysis::WeightSum;
 use crate::cli::commands::reports::flame::SvgFlags;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
@@ -132,7 +132,7 @@ impl DiffArgs {
                 diff::write_tree(sink.out, &report, &self.tree(comparison)?, sink.paint)
             }
             DiffFormat::Markdown => diff::write_markdown(sink.out, &report),
-            DiffFormat::Json => diff::write_json_changes(sink.out, &report),
+            DiffFormat::Json => diff::write_json(sink.out, &report),
             DiffFormat::Csv => diff::write_csv(sink.out, &report),
             DiffFormat::Folded => diff::write_folded(sink.out, comparison, sink.is_terminal),
             DiffFormat::Svg => diff::write_svg(
@@ -277,16 +277,16 @@ impl DiffArgs {
             .as_deref()
             .unwrap_or(&Threshold::Percent(0.5));
         min_weight.check(profile.unit())?;
-        let least = min_weight.of(profile.total(), profile.unit());
+        let least = min_weight.to_weight(profile.total(), profile.unit());
         let orientation = Orientation::callers_first_if(self.caller_oriented);
-        let keep = &|sum: Sum, _, _| sum.weight as f64 >= least;
+        let keep = &|sum: WeightSum, _, _| sum.weight as f64 >= least;
         let options = TreeOptions {
             orientation,
             collapse: Collapse::Equal,
             keep,
             ..TreeOptions::default()
         };
-        let mut tree = Tree::new(&profile, profile.counted(), &options);
+        let mut tree = Tree::new(&profile, profile.nonzero_samples(), &options);
         tree.sort_by_key(|node| -comparison.delta_of(node.samples()).change().abs());
         Ok(tree)
     }

@@ -8,9 +8,11 @@ use crate::model::Threshold;
 use crate::profile::query::Query;
 use crate::profile::{Granularity, Orientation, Profile, View};
 use crate::recording::{Recording, Retain, load_each};
-use crate::render::diff::Report;
-use crate::render::text::clean;
-use crate::reports::diff::{Change, Comparison, Gate, GateOutcome, GateVerdict, Runs, Timing};
+use crate::render::diff::DiffReport;
+use crate::render::text::escape_controls;
+use crate::reports::diff::{
+    Change, Comparison, ElapsedTimes, Gate, GateOutcome, GateVerdict, RunSufficiency,
+};
 use crate::ui::flags::{CommandLine, FlagValue, Typed, one_of};
 
 /// The change of the total that runs should be able to show, where no budget says.
@@ -64,7 +66,7 @@ pub struct ComparedRuns {
     /// The two commands, if `trace compare` ran them.
     pub commands: Option<[String; 2]>,
     /// The elapsed times, if `trace compare` measured them.
-    pub timing: Option<Timing>,
+    pub timing: Option<ElapsedTimes>,
 }
 
 impl ComparedRuns {
@@ -76,7 +78,7 @@ impl ComparedRuns {
         let runs = || sides.iter().flatten();
         // A heap profile that found no leaks is an answer. A run that has no data is not.
         let lacks_data = |run: &&Profile| {
-            run.series.heap.is_empty() || !run.series.heap_facts.can_tell(run.weight())
+            run.series.heap.is_empty() || !run.series.heap_facts.supports(run.weight())
         };
         let reasons = runs()
             .filter_map(Profile::why_empty)
@@ -228,7 +230,7 @@ impl ComparisonFlags {
             compared
                 .functions
                 .runs_to_show(NOTABLE_PERCENT, compared.timing)
-        }) == Runs::Enough)
+        }) == RunSufficiency::Enough)
     }
 
     /// Makes the report, and tells the console of its warnings and of what is over the budget.
@@ -236,7 +238,7 @@ impl ComparisonFlags {
         &self,
         compared: &'a ComparedRuns,
         console: &mut Console,
-    ) -> Result<Report<'a>> {
+    ) -> Result<DiffReport<'a>> {
         let comparison = &compared.functions;
         let has_runs = comparison.run_counts().is_some();
         let mut changes = self.changes(compared);
@@ -261,7 +263,7 @@ impl ComparisonFlags {
             rows => rows,
         });
         let why_undecided = why_undecided(compared, verdict.as_ref()).map(Warning::from);
-        let report = Report {
+        let report = DiffReport {
             comparison,
             changes,
             lines,
@@ -277,7 +279,8 @@ impl ComparisonFlags {
                 .collect(),
         };
         console.warn(report.warnings.iter().cloned());
-        let offence = |offender| report.offence(offender, |label| clean(label).into_owned());
+        let offence =
+            |offender| report.offence(offender, |label| escape_controls(label).into_owned());
         match report.verdict.as_ref().map(|verdict| &verdict.outcome) {
             Some(GateOutcome::Over(offenders)) => {
                 console.fail_budget(offenders.iter().map(offence).collect())
@@ -321,7 +324,8 @@ fn why_undecided(
                 ..
             }
             | GateVerdict {
-                runs: Runs::Enough, ..
+                runs: RunSufficiency::Enough,
+                ..
             },
         ) => None,
         Some(verdict) => Some(ComparingNotice::BudgetUndecided {
@@ -333,7 +337,7 @@ fn why_undecided(
                 percent: NOTABLE_PERCENT,
                 runs_needed: runs.needed(),
             };
-            (comparison.total().is_noise && runs != Runs::Enough).then_some(notice)
+            (comparison.total().is_noise && runs != RunSufficiency::Enough).then_some(notice)
         }
     }
 }

@@ -25,7 +25,7 @@ impl ExploreArgs {
 
         use crate::cli::console::with_progress;
         use crate::recording::{Retain, load};
-        use crate::render::text::clean;
+        use crate::render::text::escape_controls;
         use crate::ui::explore::{Explorer, ExplorerInput};
         use crate::ui::flags::Invocation;
 
@@ -68,9 +68,9 @@ impl ExploreArgs {
         };
         let exit = with_progress(&inputs.progress, || Explorer::new(input))?.run()?;
         console.warn(exit.warnings);
-        exit.commands
-            .iter()
-            .try_for_each(|command| Ok(writeln!(std::io::stdout(), "{}", clean(command))?))
+        exit.commands.iter().try_for_each(|command| {
+            Ok(writeln!(std::io::stdout(), "{}", escape_controls(command))?)
+        })
     }
 
     #[cfg(not(feature = "explore"))]

@@ -49,7 +49,7 @@ impl ReportArgs {
             ));
         }
         let query = self.common.query()?;
-        if self.sources && !query.view.frame_format.is_plain() {
+        if self.sources && !query.view.frame_format.is_name_only() {
             return Err(Error::usage(
                 "with -F, -L or -A the names have the places, so the page has no lines for \
                  --sources",
@@ -58,9 +58,9 @@ impl ReportArgs {
         let progress = &query.inputs.progress;
         let recording = with_progress(progress, || load(&query.inputs, Retain::everything()))?;
         let data = with_progress(progress, || ReportData::new(&recording, &query.view))?;
-        let first = &data.offers[0];
+        let first = &data.series[0];
         let mut seen_kinds = Vec::new();
-        for warning in data.offers.iter().flat_map(|offer| &offer.warnings) {
+        for warning in data.series.iter().flat_map(|offer| &offer.warnings) {
             // The page shows each weight's own warnings. Most differ only in their numbers, so the
             // terminal gets those of the first weight and one of each other kind.
             let is_news = !warning.is_note() && !seen_kinds.contains(&warning.kind());
@@ -70,7 +70,7 @@ impl ReportArgs {
             seen_kinds.push(warning.kind());
         }
         console.note_why_empty(first.why_empty.as_deref());
-        if data.offers.iter().all(|offer| offer.why_empty.is_some()) && data.spans.is_empty() {
+        if data.series.iter().all(|offer| offer.why_empty.is_some()) && data.spans.is_empty() {
             return self.common.output.skip(console);
         }
         let context = PageContext {

@@ -14,10 +14,10 @@ use crate::cli::guard;
 use crate::cli::output::OutputFlags;
 use crate::cli::replacement::Replacement;
 use crate::diagnostics::{Error, Result};
-use crate::model::{Recorder, SECOND, parse_duration};
+use crate::model::{RecorderFamily, SECOND, parse_duration};
 use crate::profile::View;
 #[cfg(feature = "download")]
-use crate::record::fetch::download::Request;
+use crate::record::fetch::download::DownloadRequest;
 use crate::recording::{Inputs, Retain, load};
 
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ impl DownloadArgs {
                 .into_iter()
                 .filter_map(Option::as_deref),
         )?;
-        let request = Request {
+        let request = DownloadRequest {
             url: self.url_of_buffers(),
             identity: self.cert.zip(self.key),
             authority: self.cacert,
@@ -137,7 +137,7 @@ fn problem_with_reply(reply: &Path) -> Option<&'static str> {
     match load(&Inputs::file(reply), Retain::summary(&view))
         .and_then(|recording| recording.summary(&view))
     {
-        Ok(found) if found.recorder != Recorder::Osv => {
+        Ok(found) if found.recorder != RecorderFamily::Osv => {
             Some("the reply is not an OSv trace; check --url")
         }
         Ok(found) if found.is_cut_short => Some("the reply was cut short; try again"),

@@ -9,7 +9,7 @@ use crate::cli::output::{OutputFlags, OutputKind};
 use crate::diagnostics::Result;
 use crate::input::formats::osv::dump_to_v3;
 use crate::platform::signals;
-use crate::record::fetch::extract::{Failure, extract};
+use crate::record::fetch::extract::{ExtractFailure, extract};
 use crate::ui::flags::SymbolFlags;
 
 #[derive(clap::Args)]
@@ -81,7 +81,7 @@ impl ExtractArgs {
         signals::release_interrupts();
         #[cfg(unix)]
         signals::die_if_interrupted();
-        extracted.map_err(|Failure(error, said)| {
+        extracted.map_err(|ExtractFailure(error, said)| {
             said.lines()
                 .for_each(|line| console.print_now("gdb:", owo_colors::Style::new(), line));
             error

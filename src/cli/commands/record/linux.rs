@@ -11,23 +11,23 @@ use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::model::Threshold;
 use crate::profile::query::Query;
 use crate::record::linux::target;
-use crate::record::linux::target::{Launch, Subject, Until};
+use crate::record::linux::target::{CommandSpec, StopCondition, TargetSpec};
 use crate::record::sampler;
-use crate::record::sampler::{Attempt, Settings, Walk};
+use crate::record::sampler::{CallGraphMode, SamplerSettings, StartedRecording};
 
 impl RecordArgs {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
         let pids = self.pids(target::process_with_id, target::processes_named)?;
         let subject = match pids.is_empty() {
-            true => Subject::Command(Launch {
+            true => TargetSpec::Command(CommandSpec {
                 words: self.command.clone(),
                 is_quiet: self.is_quiet,
-                ..Launch::default()
+                ..CommandSpec::default()
             }),
-            false => Subject::Processes(pids),
+            false => TargetSpec::Processes(pids),
         };
         // This protects a script. A binary has been refused as the output already.
-        if let Subject::Command(launch) = &subject {
+        if let TargetSpec::Command(launch) = &subject {
             crate::cli::guard::refuse_overwriting_files(path, launch.program().as_deref())?;
         }
         if self.gdb {
@@ -38,7 +38,7 @@ impl RecordArgs {
     }
 
     /// The sampler's settings. It refuses the combinations of flags that cannot work.
-    fn settings(&self) -> Result<Settings> {
+    fn settings(&self) -> Result<SamplerSettings> {
         let is_heap = self.heap_interval().is_some();
         if self.sampler == Some(SamplerChoice::Ptrace)
             && (!self.events.is_empty() || (is_heap && self.off_cpu))
@@ -74,26 +74,26 @@ impl RecordArgs {
         }
         let can_unwind = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
         let walk = match self.call_graph {
-            Some(CallGraph::FramePointers) => Walk::FramePointers,
-            None if !can_unwind => Walk::FramePointers,
+            Some(CallGraph::FramePointers) => CallGraphMode::FramePointers,
+            None if !can_unwind => CallGraphMode::FramePointers,
             _ if !can_unwind => {
                 return Err(Error::usage(
                     "on this processor, stacks come only from --call-graph fp",
                 ));
             }
-            None => Walk::Unwind(None),
-            Some(CallGraph::Unwind(bytes)) => Walk::Unwind(bytes),
+            None => CallGraphMode::Unwind(None),
+            Some(CallGraph::Unwind(bytes)) => CallGraphMode::Unwind(bytes),
             Some(CallGraph::Dwarf(_)) if self.depth.is_some() => {
                 return Err(Error::usage(
                     "--call-graph dwarf stores stacks as they are; limit them with dwarf,BYTES",
                 ));
             }
-            Some(CallGraph::Dwarf(bytes)) => Walk::Dwarf(bytes),
+            Some(CallGraph::Dwarf(bytes)) => CallGraphMode::Dwarf(bytes),
         };
-        Ok(Settings {
+        Ok(SamplerSettings {
             events: self.events.clone(),
             frequency: self.frequency.unwrap_or(999),
-            until: Until {
+            until: StopCondition {
                 duration: self.duration,
                 follows_daemons: self.follows_daemons(),
             },
@@ -104,18 +104,23 @@ impl RecordArgs {
             wall: self.wall,
             heap: self.heap_interval(),
             may_use_events: self.sampler != Some(SamplerChoice::Ptrace),
-            may_use_stops: self.sampler != Some(SamplerChoice::Perf),
+            may_use_ptrace: self.sampler != Some(SamplerChoice::Perf),
             fills_cache: !self.no_cache,
             sets_runtime_flags: !self.no_runtime_flags,
         })
     }
 
-    fn sample(&self, console: &mut Console, subject: &Subject, path: &Path) -> Result<RecordedRun> {
+    fn sample(
+        &self,
+        console: &mut Console,
+        subject: &TargetSpec,
+        path: &Path,
+    ) -> Result<RecordedRun> {
         let settings = self.settings()?;
         let draft = self.draft(console, path)?;
         keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
         let mut print_notice = |notice: RecordNotice| self.print_notice(console, notice.into());
-        let Attempt { target, elapsed } =
+        let StartedRecording { target, elapsed } =
             sampler::record(subject, &settings, draft.file(), &mut print_notice)
                 .map_err(|error| error.writing_to(path))?;
         let saved = self.save(console, draft, path, elapsed);
@@ -129,7 +134,7 @@ impl RecordArgs {
     fn under_gdb(
         &self,
         console: &mut Console,
-        subject: &Subject,
+        subject: &TargetSpec,
         path: &Path,
     ) -> Result<RecordedRun> {
         let output = OutputFlags {

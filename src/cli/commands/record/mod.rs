@@ -157,7 +157,7 @@ fn parse_size(text: &str) -> Result<u64> {
         .filter(|amount: &Threshold| !matches!(amount, Threshold::Percent(_)))
         .ok_or_else(refusal)?;
     amount.check(&Unit::BYTES).map_err(|_| refusal())?;
-    Some(amount.of(0, &Unit::BYTES) as u64)
+    Some(amount.to_weight(0, &Unit::BYTES) as u64)
         .filter(|bytes| (1..=1 << 30).contains(bytes))
         .ok_or_else(refusal)
 }

@@ -10,7 +10,7 @@ use crate::model::Weight;
 use crate::profile::Profile;
 use crate::profile::query::Query;
 use crate::render::text::Paint;
-use crate::render::top::Table;
+use crate::render::top::FunctionTable;
 use crate::render::{memory, top};
 use crate::ui::flags::quoted;
 
@@ -92,7 +92,7 @@ fn write_table(text: &mut Vec<u8>, console: &Console, profile: &Profile) -> Resu
         .take(SUMMARY_ROWS)
         .filter(|row| row.self_weight() > 0)
         .collect();
-    let table = Table {
+    let table = FunctionTable {
         title: String::new(),
         total: profile.total(),
         rows,

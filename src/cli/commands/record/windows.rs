@@ -6,22 +6,22 @@ use std::time::SystemTime;
 use super::{CallGraph, RecordArgs, RecordedRun, SamplerChoice};
 use crate::cli::console::Console;
 use crate::diagnostics::{Error, Result};
-use crate::record::records::{Host, Moment};
+use crate::record::records::{ClockReference, RecordingHost};
 use crate::record::windows;
-use crate::record::windows::{Settings, Subject, Target};
+use crate::record::windows::{SamplerSettings, Target, TargetSpec};
 
 impl RecordArgs {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
         self.refuse_linux_flags()?;
         let pids = self.pids(Ok, windows::processes_named)?;
         let subject = match pids.is_empty() {
-            true => Subject::Command {
+            true => TargetSpec::Command {
                 words: self.command.clone(),
                 is_quiet: self.is_quiet,
             },
-            false => Subject::Processes(pids),
+            false => TargetSpec::Processes(pids),
         };
-        let settings = Settings {
+        let settings = SamplerSettings {
             frequency: self.frequency.unwrap_or(999),
             duration: self.duration,
             follows_daemons: self.follows_daemons(),
@@ -65,14 +65,14 @@ impl RecordArgs {
 }
 
 /// Describes this machine for the recording's header. The sampler's clock starts at 0.
-fn host(console: &Console) -> Host {
+fn host(console: &Console) -> RecordingHost {
     let since_1970 = SystemTime::UNIX_EPOCH
         .elapsed()
         .ok()
         .map(|time| time.as_nanos() as u64);
-    Host {
+    RecordingHost {
         release: "Windows".to_owned(),
-        clock: since_1970.map(|since_1970| Moment {
+        clock: since_1970.map(|since_1970| ClockReference {
             since_1970,
             monotonic: 0,
         }),

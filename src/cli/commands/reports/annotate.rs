@@ -10,10 +10,8 @@ use crate::diagnostics::{Error, Result, SourceNotice, Warning};
 use crate::profile::Profile;
 use crate::recording::{Retain, load};
 use crate::render::Syntax;
-use crate::render::annotate::Report;
-use crate::reports::annotate::lines::FunctionLines;
-use crate::reports::annotate::lines::functions_named;
-use crate::reports::annotate::lines::with_positions;
+use crate::render::annotate::AnnotationReport;
+use crate::reports::annotate::lines::{FunctionLines, functions_named, with_positions};
 use crate::reports::annotate::{Annotation, Annotator, Brevity};
 use crate::reports::top::FunctionWeight;
 use crate::ui::flags::{SourceFlags, one_of};
@@ -97,7 +95,7 @@ impl AnnotateArgs {
             .output
             .refuse_overwriting_files(annotator.files_read())?;
         console.warn(notices.iter().cloned());
-        let report = Report {
+        let report = AnnotationReport {
             profile: &profile,
             annotations: &annotations,
             has_instructions: self.asm,

@@ -127,7 +127,7 @@ pub fn convert(
             "this build leaves out Parquet; install trace with --features parquet",
         ));
     }
-    query.view.frame_format.whole = matches!(format, Pprof | PerfScript | Parquet);
+    query.view.frame_format.keeps_everything = matches!(format, Pprof | PerfScript | Parquet);
     query.view.events.detail.threads = format == Pprof;
     query.view.events.detail.times = if matches!(format, Speedscope | Chrome | PerfScript | Parquet)
     {
@@ -147,7 +147,7 @@ pub fn convert(
         profiles.iter_mut().try_for_each(settle_stacks)?;
     }
     let profile = &profiles[0];
-    if query.view.frame_format.whole && profile.unit().decimals() > 0 {
+    if query.view.frame_format.keeps_everything && profile.unit().decimals() > 0 {
         console.note(ReportNotice::WeightsMultiplied {
             factor: 10u64.pow(profile.unit().decimals()),
         });
@@ -174,7 +174,7 @@ pub fn convert(
             Dot => export::dot::write(
                 sink.out,
                 profile,
-                least.of(profile.total(), profile.unit()) as u64,
+                least.to_weight(profile.total(), profile.unit()) as u64,
             ),
             PerfScript => export::script::write(sink.out, profile),
             Folded | Parquet => crate::render::flame::write_folded(

@@ -9,8 +9,8 @@ use crate::cli::output::OutputKind;
 use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::profile::{FrameLimit, Orientation, RootFunction};
 use crate::render::flame;
-use crate::render::flame::Folding;
-use crate::render::svg::Look;
+use crate::render::flame::FoldOptions;
+use crate::render::svg::SvgOptions;
 use crate::reports::folded::{FoldedOrder, FrameText};
 use crate::ui::flags::CommandLine;
 
@@ -60,9 +60,9 @@ impl SvgFlags {
     }
 
     /// `title` is the default, for when the user gave none.
-    pub fn look(&self, title: &str) -> Look {
+    pub fn look(&self, title: &str) -> SvgOptions {
         let title = self.title.as_deref().unwrap_or(title).to_owned();
-        Look {
+        SvgOptions {
             title,
             icicle: self.icicle,
             width: self.width.map(|width| width as usize),
@@ -115,7 +115,7 @@ impl FlameArgs {
             function,
             direction: orientation,
         });
-        query.view.rules.most_frames = self.pruning.level_limit().map(|count| FrameLimit {
+        query.view.rules.max_frames = self.pruning.level_limit().map(|count| FrameLimit {
             count,
             direction: orientation,
         });
@@ -131,7 +131,7 @@ impl FlameArgs {
         }
         let floor = self
             .pruning
-            .floor(&profile, profile.sum(&profile.counted()))?;
+            .floor(&profile, profile.sum(&profile.nonzero_samples()))?;
         let order = if self.flame_chart {
             FoldedOrder::Time
         } else {
@@ -142,11 +142,11 @@ impl FlameArgs {
         } else {
             FrameText::Names
         };
-        let folding = Folding {
+        let folding = FoldOptions {
             orientation,
             order,
-            wording,
-            floor,
+            frame_text: wording,
+            minimum: floor,
         };
         match format {
             FlameFormat::Svg if profile.why_empty().is_some() => output.skip(console),

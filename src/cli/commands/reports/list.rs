@@ -10,7 +10,7 @@ use crate::cli::output::{OpenOutput, OutputFlags, OutputKind};
 use crate::diagnostics::Result;
 use crate::profile::query::Query;
 use crate::render::Syntax;
-use crate::render::listing::Layout;
+use crate::render::listing::ListingFormat;
 use crate::reports::listing::{ListedItem, ListedLine, Listing};
 use crate::ui::flags::{FilterFlags, one_of};
 
@@ -87,7 +87,7 @@ impl ListTimedArgs {
 impl CpuLoadArgs {
     pub fn run(self, console: &mut Console) -> Result<()> {
         self.common
-            .run(console, ListedItem::Loads(self.cpus), None, false)
+            .run(console, ListedItem::RunQueueLengths(self.cpus), None, false)
     }
 }
 
@@ -106,7 +106,7 @@ impl ListingFlags {
         let syntax = self.output.syntax(self.format)?;
         let mut view = self.filters.view()?;
         view.events.filter.by_prefix = listed == ListedItem::Events;
-        if listed == ListedItem::Events && view.events.filter.picks_spans() {
+        if listed == ListedItem::Events && view.events.filter.selects_spans() {
             listed = ListedItem::Spans;
         }
         Listing {
@@ -120,7 +120,7 @@ impl ListingFlags {
         let header = !self.no_header;
         let backtraces = self.backtrace;
         let multiline = self.multiline;
-        let layout = Layout {
+        let layout = ListingFormat {
             listed,
             syntax,
             header,
@@ -152,7 +152,7 @@ struct BufferedLine {
 fn write_listing(
     sink: &mut OpenOutput<'_>,
     query: &Query,
-    layout: Layout,
+    layout: ListingFormat,
     sort: Option<SpanOrder>,
 ) -> Result<()> {
     let mut text = Vec::new();

@@ -5,8 +5,7 @@ use std::cmp::Reverse;
 use clap::ValueEnum;
 
 use super::pruning::PruningFlags;
-use crate::analysis::Binning;
-use crate::analysis::counter::Sum;
+use crate::analysis::{Binning, WeightSum};
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::options::{InputFiles, ReportFlags};
@@ -18,8 +17,7 @@ use crate::profile::{
 };
 use crate::render::text::quantity_with_unit;
 use crate::render::{Syntax, memory};
-use crate::reports::heap::figures::total_usage;
-use crate::reports::heap::figures::usage_of;
+use crate::reports::heap::figures::{total_usage, usage_of};
 use crate::reports::heap::growth;
 use crate::ui::flags::{FilterFlags, FlagValue, one_of};
 
@@ -153,7 +151,7 @@ impl MemoryArgs {
                 "--timeline follows one recording, and writes text or JSON",
             ));
         }
-        query.view.events.heap.always = true;
+        query.view.events.heap.counts_heap_by_default = true;
         query.view.events.heap.binning =
             self.timeline.then_some(Binning::History(TIMELINE_COLUMNS));
         query.view.rules.root = self.function.take().map(|function| RootFunction {
@@ -168,17 +166,17 @@ impl MemoryArgs {
         let mut profile = with_progress(&query.inputs.progress, || query.run())?;
         let floor = self.floor(&mut profile, &facets)?;
         console.note_profile(&profile);
-        let keep = &|sum: Sum, _, _| sum.reaches(floor);
+        let keep = &|sum: WeightSum, _, _| sum.reaches(floor);
         let most_levels = self.pruning.level_limit();
         let options = TreeOptions {
             orientation,
             collapse: Collapse::Equal,
             facets: &facets,
-            most_levels,
+            max_levels: most_levels,
             keep,
             ..TreeOptions::default()
         };
-        let mut tree = Tree::new(&profile, profile.counted(), &options);
+        let mut tree = Tree::new(&profile, profile.nonzero_samples(), &options);
         self.sort
             .into_iter()
             .for_each(|sort| sort_groups(&mut tree, sort));
@@ -196,9 +194,7 @@ impl MemoryArgs {
             .output
             .write(console, OutputKind::of(syntax), |sink| {
                 match (syntax, &growth) {
-                    (Syntax::Json, _) => {
-                        memory::write_json_report(sink.out, &tree, growth.as_deref())
-                    }
+                    (Syntax::Json, _) => memory::write_json(sink.out, &tree, growth.as_deref()),
                     (Syntax::Csv, _) => memory::write_csv(sink.out, &tree),
                     _ if profile.series.heap.is_empty() => {
                         memory::write_resident(sink.out, &profile, sink.paint)
@@ -219,9 +215,9 @@ impl MemoryArgs {
 
     /// The least weight and hits that a node must have to be shown. It also adds notes to the
     /// profile on what the tree will not show.
-    fn floor(&self, profile: &mut Profile, facets: &[Facet]) -> Result<Sum> {
+    fn floor(&self, profile: &mut Profile, facets: &[Facet]) -> Result<WeightSum> {
         let facts = &profile.series.heap_facts;
-        let counted = profile.counted();
+        let counted = profile.nonzero_samples();
         let mut floor = self.pruning.floor(profile, profile.sum(&counted))?;
         let mut notes = Vec::new();
         if self.timeline
@@ -236,8 +232,8 @@ impl MemoryArgs {
         if !counted.is_empty() && !facts.has_calls && facets.iter().any(|facet| facet.is_size()) {
             notes.push(ReportNotice::MeanSizes);
         } else if !counted.is_empty()
-            && !facts.has_given_sizes
-            && facets.contains(&Facet::Allocated)
+            && !facts.has_usable_sizes
+            && facets.contains(&Facet::UsableSize)
         {
             notes.push(ReportNotice::GroupedBySizesAskedFor);
         }
@@ -265,7 +261,7 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
     let weight = profile.weight();
     limit.check(unit)?;
     let used = total_usage(&profile);
-    if profile.series.heap.is_empty() || !facts.can_tell(weight) {
+    if profile.series.heap.is_empty() || !facts.supports(weight) {
         if profile.is_incomplete() {
             return Ok(Vec::new());
         }
@@ -278,7 +274,7 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
     } else {
         used.allocations
     };
-    let allowed = limit.of(whole, unit) as u64;
+    let allowed = limit.to_weight(whole, unit) as u64;
     if profile.total() <= allowed {
         return Ok(Vec::new());
     }
@@ -347,23 +343,24 @@ impl MemoryAnalyzerArgs {
         let mut query = self.filters.query(view, self.files.origins()?);
         guard::refuse_overwriting_inputs(self.output.path(), &query.inputs)?;
         query.view.events.heap.from_allocators = true;
-        query.inputs.names.no_names |= self.no_backtrace && !query.view.rules.picks_stacks();
+        query.inputs.symbol_options.no_names |=
+            self.no_backtrace && !query.view.rules.filters_stacks();
         let profile = console.profile(&query)?;
-        let keep = &|sum: Sum, group: Sum, is_frame: bool| match &self.min_hits {
+        let keep = &|sum: WeightSum, group: WeightSum, is_frame: bool| match &self.min_hits {
             _ if !is_frame => sum.hits >= self.min_count,
             least => least
                 .as_ref()
-                .is_none_or(|least| sum.hits as f64 >= least.of(group.hits, &Unit::SAMPLES)),
+                .is_none_or(|least| sum.hits as f64 >= least.to_weight(group.hits, &Unit::SAMPLES)),
         };
         let most_frames = Some(self.max_levels).filter(|&levels| levels > 0);
         let options = TreeOptions {
             collapse: Collapse::OnlyChild,
             facets: &facets,
-            most_frames,
+            max_frames: most_frames,
             keep,
             ..TreeOptions::default()
         };
-        let mut tree = Tree::new(&profile, profile.counted(), &options);
+        let mut tree = Tree::new(&profile, profile.nonzero_samples(), &options);
         sort_groups(&mut tree, self.sort);
         self.output.write(console, OutputKind::Paged, |sink| {
             memory::write_analyzer_tree(sink.out, &tree, sink.paint)

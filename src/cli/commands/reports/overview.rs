@@ -1,10 +1,9 @@
 //! `trace overview`, which is also what `trace FILE` means.
 
 use crate::cli::console::{Console, with_progress};
-use crate::cli::flags_of;
-use crate::cli::guard;
 use crate::cli::options::InputFiles;
 use crate::cli::output::{OutputFlags, OutputKind};
+use crate::cli::{flags_of, guard};
 use crate::diagnostics::Result;
 use crate::profile::View;
 use crate::recording::{Retain, load};
@@ -55,7 +54,7 @@ impl OverviewArgs {
         console.warn(found.warnings.iter().cloned());
         console.note_why_empty(found.why_empty.as_deref());
         let invocation = Invocation::new(&query.inputs.origins, None, &self.filters);
-        for step in &mut found.steps {
+        for step in &mut found.next_commands {
             let arguments = self.arguments_for(&step.words[0], &invocation, &query.view);
             step.words.extend(arguments);
         }
@@ -66,7 +65,7 @@ impl OverviewArgs {
         self.output
             .write(console, OutputKind::Data, |sink| match format {
                 OverviewFormat::Text => overview::write_text(sink.out, &found, &line, sink.paint),
-                OverviewFormat::Json => overview::write_json_overview(sink.out, &found, &line),
+                OverviewFormat::Json => overview::write_json(sink.out, &found, &line),
             })
     }
 

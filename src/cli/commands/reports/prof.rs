@@ -7,8 +7,7 @@ use crate::cli::options::ReportFlags;
 use crate::cli::output::OutputKind;
 use crate::diagnostics::{ReportNotice, Result};
 use crate::model::Weight;
-use crate::profile::Tree;
-use crate::profile::{Collapse, Orientation, RootFunction, Section, TreeOptions};
+use crate::profile::{Collapse, Orientation, RootFunction, Section, Tree, TreeOptions};
 use crate::render::{Syntax, tree};
 use crate::ui::flags::one_of;
 
@@ -54,12 +53,12 @@ impl ProfArgs {
             } else {
                 Collapse::Never
             };
-            let keep = &|sum: crate::analysis::counter::Sum, _, _| sum.reaches(floor);
+            let keep = &|sum: crate::analysis::WeightSum, _, _| sum.reaches(floor);
             let most_levels = self.pruning.level_limit();
             let options = TreeOptions {
                 orientation,
                 collapse,
-                most_levels,
+                max_levels: most_levels,
                 keep,
                 ..TreeOptions::default()
             };
@@ -79,7 +78,7 @@ impl ProfArgs {
             .output
             .write(console, OutputKind::of(syntax), |sink| match syntax {
                 Syntax::Text => tree::write_text(sink.out, &trees, sink.paint),
-                Syntax::Json => tree::write_json_nodes(sink.out, &profile, &trees),
+                Syntax::Json => tree::write_json(sink.out, &profile, &trees),
                 Syntax::Csv => tree::write_csv(sink.out, &profile, &trees),
             })
     }

@@ -1,6 +1,6 @@
 //! The flags that prune a tree.
 
-use crate::analysis::counter::Sum;
+use crate::analysis::WeightSum;
 use crate::diagnostics::Result;
 use crate::model::{Threshold, Unit};
 use crate::profile::Profile;
@@ -25,14 +25,14 @@ impl PruningFlags {
     }
 
     /// The least hits and weight that a node must have to be shown, where `whole` is 100%.
-    pub fn floor(&self, profile: &Profile, whole: Sum) -> Result<Sum> {
+    pub fn floor(&self, profile: &Profile, whole: WeightSum) -> Result<WeightSum> {
         let least = |limit: &Option<Threshold>, whole, unit: &Unit| match limit {
             Some(limit) => limit
                 .check(unit)
-                .map(|()| limit.of(whole, unit).ceil() as u64),
+                .map(|()| limit.to_weight(whole, unit).ceil() as u64),
             None => Ok(0),
         };
-        Ok(Sum {
+        Ok(WeightSum {
             hits: least(&self.min_hits, whole.hits, &Unit::SAMPLES)?,
             weight: least(&self.min_weight, whole.weight, profile.unit())?,
         })

@@ -33,7 +33,7 @@ impl SummaryArgs {
     pub fn run(self, console: &mut Console) -> Result<()> {
         let syntax = self.output.syntax(self.format)?;
         let mut view = self.events.view()?;
-        view.times_spans = self.timed;
+        view.measures_spans = self.timed;
         let inputs = self.names.inputs(self.files.origins()?);
         guard::refuse_overwriting_inputs(self.output.path(), &inputs)?;
         let mut found = with_progress(&inputs.progress, || {
@@ -46,7 +46,7 @@ impl SummaryArgs {
         self.output
             .write(console, OutputKind::Data, |sink| match syntax {
                 Syntax::Text => summary::write_text(sink.out, &found, sink.paint),
-                Syntax::Json => summary::write_json_summary(sink.out, &found),
+                Syntax::Json => summary::write_json(sink.out, &found),
                 Syntax::Csv => summary::write_csv(sink.out, &found),
             })
     }

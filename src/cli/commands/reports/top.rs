@@ -8,12 +8,10 @@ use crate::diagnostics::{ReportNotice, Result};
 use crate::profile::query::Query;
 use crate::profile::{EntryId, Granularity, Grouping, Profile, Section};
 use crate::recording::{Retain, load};
-use crate::render::top::Table;
+use crate::render::top::FunctionTable;
 use crate::render::{Syntax, side_by_side, top};
 use crate::reports::side_by_side::SideBySide;
-use crate::reports::top::Relation;
-use crate::reports::top::functions;
-use crate::reports::top::rows_named;
+use crate::reports::top::{Relation, functions, rows_named};
 use crate::ui::flags::one_of;
 
 /// The value of `--sort`, which `trace diff` and `trace compare` have too.
@@ -103,7 +101,7 @@ impl TopArgs {
             .write(console, OutputKind::of(syntax), |sink| match syntax {
                 Syntax::Text if profile.why_empty().is_some() => Ok(()),
                 Syntax::Text => top::write_text(sink.out, &profile, &tables, sink.paint),
-                Syntax::Json => top::write_json_tables(sink.out, &profile, &tables),
+                Syntax::Json => top::write_json(sink.out, &profile, &tables),
                 Syntax::Csv => top::write_csv(sink.out, &profile, &tables),
             })
     }
@@ -126,7 +124,7 @@ impl TopArgs {
             rows.len().saturating_sub(self.top)
         };
         rows.truncate(rows.len() - omitted);
-        let table = side_by_side::Table {
+        let table = side_by_side::EventTable {
             events: &events,
             rows,
             omitted,
@@ -142,7 +140,7 @@ impl TopArgs {
 
     /// The table of the whole profile, followed by one for each group and for each function that
     /// `--under` or `--callers` names.
-    fn tables<'p>(&self, profile: &'p Profile, console: &mut Console) -> Vec<Table<'p>> {
+    fn tables<'p>(&self, profile: &'p Profile, console: &mut Console) -> Vec<FunctionTable<'p>> {
         let named: Vec<_> = self
             .under
             .iter()
@@ -176,7 +174,7 @@ impl TopArgs {
                 rows.len().saturating_sub(self.top)
             };
             rows.truncate(rows.len() - omitted);
-            Table {
+            FunctionTable {
                 title,
                 total: profile.sum(samples).weight,
                 rows,
@@ -188,7 +186,7 @@ impl TopArgs {
             .flat_map(|(_, functions)| functions)
             .copied()
             .collect();
-        let mut tables = vec![table(String::new(), &profile.counted(), &all_named)];
+        let mut tables = vec![table(String::new(), &profile.nonzero_samples(), &all_named)];
         for Section { group, samples, .. } in profile
             .sections()
             .iter()

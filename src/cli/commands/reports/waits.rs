@@ -78,7 +78,7 @@ impl LocksArgs {
         );
         let report = LockReport::new(&self.io.load(&query)?, &query.view)?;
         console.note_profile(&report.profile);
-        let limits = locks::Limits {
+        let limits = locks::LockLimits {
             locks: row_limit(self.top, 5, syntax),
             stacks: row_limit(self.stacks, 2, syntax),
         };
@@ -86,7 +86,7 @@ impl LocksArgs {
             .output
             .write(console, OutputKind::of(syntax), |sink| match syntax {
                 Syntax::Text => locks::write_text(sink.out, &report, limits, sink.paint),
-                Syntax::Json => locks::write_json_locks(sink.out, &report, limits),
+                Syntax::Json => locks::write_json(sink.out, &report, limits),
                 Syntax::Csv => locks::write_csv(sink.out, &report, limits),
             })
     }
@@ -116,7 +116,7 @@ impl CriticalPathArgs {
             .output
             .write(console, OutputKind::of(syntax), |sink| match syntax {
                 Syntax::Text => critical::write_text(sink.out, &path, self.all, sink.paint),
-                Syntax::Json => critical::write_json_path(sink.out, &path),
+                Syntax::Json => critical::write_json(sink.out, &path),
                 Syntax::Csv => critical::write_csv(sink.out, &path),
             })
     }
@@ -141,7 +141,7 @@ impl ProcessesArgs {
         let syntax = self.io.output.syntax(self.io.format)?;
         let view: View = self.events.view()?.critical(true);
         let mut inputs = Inputs::of(self.io.files.origins()?);
-        inputs.names.no_names = true;
+        inputs.symbol_options.no_names = true;
         let query = Query { inputs, view };
         let bins = if syntax == Syntax::Text {
             BINS_IN_TEXT
@@ -158,7 +158,7 @@ impl ProcessesArgs {
                 Syntax::Text => {
                     processes::write_text(sink.out, &report, &shown, self.wide, sink.paint)
                 }
-                Syntax::Json => processes::write_json_processes(sink.out, &report, &shown),
+                Syntax::Json => processes::write_json(sink.out, &report, &shown),
                 Syntax::Csv => processes::write_csv(sink.out, &shown),
             })
     }

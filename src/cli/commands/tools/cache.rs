@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use crate::cli::console::Console;
 use crate::diagnostics::{Error, Result, counted};
-use crate::render::text::{bytes, clean};
+use crate::render::text::{bytes, escape_controls};
 use crate::symbols::BuildIdCache;
 
 #[derive(clap::Args)]
@@ -56,8 +56,8 @@ impl CacheArgs {
                 out,
                 "{:>10}  {age:>11}  {:<12.12}  {}",
                 bytes(entry.bytes),
-                clean(&entry.build_id),
-                clean(&entry.binary)
+                escape_controls(&entry.build_id),
+                escape_controls(&entry.binary)
             )?;
         }
         Ok(())

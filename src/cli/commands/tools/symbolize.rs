@@ -8,7 +8,7 @@ use crate::cli::output::{OutputFlags, OutputKind};
 use crate::diagnostics::{Error, Result};
 use crate::input::Origin;
 use crate::profile::FrameFormat;
-use crate::render::text::clean;
+use crate::render::text::escape_controls;
 use crate::symbols::{Locator, ResolvedFrame};
 use crate::ui::flags::SymbolFlags;
 
@@ -53,7 +53,7 @@ impl SymbolizeArgs {
         if let Some(progress) = &printer.locator.options.downloads {
             // The first lookup downloads the debug data. Doing one now puts the progress bar before
             // the first answer.
-            with_progress(progress, || printer.locator.lookup_given(&[0]));
+            with_progress(progress, || printer.locator.lookup_in_user_binaries(&[0]));
             console.warn(printer.locator.failed_downloads());
         }
         self.output.write(
@@ -81,7 +81,8 @@ fn print_from_stdin(out: &mut dyn Write, printer: &AddressPrinter) -> Result<()>
     let mut pending = Vec::new();
     for number in 1.. {
         line.clear();
-        let mut bounded = std::io::Read::take(&mut input, crate::model::limits::LINE_BYTES as u64);
+        let mut bounded =
+            std::io::Read::take(&mut input, crate::model::limits::MAX_LINE_BYTES as u64);
         if bounded
             .read_until(b'\n', &mut line)
             .map_err(|error| Error::input_from(error).within("standard input"))?
@@ -105,7 +106,7 @@ fn print_from_stdin(out: &mut dyn Write, printer: &AddressPrinter) -> Result<()>
 fn print_addresses(out: &mut dyn Write, printer: &AddressPrinter, addresses: &[u64]) -> Result<()> {
     for (address, mut frames) in addresses
         .iter()
-        .zip(printer.locator.lookup_given(addresses))
+        .zip(printer.locator.lookup_in_user_binaries(addresses))
     {
         writeln!(out, "{address:#018x}")?;
         frames.resize_with(frames.len().max(1), ResolvedFrame::default);
@@ -117,12 +118,12 @@ fn print_addresses(out: &mut dyn Write, printer: &AddressPrinter, addresses: &[u
             0
         }..]
         {
-            let name = printer.frame_format.of_linker_name(name);
+            let name = printer.frame_format.format_linker_name(name);
             let [name, file] = [&*name, file].map(|text| {
                 if text.is_empty() {
                     "??".into()
                 } else {
-                    clean(text)
+                    escape_controls(text)
                 }
             });
             writeln!(out, "{name}\n{file}:{line}")?;

@@ -15,19 +15,19 @@ use super::stack;
 use super::stack::FrameCache;
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::ReadContext;
-use crate::input::shared::linux::Translator;
+use crate::input::shared::linux::LinuxTranslator;
 use crate::input::shared::text::BadLines;
 use crate::input::shared::text_fields::TextFields;
 use crate::model::{
-    Catalog, CpuContext, Event, EventKind, FrameId, KindId, Map, Meaning, Sink, Slices, Thread,
-    ThreadId, limits,
+    Catalog, CpuContext, Event, EventKind, FrameId, KindId, Map, Meaning, Sink, SliceInterner,
+    Thread, ThreadId, limits,
 };
 
 /// How many events may wait for a stack trace. No more events of other CPUs than this come between
 /// an event and its stack.
 const MAX_PENDING_EVENTS: usize = 1024;
 /// Bounds the memory that the stack traces of all pending events take.
-const MAX_PENDING_FRAMES: usize = 16 * limits::STACK_DEPTH;
+const MAX_PENDING_FRAMES: usize = 16 * limits::MAX_STACK_DEPTH;
 
 /// Identifies one CPU's ring buffer in one ftrace instance. A stack trace directly follows its
 /// event in that ring, whatever other rings log in between.
@@ -87,7 +87,7 @@ struct OpenStackTrace {
 struct FtraceEventReader<'a> {
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
-    translator: Translator,
+    translator: LinuxTranslator,
     /// The kind of each event name seen so far.
     kinds: Map<Vec<u8>, KindId>,
     /// The thread for each task id, under the task's latest name.
@@ -103,7 +103,7 @@ struct FtraceEventReader<'a> {
     /// The number of the latest event in each ring buffer.
     latest: Map<RingBufferId, usize>,
     /// Numbers the names of ftrace instances.
-    buffers: Slices<u8>,
+    buffers: SliceInterner<u8>,
     /// The buffer named by a "DROPPED" marker on the previous line. trace-cmd prints the name only
     /// once for the marker and the event that follows it.
     buffer_of_drop_marker: Option<u32>,
@@ -364,7 +364,7 @@ impl FtraceEventReader<'_> {
             payload,
             ..Event::new(kind, self.catalog.stack(frames)?)
         };
-        self.translator.explain(self.catalog, &mut event);
+        self.translator.set_meaning(self.catalog, &mut event);
         if let (Meaning::Wake(woken), Some(context)) = (event.meaning, context) {
             event.meaning = Meaning::WakeFrom(context, woken);
         }
@@ -390,7 +390,7 @@ pub fn read(
     let mut reader = FtraceEventReader {
         catalog,
         sink,
-        translator: Translator::default(),
+        translator: LinuxTranslator::default(),
         kinds: Map::default(),
         threads: Map::default(),
         frames: FrameCache::default(),
@@ -398,7 +398,7 @@ pub fn read(
         pending_frames: 0,
         sent: 0,
         latest: Map::default(),
-        buffers: Slices::default(),
+        buffers: SliceInterner::default(),
         buffer_of_drop_marker: None,
         trace: None,
         spare: PendingEvent::default(),

@@ -12,7 +12,7 @@ use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::ReadContext;
 use crate::input::shared::expansion;
 use crate::input::shared::text::BadLines;
-use crate::input::shared::timeline::{Item, Shape, Timeline};
+use crate::input::shared::timeline::{SpanTimeline, TrackItem, TrackItemKind};
 use crate::model::{Catalog, EventKind, FrameId, KindId, Map, Thread, ThreadId, Unit, limits};
 
 /// A function that has been entered and has not returned yet.
@@ -46,7 +46,7 @@ struct FunctionGraphReader<'a> {
     catalog: &'a mut Catalog,
     kind: KindId,
     frames: FrameCache,
-    timeline: Timeline,
+    timeline: SpanTimeline,
     tracks: Vec<TaskTrack>,
     /// The index in `tracks` of each task.
     track_by_task: Map<TaskKey, usize>,
@@ -189,13 +189,13 @@ impl FunctionGraphReader<'_> {
         };
         calls.time = calls.time.max(start.saturating_add(duration));
         self.timeline.push(
-            Item {
+            TrackItem {
                 time: start,
                 length: calls.time - start,
                 rank,
                 track,
                 kind: self.kind,
-                shape: Shape::Call(frame),
+                shape: TrackItemKind::Call(frame),
             },
             &[],
         )
@@ -212,13 +212,13 @@ pub fn read(
     }: ReadContext<'_>,
 ) -> Result<()> {
     let mut reader = FunctionGraphReader {
-        kind: catalog.declare(EventKind {
+        kind: catalog.declare_kind(EventKind {
             unit: Unit::NANOSECONDS,
             ..EventKind::new("call")
         }),
         catalog,
         frames: FrameCache::default(),
-        timeline: Timeline::default(),
+        timeline: SpanTimeline::default(),
         tracks: Vec::new(),
         track_by_task: Map::default(),
         running: Map::default(),

@@ -34,12 +34,12 @@ use graph_line::GraphLine;
 use line::EventLine;
 use losses::is_preamble;
 
-use crate::input::Format;
+use crate::input::InputFormat;
 use crate::input::shared::text::content_lines;
 use crate::model::Conventions;
 
 /// Events, one on each line.
-pub const EVENTS: Format = Format {
+pub const EVENTS: InputFormat = InputFormat {
     name: "ftrace text",
     recognise: |head| enough_lines_match(head, |line| EventLine::parse(line).is_some()),
     read: events::read,
@@ -47,7 +47,7 @@ pub const EVENTS: Format = Format {
 };
 
 /// The output of the `function_graph` tracer.
-pub const GRAPH: Format = Format {
+pub const GRAPH: InputFormat = InputFormat {
     name: "ftrace function graph",
     recognise: |head| {
         enough_lines_match(head, |line| {

@@ -2,7 +2,7 @@
 
 use crate::input::shared::linux::{KERNEL, user_module};
 use crate::input::shared::text::hex;
-use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, Slices};
+use crate::model::{Addressing, Catalog, Frame, FrameId, Module, NamedFrame, SliceInterner};
 
 /// The text after the `=>`, or `None` if the line is not a frame.
 pub fn frame_line_text(line: &[u8]) -> Option<&[u8]> {
@@ -36,7 +36,7 @@ pub fn is_tracing_function(text: &[u8]) -> bool {
 /// Turns the text of frames into ids, and parses each distinct text only once.
 #[derive(Default)]
 pub struct FrameCache {
-    texts: Slices<u8>,
+    texts: SliceInterner<u8>,
     /// The parsed frames, indexed by the number of their text in `texts`.
     frames: Vec<Frame>,
 }

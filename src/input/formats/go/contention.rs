@@ -65,8 +65,11 @@ impl ContentionProfile {
         sum.cycles = sum
             .cycles
             .checked_add(cycles)
-            .ok_or_else(limits::too_heavy)?;
-        sum.count = sum.count.checked_add(count).ok_or_else(limits::too_heavy)?;
+            .ok_or_else(limits::weight_overflow)?;
+        sum.count = sum
+            .count
+            .checked_add(count)
+            .ok_or_else(limits::weight_overflow)?;
         Ok(())
     }
 
@@ -79,7 +82,7 @@ impl ContentionProfile {
             });
         }
         for (stack, sum) in self.sums {
-            let scaled = |value: u64| value.checked_mul(scale).ok_or_else(limits::too_heavy);
+            let scaled = |value: u64| value.checked_mul(scale).ok_or_else(limits::weight_overflow);
             let count = scaled(sum.count)?;
             let nanoseconds = (u128::from(scaled(sum.cycles)?) * u128::from(SECOND))
                 .checked_div(self.cycles_per_second.into())
@@ -88,7 +91,9 @@ impl ContentionProfile {
                         "it has no line that gives cycles/second, so its delays have no unit",
                     )
                 })?;
-            let nanoseconds = nanoseconds.try_into().map_err(|_| limits::too_heavy())?;
+            let nanoseconds = nanoseconds
+                .try_into()
+                .map_err(|_| limits::weight_overflow())?;
             sink.event(
                 catalog,
                 &Event {

@@ -27,15 +27,15 @@ pub use frames::{GoFrameLine, GoFrames};
 
 use super::pprof::SampleLabels;
 use crate::diagnostics::Result;
-use crate::input::shared::labels::Labels;
+use crate::input::shared::labels::LabelDecoder;
 use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
     Addressing, Catalog, Conventions, Event, EventKind, Frame, KindId, Module, Sink, StackId, Unit,
     limits,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "Go text profile",
     recognise: |head| {
         content_lines(head)
@@ -103,7 +103,7 @@ impl GoRecord {
         // One address past the limit is enough for the stack to be refused.
         let addresses = addresses
             .split_ascii_whitespace()
-            .take(limits::STACK_DEPTH + 1);
+            .take(limits::MAX_STACK_DEPTH + 1);
         let addresses = addresses
             .map(|word| hex(word.as_bytes()))
             .collect::<Option<_>>()?;
@@ -221,9 +221,13 @@ impl GoTextReader<'_> {
         {
             return Ok(KindId(known as u32));
         }
-        limits::check_count(self.catalog.kinds.len() + 1, limits::COLUMNS, "columns")?;
-        Ok(self.catalog.declare(EventKind {
-            decoder: Some(Arc::new(Labels)),
+        limits::check_count(
+            self.catalog.kinds.len() + 1,
+            limits::MAX_PPROF_COLUMNS,
+            "columns",
+        )?;
+        Ok(self.catalog.declare_kind(EventKind {
+            decoder: Some(Arc::new(LabelDecoder)),
             is_column: true,
             ..column
         }))
@@ -272,8 +276,8 @@ impl GoTextReader<'_> {
             Some(OpenProfile::Counts {
                 unlisted: unlisted @ 1..,
                 ..
-            }) if !self.catalog.cut_short => {
-                self.catalog.cut(format!(
+            }) if !self.catalog.is_truncated => {
+                self.catalog.mark_truncated(format!(
                     "truncated or damaged: at line {line}, {unlisted} of its total are missing"
                 ));
             }
@@ -331,7 +335,7 @@ fn read(
             reader.record = None;
             reader
                 .catalog
-                .cut(format!("truncated inside line {last_line}"));
+                .mark_truncated(format!("truncated inside line {last_line}"));
         }
     }
     if let Some(record) = reader
@@ -339,7 +343,7 @@ fn read(
         .as_ref()
         .filter(|record| !reader.is_complete(record))
     {
-        reader.catalog.cut(format!(
+        reader.catalog.mark_truncated(format!(
             "truncated inside the record at line {}",
             record.line
         ));

@@ -24,10 +24,10 @@ use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::formats::go;
 use crate::input::shared::text::{BadLines, decimal, hex};
 use crate::input::shared::{expansion, maps};
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Catalog, Conventions, EventKind, HeapTotals, StackId, Unit, limits};
 
-pub const JEMALLOC: Format = Format {
+pub const JEMALLOC: InputFormat = InputFormat {
     name: "jemalloc heap profile",
     recognise: |head| {
         head.trim_ascii_start().starts_with(b"heap_v2/") || symbol_section::is_at_start(head)
@@ -36,7 +36,7 @@ pub const JEMALLOC: Format = Format {
     conventions: &Conventions::HEAP,
 };
 
-pub const GPERFTOOLS: Format = Format {
+pub const GPERFTOOLS: InputFormat = InputFormat {
     name: "gperftools heap profile",
     recognise: |head| head.trim_ascii_start().starts_with(b"heap profile:"),
     read,
@@ -113,7 +113,7 @@ fn parse_totals(text: &str, interval: u64) -> Option<HeapTotals> {
 /// stack to be refused.
 fn parse_addresses(list: &str) -> Option<Vec<u64>> {
     list.split_ascii_whitespace()
-        .take(limits::STACK_DEPTH + 1)
+        .take(limits::MAX_STACK_DEPTH + 1)
         .map(|word| hex(word.as_bytes()))
         .collect()
 }
@@ -252,7 +252,7 @@ fn read(
                 limits::check_heap_records(parser.records.len())?;
                 limits::check_count(
                     parser.addresses,
-                    limits::HEAP_ADDRESSES,
+                    limits::MAX_HEAP_ADDRESSES,
                     "frames in a heap profile",
                 )?;
             }
@@ -286,7 +286,7 @@ fn read(
         });
     }
     catalog.has_frees = true;
-    let kind = catalog.declare(EventKind {
+    let kind = catalog.declare_kind(EventKind {
         sampled,
         unit: Unit::BYTES,
         ..EventKind::new("in use")

@@ -25,14 +25,14 @@ use crate::diagnostics::{Error, Result};
 use crate::input::io::relay::relay;
 use crate::input::shared::expansion;
 use crate::input::shared::text::{BadLines, hex};
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
     AddressSpace, Addressing, AllocationSite, Callers, Catalog, Conventions, Declaration,
     Deduplication, Frame, FrameId, HeapCall, HeapLog, Mapping, Meaning, Module, NO_CPU, NamedFrame,
     Sink, SiteId, StackId, StrId, limits,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "heaptrack",
     recognise: |head| version(head).is_some(),
     read,
@@ -232,7 +232,7 @@ fn read(
     damage
         .or(unfinished.filter(|_| source.damage().is_none()))
         .into_iter()
-        .for_each(|cut| catalog.cut(cut));
+        .for_each(|cut| catalog.mark_truncated(cut));
     bad_lines.report(catalog, "heaptrack data");
     expansion::check(catalog, source.offset())
 }

@@ -4,13 +4,13 @@
 use super::massif_text::{MassifParser, MassifSnapshot};
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::shared::text::content_lines;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
     Catalog, Conventions, Event, EventKind, HeapTotals, KindId, Meaning, SECOND, Sink,
     SnapshotPart, StackId, Unit, limits,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "massif",
     recognise,
     read,
@@ -77,7 +77,7 @@ impl SnapshotSender<'_> {
         for (moment, stack, live_bytes) in [level].into_iter().chain(stacks) {
             let totals = HeapTotals {
                 live_bytes,
-                moment,
+                part: moment,
                 ..HeapTotals::default()
             };
             // Snapshots do not add up, so only the heap's weights count them.
@@ -135,7 +135,7 @@ fn read(
 ) -> Result<()> {
     catalog.has_times = true;
     catalog.has_frees = true;
-    let kind = catalog.declare(EventKind {
+    let kind = catalog.declare_kind(EventKind {
         unit: Unit::BYTES,
         ..EventKind::new("snapshot")
     });
@@ -179,13 +179,13 @@ fn read(
         sender.send(catalog, &snapshot, unit.unwrap_or(SECOND))?;
     }
     parser.finish(catalog)?;
-    if !catalog.cut_short && unit.is_none() {
+    if !catalog.is_truncated && unit.is_none() {
         let line = parser.last_line;
-        catalog.cut(format!(
+        catalog.mark_truncated(format!(
             "truncated at line {line}, before any time_unit, so times are taken for seconds"
         ));
     }
-    if !catalog.cut_short {
+    if !catalog.is_truncated {
         sender.warn_of_missing_stacks(catalog, has_stacks, parser.header.is_from_heaptrack());
     }
     Ok(())

@@ -162,7 +162,7 @@ impl MassifParser {
     /// Warns of truncation and malformed lines, and checks the limits on expansion.
     pub fn finish(&self, catalog: &mut Catalog) -> Result<()> {
         if self.snapshot.is_some() {
-            catalog.cut(format!(
+            catalog.mark_truncated(format!(
                 "truncated inside the snapshot at line {}",
                 self.last_line
             ));

@@ -73,11 +73,11 @@ fn declare_calls(catalog: &mut Catalog, by_address: bool) -> HeapLog {
         ..EventKind::new(name)
     };
     HeapLog {
-        allocation: catalog.declare(EventKind {
+        allocation: catalog.declare_kind(EventKind {
             unit: Unit::BYTES,
             ..with_number("malloc", "len")
         }),
-        free: catalog.declare(with_number("free", if by_address { "ptr" } else { "len" })),
+        free: catalog.declare_kind(with_number("free", if by_address { "ptr" } else { "len" })),
         time: 0,
     }
 }

@@ -12,13 +12,13 @@
 use super::declare_calls;
 use crate::diagnostics::Result;
 use crate::input::shared::text::{BadLines, hex};
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
     Addressing, AllocationSite, Catalog, Conventions, Frame, Map, Meaning, Module, NO_CPU,
     NamedFrame, StackId,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "mtrace log",
     recognise: |head| head.trim_ascii_start().starts_with(b"= Start"),
     read,
@@ -141,7 +141,9 @@ fn read(
                 });
                 calls.allocate(sink, catalog, site, Some(address))?;
             }
-            _ if !line.ended => catalog.cut(format!("truncated inside line {}", line.number)),
+            _ if !line.ended => {
+                catalog.mark_truncated(format!("truncated inside line {}", line.number))
+            }
             _ => bad_lines.add(line.number),
         }
     }

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 
 use super::massif_text::MassifParser;
 use crate::diagnostics::{Error, Result};
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Conventions, Event, EventKind, HeapTotals, StackId, Unit, limits};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "valgrind xtree",
     recognise: |head| {
         head.trim_ascii_start()
@@ -48,24 +48,26 @@ fn read(
             })?;
         for (stack, amount) in snapshot.stack_bytes {
             let sum = &mut by_stack.entry(stack).or_default()[measure];
-            *sum = sum.checked_add(amount).ok_or_else(limits::too_heavy)?;
+            *sum = sum
+                .checked_add(amount)
+                .ok_or_else(limits::weight_overflow)?;
         }
         limits::check_heap_records(by_stack.len())?;
         trees += 1;
     }
     parser.finish(catalog)?;
-    if !catalog.cut_short && trees != 2 && trees < MEASURES.len() {
+    if !catalog.is_truncated && trees != 2 && trees < MEASURES.len() {
         let line = parser.last_line;
-        catalog.cut(format!(
+        catalog.mark_truncated(format!(
             "truncated or damaged at line {line}, with {trees} of valgrind's 2 or 6 trees"
         ));
     }
     catalog.has_frees = true;
-    let in_use = catalog.declare(EventKind {
+    let in_use = catalog.declare_kind(EventKind {
         unit: Unit::BYTES,
         ..EventKind::new("in use")
     });
-    let freed = catalog.declare(EventKind {
+    let freed = catalog.declare_kind(EventKind {
         unit: Unit::BYTES,
         ..EventKind::new("freed")
     });

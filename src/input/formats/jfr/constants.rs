@@ -266,7 +266,7 @@ impl<'a> ConstantPools<'a> {
             ["method", "lineNumber", "type"].map(|name| class.position(name));
         let mut values = Vec::new();
         let mut frames = Vec::new();
-        for _ in 0..cursor.count()?.min(limits::STACK_DEPTH + 1) {
+        for _ in 0..cursor.count()?.min(limits::MAX_STACK_DEPTH + 1) {
             if self.joined.are_too_long() {
                 return None;
             }

@@ -11,9 +11,9 @@ use super::schema::{JfrClass, JfrValue};
 use super::sender::{JfrSender, JfrTotals};
 use super::settings::ProfilerSettings;
 use crate::diagnostics::{JavaNotice, Result};
-use crate::input::io::sorter::Sorter;
+use crate::input::io::sorter::ExternalSorter;
 use crate::input::shared::labels;
-use crate::input::shared::labels::Labels;
+use crate::input::shared::labels::LabelDecoder;
 use crate::model::{Catalog, EventKind, KindId, Map, Sink, StackId, ThreadId, Unit};
 
 /// The indexes, among the fields of one class of event, of those that we interpret. They are looked
@@ -42,7 +42,7 @@ pub struct JfrChunk<'a> {
 /// Converts events to [`JfrRecord`]s with payloads, and holds them until the whole input is read.
 #[derive(Default)]
 pub struct JfrEventCollector {
-    sorter: Sorter<JfrRecord>,
+    sorter: ExternalSorter<JfrRecord>,
     /// The kind of each class of event, by its name.
     kinds: Map<String, KindId>,
     /// How many events have been kept.
@@ -74,8 +74,8 @@ impl JfrEventCollector {
     fn kind(&mut self, catalog: &mut Catalog, name: &str) -> KindId {
         let role = EventRole::of(KindId(self.kinds.len() as u32));
         *self.kinds.entry_ref(name).or_insert_with(|| {
-            let decoder = Some(Arc::new(Labels) as _);
-            catalog.declare(EventKind {
+            let decoder = Some(Arc::new(LabelDecoder) as _);
+            catalog.declare_kind(EventKind {
                 unit: role.unit(),
                 sampled: role.is_sampled(),
                 decoder,
@@ -198,7 +198,7 @@ impl JfrEventCollector {
                 || is_lock_class(&chunk.constants.text(value(positions.parked_class))))
             .into(),
         };
-        catalog.cut_stacks += u64::from(stack.is_truncated);
+        catalog.truncated_stacks += u64::from(stack.is_truncated);
         self.count += 1;
         self.totals.add(&record);
         if let (EventRole::AllocationSample, Some(JfrValue::Key { key, .. })) =
@@ -265,7 +265,7 @@ impl JfrEventCollector {
     /// Warns of truncated stacks, and sends all the events in order of time.
     pub fn send(self, catalog: &mut Catalog, sink: &mut dyn Sink, input_bytes: u64) -> Result<()> {
         let sender = JfrSender::new(catalog, self.totals, sink.needs().heap, input_bytes)?;
-        if let count @ 1.. = catalog.cut_stacks {
+        if let count @ 1.. = catalog.truncated_stacks {
             let all = self.count;
             catalog.warn(if count * 100 < all {
                 JavaNotice::FewCutJavaStacks { count, all }

@@ -72,8 +72,8 @@ impl ChunkHeader {
                 "the chunk at offset {offset} is damaged, or was never finished"
             )));
         }
-        if size > limits::WHOLE_FILE_BYTES as u64 {
-            let limit = limits::WHOLE_FILE_BYTES >> 20;
+        if size > limits::MAX_WHOLE_FILE_BYTES as u64 {
+            let limit = limits::MAX_WHOLE_FILE_BYTES >> 20;
             return Err(Error::input(format!(
                 "the chunk at offset {offset} is larger than the limit of {limit} MiB"
             )));

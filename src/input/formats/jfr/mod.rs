@@ -37,10 +37,10 @@ use schema::JfrSchema;
 use crate::diagnostics::{Error, JavaNotice, Result};
 use crate::input::shared::expansion;
 use crate::input::shared::expansion::JoinedNames;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Catalog, Conventions, Map};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "JFR",
     recognise: |head| head.starts_with(MAGIC),
     read,
@@ -219,7 +219,7 @@ fn read(
     }
     match damage {
         Some(damage) if events.is_empty() => return Err(damage),
-        Some(damage) if source.damage().is_none() => catalog.cut(damage),
+        Some(damage) if source.damage().is_none() => catalog.mark_truncated(damage),
         _ => {}
     }
     if catalog.lost_events > 0 {

@@ -5,8 +5,8 @@ use super::batches::WallBatchSpreader;
 use super::first_samples::FirstSamples;
 use super::record::JfrRecord;
 use super::roles::{CPU_TIME, EventRole, ROLES};
-use crate::diagnostics::{JavaNotice, Result, Scope, Warning};
-use crate::input::io::sorter::Sorter;
+use crate::diagnostics::{GapScope, JavaNotice, Result, Warning};
+use crate::input::io::sorter::ExternalSorter;
 use crate::model::{
     AllocationLayer, AllocationSite, Catalog, Event, EventKind, HeapTotals, KindId, Lock, LockKind,
     Meaning, NO_CPU, Set, Sink, SpanClass, StackId, StrId, ThreadId,
@@ -121,7 +121,7 @@ impl JfrSender {
             let notice = JavaNotice::TooManyLiveObjects {
                 limit: MAX_LIVE_OBJECTS,
             };
-            catalog.warn(Warning::from(notice).limited_to(Scope::Heap));
+            catalog.warn(Warning::from(notice).limited_to(GapScope::Heap));
         }
         let (first_samples, bytes) = totals.first_samples.finish();
         if is_for_heap && !has_buffer_samples && bytes > 0 {
@@ -136,7 +136,7 @@ impl JfrSender {
             first_samples,
             lost_samples,
             batches,
-            lock_wait_kind: catalog.declare(EventKind::side_band("lock")),
+            lock_wait_kind: catalog.declare_kind(EventKind::side_band("lock")),
         })
     }
 
@@ -144,7 +144,7 @@ impl JfrSender {
         mut self,
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
-        records: Sorter<JfrRecord>,
+        records: ExternalSorter<JfrRecord>,
     ) -> Result<()> {
         records.drain(|record, payload| {
             self.batches
@@ -236,9 +236,9 @@ impl JfrSender {
                 let lock = catalog.locks.add(Lock {
                     pid: None,
                     address,
-                    place: None,
+                    data_address: None,
                 });
-                let meaning = Meaning::Await {
+                let meaning = Meaning::LockWait {
                     call: None,
                     lock,
                     sort: Some(LockKind::Mutex),
@@ -252,10 +252,10 @@ impl JfrSender {
                         ..event
                     },
                 )?;
-                event.meaning = Meaning::Lasts(StrId::default(), SpanClass::Lock);
+                event.meaning = Meaning::CompleteSpan(StrId::default(), SpanClass::Lock);
             }
             EventRole::Lock | EventRole::Park | EventRole::Wait => {
-                event.meaning = Meaning::Lasts(StrId::default(), SpanClass::Wait)
+                event.meaning = Meaning::CompleteSpan(StrId::default(), SpanClass::Wait)
             }
             EventRole::Sample | EventRole::CpuTime | EventRole::Other => {}
         }
@@ -282,7 +282,7 @@ fn account_for_lost_samples(
     catalog.warn(
         Warning::from(notice)
             .affecting(lost, kept.events)
-            .limited_to(Scope::Samples),
+            .limited_to(GapScope::Samples),
     );
     let Some(period) = kept.period.checked_div(kept.events) else {
         return Ok(None);

@@ -8,10 +8,10 @@ use super::keys::has_top_key;
 use super::whole::{parse, text};
 use crate::diagnostics::Result;
 use crate::input::shared::maps;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Conventions, Event, EventKind, Unit};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "JSON of addresses and maps",
     recognise: |head| {
         has_top_key(head, "maps", "\"")
@@ -38,7 +38,7 @@ fn read(
     }: ReadContext<'_>,
 ) -> Result<()> {
     let profile: AddressStacks = parse(&text(source)?)?;
-    let kind = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
+    let kind = catalog.declare_kind(EventKind::sampled("samples", Unit::SAMPLES));
     let space = maps::address_space(catalog, &profile.maps, source.offset())?;
     catalog.frame_pointer_walk = true;
     for addresses in &profile.samples {

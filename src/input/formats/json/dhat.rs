@@ -13,10 +13,10 @@ use super::table::table_entry;
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::heap::{send_totals, valgrind};
 use crate::input::shared::expansion;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Catalog, Conventions, Event, EventKind, HeapTotals, NamedFrame, StackId, Unit};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "DHAT",
     recognise: |head| {
         has_top_key(head, "dhatFileVersion", "") && !has_top_key(head, "bklt", "false")
@@ -27,7 +27,7 @@ pub const FORMAT: Format = Format {
 
 /// The modes that count copied bytes, or whatever the program chooses, rather than blocks with
 /// lifetimes.
-pub const COUNTS: Format = Format {
+pub const COUNTS: InputFormat = InputFormat {
     name: "DHAT's counts",
     recognise: |head| has_top_key(head, "dhatFileVersion", ""),
     read,
@@ -123,7 +123,7 @@ fn read(
         .collect();
     catalog.has_frees = file.has_lifetimes;
     let unit = Unit::named(file.unit.as_deref().unwrap_or("bytes"));
-    let kind = catalog.declare(EventKind {
+    let kind = catalog.declare_kind(EventKind {
         unit,
         ..EventKind::new(if file.has_lifetimes {
             "in use"
@@ -132,7 +132,7 @@ fn read(
         })
     });
     let [read, written] = ["read", "written"].map(|name| {
-        catalog.declare(EventKind {
+        catalog.declare_kind(EventKind {
             unit: Unit::BYTES,
             ..EventKind::new(name)
         })

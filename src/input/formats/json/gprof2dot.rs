@@ -12,14 +12,14 @@ use super::table::table_entry;
 use super::whole::{parse, text};
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
-use crate::input::shared::sums::{Sums, billionths};
-use crate::input::{Format, ReadContext};
+use crate::input::shared::sums::{StackSums, billionths};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
     Addressing, Catalog, Conventions, EventKind, Frame, FrameId, Map, Module, NamedFrame, StackId,
     Unit,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "gprof2dot JSON",
     recognise: |head| {
         let has_events = has_top_key(head, "events", "[");
@@ -133,7 +133,7 @@ fn read(
             ..NamedFrame::default()
         })));
     }
-    let mut sums = Sums::default();
+    let mut sums = StackSums::default();
     for (number, sample) in profile.events.iter().enumerate() {
         let in_event = |error: Error| error.within(&format!("events[{number}]"));
         let stack = sample.stack(catalog, &frames).map_err(in_event)?;

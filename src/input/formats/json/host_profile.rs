@@ -10,10 +10,10 @@ use super::keys::has_top_key;
 use super::whole::{parse, text};
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::shared::text::hex;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Addressing, Conventions, Event, EventKind, Frame, Module, Unit};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "host_profile reply",
     recognise: |head| {
         has_top_key(head, "ok", "true")
@@ -68,7 +68,7 @@ fn read(
     let top = reply
         .top
         .ok_or_else(|| Error::input("not a reply to host_profile: it has no `top`"))?;
-    let kind = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
+    let kind = catalog.declare_kind(EventKind::sampled("samples", Unit::SAMPLES));
     let module = catalog.module(Module::new("", Addressing::ImageOffset));
     let mut rows = Vec::new();
     for (index, (offset, count)) in top.iter().enumerate() {

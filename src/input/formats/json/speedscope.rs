@@ -20,15 +20,15 @@ use super::table::table_entry;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::call_tree::CallTree;
 use crate::input::shared::sums::billionths;
-use crate::input::shared::timeline::{Item, Shape, Timeline};
+use crate::input::shared::timeline::{SpanTimeline, TrackItem, TrackItemKind};
 use crate::input::shared::{expansion, sums};
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
-    Catalog, Conventions, Declaration, Event, EventKind, Frame, FrameId, KindId, Measure,
-    NamedFrame, Sink, Slices, StackId, Thread, ThreadId, Unit, limits,
+    Catalog, Conventions, Declaration, Event, EventKind, Frame, FrameId, KindId, NamedFrame, Sink,
+    SliceInterner, StackId, Thread, ThreadId, Unit, UnitKind, limits,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "speedscope",
     recognise: |head| {
         let has_frames = has_top_key(head, "shared", "{")
@@ -102,7 +102,7 @@ struct SpeedscopeInput {
     shared: SpeedscopeShared,
     profiles: Vec<SpeedscopeProfile>,
     /// The distinct stacks of all samples, as lists of frame indexes, outermost first.
-    lists: Slices<u32>,
+    lists: SliceInterner<u32>,
 }
 
 fn parse_billionths(value: &RawValue) -> Result<u128> {
@@ -250,7 +250,7 @@ struct SpeedscopeReader<'a> {
     /// The weights of a file that has no timeline. They are held until all are known, since they
     /// decide how many decimal places their unit needs.
     weighted: Vec<WeightedStack>,
-    timeline: Timeline,
+    timeline: SpanTimeline,
     /// The thread of each profile.
     threads: Vec<ThreadId>,
     /// Yields rising ranks, so that a caller stays outside a callee with the same times.
@@ -264,14 +264,14 @@ impl SpeedscopeReader<'_> {
 
     /// The kind of event for a unit. Profiles with the same unit share one, and so add up.
     fn kind(&mut self, unit: Unit) -> KindId {
-        let name = if unit.measure == Measure::Nanoseconds {
+        let name = if unit.measure == UnitKind::Nanoseconds {
             "duration"
         } else {
             unit.name()
         };
         match self.catalog.kinds.iter().position(|kind| kind.name == name) {
             Some(index) => KindId(index as u32),
-            None => self.catalog.declare(EventKind {
+            None => self.catalog.declare_kind(EventKind {
                 is_column: !self.catalog.has_times,
                 ..EventKind::sampled(name, unit.clone())
             }),
@@ -330,13 +330,13 @@ impl SpeedscopeReader<'_> {
             let length = nanoseconds(call.start + call.length) - time;
             let rank = self.ranks.next().unwrap_or_default();
             self.timeline.push(
-                Item {
+                TrackItem {
                     time,
                     length,
                     rank,
                     track,
                     kind,
-                    shape: Shape::Call(self.frame(call.frame)?),
+                    shape: TrackItemKind::Call(self.frame(call.frame)?),
                 },
                 &[],
             )?;
@@ -447,7 +447,7 @@ fn read(
         catalog,
         stacks: Vec::new(),
         weighted: Vec::new(),
-        timeline: Timeline::default(),
+        timeline: SpanTimeline::default(),
         threads: Vec::new(),
         ranks: 0..,
     };

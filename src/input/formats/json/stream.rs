@@ -167,15 +167,15 @@ impl<'s> JsonStream<'s> {
     fn extend_value(&mut self) -> Result<bool> {
         self.text.drain(..std::mem::take(&mut self.at));
         let length = self.text.len();
-        if length > limits::WHOLE_FILE_BYTES {
-            let (offset, limit) = (self.offset(), limits::WHOLE_FILE_BYTES >> 20);
+        if length > limits::MAX_WHOLE_FILE_BYTES {
+            let (offset, limit) = (self.offset(), limits::MAX_WHOLE_FILE_BYTES >> 20);
             return Err(Error::input(format!(
                 "the JSON value at offset {offset} is longer than the limit of {limit} MiB"
             )));
         }
         let count = length
             .max(REFILL_BYTES)
-            .min(limits::WHOLE_FILE_BYTES + 1 - length);
+            .min(limits::MAX_WHOLE_FILE_BYTES + 1 - length);
         // Left to itself, the string would double past the limit.
         self.text.reserve_exact(count + OVERSHOOT_BYTES);
         Ok(self.refill(count))

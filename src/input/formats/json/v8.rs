@@ -15,10 +15,10 @@ use super::v8_calls::{V8CallTree, V8Node};
 use super::v8_nested::NestedV8Tree;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Catalog, Conventions, Event, EventKind, Sink, Unit};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "V8 CPU profile",
     recognise: |head| {
         let is_flat = has_top_key(head, "nodes", "[") && has_key(head, "callFrame", "{");
@@ -103,7 +103,7 @@ impl V8CpuProfile {
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        let kind = catalog.declare(EventKind::sampled("cpu", Unit::NANOSECONDS));
+        let kind = catalog.declare_kind(EventKind::sampled("cpu", Unit::NANOSECONDS));
         let nanoseconds = |microseconds: &f64| (microseconds * 1000.0) as u64;
         // V8's samples can be slightly out of order. Each lasts until the next.
         let mut samples: Vec<_> = self
@@ -139,7 +139,7 @@ impl V8CpuProfile {
         catalog: &mut Catalog,
         sink: &mut dyn Sink,
     ) -> Result<()> {
-        let kind = catalog.declare(EventKind::sampled("cpu", Unit::SAMPLES));
+        let kind = catalog.declare_kind(EventKind::sampled("cpu", Unit::SAMPLES));
         if let Some(samples) = self.samples.as_ref().filter(|samples| !samples.is_empty()) {
             for &id in samples {
                 let stack = calls.next_stack(catalog, id)?;

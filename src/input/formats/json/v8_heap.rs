@@ -13,10 +13,10 @@ use super::v8_nested::NestedV8Tree;
 use crate::diagnostics::{ReadingNotice, Result};
 use crate::input::formats::heap::send_totals;
 use crate::input::shared::expansion;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Conventions, EventKind, HeapTotals, Unit};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "V8 heap profile",
     recognise: |head| has_top_key(head, "head", "{") && has_key(head, "selfSize", ""),
     read,
@@ -45,7 +45,7 @@ fn read(
     calls.add(catalog, &tree.nodes)?;
     catalog.has_frees = true;
     catalog.warn(ReadingNotice::SampledHeap);
-    let kind = catalog.declare(EventKind::sampled("in use", Unit::BYTES));
+    let kind = catalog.declare_kind(EventKind::sampled("in use", Unit::BYTES));
     for (node, &size) in tree
         .nodes
         .iter()

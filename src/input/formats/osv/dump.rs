@@ -38,7 +38,9 @@ pub fn read(
 ) -> Result<()> {
     let bytes = source.rest()?;
     let dump = OsvDump::parse(&bytes)?;
-    dump.damage.iter().for_each(|damage| catalog.cut(damage));
+    dump.damage
+        .iter()
+        .for_each(|damage| catalog.mark_truncated(damage));
     let mut translator = OsvTranslator::new(catalog, sink, &dump.tracepoints, dump.guest);
     dump.records
         .iter()

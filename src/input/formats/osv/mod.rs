@@ -16,18 +16,18 @@ pub use convert::dump_to_v3;
 use nom::number::Endianness;
 use signature::PayloadSignature;
 
-use crate::input::Format;
+use crate::input::InputFormat;
 use crate::input::shared::binary::unsigned;
 use crate::model::Conventions;
 
-pub const V3: Format = Format {
+pub const V3: InputFormat = InputFormat {
     name: "OSv trace",
     recognise: |head| head.starts_with(&[3, 0, 0, 0]),
     read: v3::read,
     conventions: &Conventions::OSV_EVENTS,
 };
 
-pub const DUMP: Format = Format {
+pub const DUMP: InputFormat = InputFormat {
     name: "OSv dump",
     recognise: |head| head.starts_with(b"TVSO") || head.starts_with(b"OSVT"),
     read: dump::read,

@@ -93,7 +93,7 @@ impl<'a> OsvTranslator<'a> {
             let name = tracepoint.name.as_str();
             let is_tick = name == "sampler_tick";
             let decoder = Some(Arc::new(ArgumentDecoder::new(tracepoint)) as _);
-            let kind = catalog.declare(EventKind {
+            let kind = catalog.declare_kind(EventKind {
                 decoder,
                 sampled: is_tick,
                 from_timer: is_tick,
@@ -232,21 +232,21 @@ impl<'a> OsvTranslator<'a> {
         let (site, layer) = match *role {
             OsvRole::Fixed(meaning) => return meaning,
             OsvRole::Await(sort, call) => {
-                return Meaning::Await {
+                return Meaning::LockWait {
                     call,
                     lock: self.lock(first),
                     sort: Some(sort),
                 };
             }
             OsvRole::Release(call) => {
-                return Meaning::Release {
+                return Meaning::LockRelease {
                     call,
                     lock: self.lock(first),
                     has_callers: here.stack != StackId::default(),
                 };
             }
             OsvRole::Wake => return Meaning::Wake(first),
-            OsvRole::Load => return Meaning::Load(first),
+            OsvRole::Load => return Meaning::RunQueueLength(first),
             OsvRole::Packet { repeat } => {
                 return packet(first, &signature.values(record.payload), repeat);
             }
@@ -304,7 +304,7 @@ impl<'a> OsvTranslator<'a> {
         self.catalog.locks.add(Lock {
             pid: None,
             address,
-            place: Some(place),
+            data_address: Some(place),
         })
     }
 

@@ -29,7 +29,8 @@ pub fn read(
         |exchange| v3_events::split(source, &tracepoints, exchange),
         |block| block.each(|record| translator.push(record)),
     )?;
-    cut.into_iter().for_each(|cut| translator.catalog.cut(cut));
+    cut.into_iter()
+        .for_each(|cut| translator.catalog.mark_truncated(cut));
     translator.finish(None);
     Ok(())
 }

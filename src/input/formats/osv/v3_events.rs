@@ -108,7 +108,7 @@ pub fn split(
             return Some(format!(
                 "damaged at offset {at}: no tracepoint has the key {key:#x}"
             ));
-        } else if unfinished.len() > limits::STACK_DEPTH * 8 {
+        } else if unfinished.len() > limits::MAX_STACK_DEPTH * 8 {
             return Some(format!(
                 "damaged at offset {at}: the event there has no end"
             ));

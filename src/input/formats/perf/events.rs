@@ -7,7 +7,7 @@ use super::heap_calls::{self, HeapCallDecoder, HeapContext};
 use super::layout::attr::{EventAttr, PerfSample, SampleId};
 use super::layout::header::PerfHeader;
 use super::layout::record;
-use super::layout::words::{PerfRecord, Words};
+use super::layout::words::{LittleEndianCursor, PerfRecord};
 use super::machine::{MachineState, ThreadView};
 use super::order::SortedBatch;
 use super::stacks::StackBuilder;
@@ -16,7 +16,7 @@ use super::stacks::deferred::DeferredChains;
 use super::stacks::user_part::UserPart;
 use crate::diagnostics::{Error, Gap, PerfNotice, Result, Warning};
 use crate::input::Unwind;
-use crate::input::shared::linux::{Translator, period_unit};
+use crate::input::shared::linux::{LinuxTranslator, period_unit};
 use crate::model::{
     AttachmentKind, Catalog, Event, EventKind, KindId, Map, Meaning, NO_CPU, Sink, StackId,
     SwitchReason, Unit,
@@ -40,7 +40,7 @@ pub struct EventBuilder<'a> {
     machine: MachineState,
     /// Builds the samples' stacks. It is `None` if the sink has no use for them.
     stacks: Option<StackBuilder<'a>>,
-    translator: Translator,
+    translator: LinuxTranslator,
     /// The kind of each event that has been declared, indexed like the header's attributes.
     kinds: Vec<KindId>,
     /// The last value of each counter, by its id and its thread. The thread is 0 unless each thread
@@ -76,7 +76,7 @@ impl<'a> EventBuilder<'a> {
             header,
             file,
             machine: MachineState::default(),
-            translator: Translator::default(),
+            translator: LinuxTranslator::default(),
             kinds: Vec::new(),
             counters: Map::default(),
             deferred: DeferredChains::default(),
@@ -198,7 +198,7 @@ impl<'a> EventBuilder<'a> {
             period,
             ..Event::new(kind, stack)
         };
-        self.translator.explain(self.catalog, &mut event);
+        self.translator.set_meaning(self.catalog, &mut event);
         self.sink.event(self.catalog, &event)
     }
 
@@ -302,7 +302,7 @@ impl<'a> EventBuilder<'a> {
     /// Acts on a record of any type, whose turn has come.
     #[inline]
     fn handle(&mut self, record: &PerfRecord<'_>, user_part: UserPart) -> Result<()> {
-        let mut words = Words(record.body);
+        let mut words = LittleEndianCursor(record.body);
         let understood = match record.kind {
             record::SAMPLE => return self.sample(record, user_part),
             record::SWITCH | record::SWITCH_CPU_WIDE | record::EXIT => {
@@ -368,7 +368,7 @@ impl<'a> EventBuilder<'a> {
         let mut record = *record;
         if attr.is_bpf_output()
             && !sample.raw.is_empty()
-            && self.catalog[kind].answers_to("offcpu-time")
+            && self.catalog[kind].matches_name("offcpu-time")
         {
             self.malformed += u64::from(sample.unpack_off_cpu().is_none());
             record.chain = None;
@@ -419,9 +419,9 @@ impl<'a> EventBuilder<'a> {
         };
         let mut emit = |mut event: Event<'_>| {
             let known_locks = self.catalog.locks.all.len();
-            self.translator.explain(self.catalog, &mut event);
+            self.translator.set_meaning(self.catalog, &mut event);
             for lock in &mut self.catalog.locks.all[known_locks..] {
-                lock.place = self.machine.data_address(sample_id.pid, lock.address);
+                lock.data_address = self.machine.data_address(sample_id.pid, lock.address);
             }
             self.sink.event(self.catalog, &event)
         };
@@ -448,7 +448,7 @@ impl<'a> EventBuilder<'a> {
     /// Sends an event for a new thread, unless perf synthesized the record for a thread that was
     /// already there. Such a record has the time 0.
     fn fork(&mut self, record: &PerfRecord<'_>) -> Result<()> {
-        let mut words = Words(record.body);
+        let mut words = LittleEndianCursor(record.body);
         let [_, Some(parent_pid), Some(child), Some(parent)] = [(); 4].map(|()| words.u32()) else {
             return Ok(());
         };
@@ -464,7 +464,7 @@ impl<'a> EventBuilder<'a> {
         else {
             return Ok(());
         };
-        let kind = self.translator.side_band(self.catalog);
+        let kind = self.translator.side_band_kind(self.catalog);
         let thread = self.machine.thread(self.catalog, parent_pid, parent);
         let meaning = Meaning::Fork(child.into());
         self.sink.event(
@@ -506,7 +506,7 @@ impl<'a> EventBuilder<'a> {
             _ if attr.has_cpus() && sample_id.cpu == NO_CPU => Meaning::Plain,
             _ => Meaning::SwitchIn,
         };
-        let kind = self.translator.side_band(self.catalog);
+        let kind = self.translator.side_band_kind(self.catalog);
         let thread = self
             .machine
             .thread(self.catalog, sample_id.pid, sample_id.tid);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::machine::MachineState;
 use super::machine::address_cache::AddressCache;
 use crate::diagnostics::{Error, RecordNotice, Result};
-use crate::input::shared::linux::Translator;
+use crate::input::shared::linux::LinuxTranslator;
 use crate::model::{
     AllocationLayer, AllocationSite, Catalog, Decode, Event, EventKind, FieldValue, HeapCall,
     HeapLog, KindId, MAPPING_ALLOCATOR, Meaning, NO_CPU, SamplingRate, Sink, SiteId, StackId,
@@ -171,7 +171,7 @@ fn look_up<T: Copy>(items: &[T], number: u64) -> Result<T, PacketError> {
 
 impl HeapCallDecoder {
     /// Declares the kinds of event for the calls, and for the samples that carry them.
-    pub fn new(catalog: &mut Catalog, translator: &mut Translator) -> Self {
+    pub fn new(catalog: &mut Catalog, translator: &mut LinuxTranslator) -> Self {
         catalog.has_frees = true;
         catalog.has_times = true;
         let mut declare = |allocation: &str, free: &str| {
@@ -179,13 +179,13 @@ impl HeapCallDecoder {
                 decoder: Some(Arc::new(BlockSizeDecoder)),
                 ..EventKind::new(name)
             };
-            let allocation = catalog.declare(EventKind {
+            let allocation = catalog.declare_kind(EventKind {
                 unit: Unit::BYTES,
                 ..kind(allocation)
             });
             HeapLog {
                 allocation,
-                free: catalog.declare(kind(free)),
+                free: catalog.declare_kind(kind(free)),
                 time: 0,
             }
         };
@@ -217,7 +217,7 @@ impl HeapCallDecoder {
             Err(PacketError::Other(error)) => return Err(error),
             Err(PacketError::Damage) => {
                 self.is_damaged = true;
-                context.catalog.cut(format_args!(
+                context.catalog.mark_truncated(format_args!(
                     "the heap's calls are damaged from the time {time} ns"
                 ));
             }
@@ -423,7 +423,7 @@ impl HeapCallDecoder {
         } = context.catalog[site];
         let event = if call.is_free() {
             Event {
-                meaning: Meaning::FreeAt(site),
+                meaning: Meaning::FreeFromSite(site),
                 ..Event::new(log.free, StackId::default())
             }
         } else {

@@ -39,7 +39,7 @@ pub(crate) use layout::attachments::{MARK as ATTACHMENT_MARK, encode_attachments
 use layout::header::PerfHeader;
 pub(crate) use layout::header::feature;
 pub(crate) use layout::record;
-pub(crate) use layout::words::Words;
+pub(crate) use layout::words::LittleEndianCursor;
 use order::RecordSorter;
 use scan::ChunkChannels;
 use scan::stream::RecordStream;
@@ -47,10 +47,10 @@ use scan::stream::RecordStream;
 use crate::diagnostics::{Error, Result};
 use crate::input::io::origin::{file_source, spool};
 use crate::input::io::source::ByteWindow;
-use crate::input::{Format, Progress, ReadContext};
+use crate::input::{InputFormat, ReadContext, ReadProgress};
 use crate::model::{Catalog, Conventions, PackedFiles, beside};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "perf.data",
     recognise: |head| {
         [b"PERFILE2", b"2ELIFREP", b"PERFFILE"]
@@ -138,8 +138,8 @@ fn read(
     let cuts = outcome.and(cuts)?;
     builder.finish()?;
     match (cuts.is_empty(), damage) {
-        (true, Some(damage)) => catalog.cut(damage),
-        _ => cuts.into_iter().for_each(|cut| catalog.cut(cut)),
+        (true, Some(damage)) => catalog.mark_truncated(damage),
+        _ => cuts.into_iter().for_each(|cut| catalog.mark_truncated(cut)),
     }
     Ok(())
 }
@@ -150,7 +150,7 @@ fn part_of_folder(
     name: &str,
     path: Option<&Path>,
     catalog: &Catalog,
-    progress: &Arc<Progress>,
+    progress: &Arc<ReadProgress>,
 ) -> Result<Option<ByteWindow>> {
     /// Lets a cursor read the member of a pack that has this key.
     struct PackMemberBytes(Arc<PackedFiles>, String);

@@ -8,7 +8,7 @@ use prost::encoding::decode_varint;
 
 use crate::diagnostics::{Error, Result};
 use crate::model::limits;
-use crate::model::pprof::Profile;
+use crate::model::pprof::PprofProfile;
 
 /// The key and the length that start a top-level protobuf field.
 pub struct FieldHeader {
@@ -116,7 +116,7 @@ impl<'a> EncodedTable<'a> {
 /// A pprof file whose large tables have been located but not decoded.
 pub struct PprofFile<'a> {
     /// Every field other than the five tables below, decoded.
-    pub profile: Profile,
+    pub profile: PprofProfile,
     pub samples: EncodedTable<'a>,
     pub mappings: EncodedTable<'a>,
     pub locations: EncodedTable<'a>,
@@ -137,13 +137,13 @@ impl<'a> PprofFile<'a> {
             count: 0,
         };
         let mut tables = [
-            table(2, "samples", limits::PPROF_SAMPLES),
-            table(3, "mappings", limits::PPROF_MAPPINGS),
-            table(4, "locations", limits::PPROF_ENTRIES),
-            table(5, "functions", limits::PPROF_ENTRIES),
-            table(6, "strings", limits::PPROF_ENTRIES),
+            table(2, "samples", limits::MAX_PPROF_SAMPLES),
+            table(3, "mappings", limits::MAX_PPROF_MAPPINGS),
+            table(4, "locations", limits::MAX_PPROF_ENTRIES),
+            table(5, "functions", limits::MAX_PPROF_ENTRIES),
+            table(6, "strings", limits::MAX_PPROF_ENTRIES),
         ];
-        let mut profile = Profile::default();
+        let mut profile = PprofProfile::default();
         let mut other_fields = 0;
         let mut at = 0;
         while at < bytes.len() {
@@ -155,10 +155,14 @@ impl<'a> PprofFile<'a> {
                     .merge(&bytes[at..end])
                     .map_err(|error| malformed(at, error))?;
                 other_fields += 1;
-                limits::check_count(profile.sample_type.len(), limits::COLUMNS, "columns")?;
+                limits::check_count(
+                    profile.sample_type.len(),
+                    limits::MAX_PPROF_COLUMNS,
+                    "columns",
+                )?;
                 limits::check_count(
                     other_fields,
-                    limits::PPROF_ENTRIES,
+                    limits::MAX_PPROF_ENTRIES,
                     "comments and other fields",
                 )?;
             }
@@ -191,8 +195,8 @@ fn checked_field(bytes: &[u8], at: usize) -> Result<(u64, usize)> {
             "truncated inside the protobuf field at offset {at}"
         ))
     })?;
-    if content.len() > limits::PPROF_ENTRY_BYTES {
-        let limit = limits::PPROF_ENTRY_BYTES >> 20;
+    if content.len() > limits::MAX_PPROF_ENTRY_BYTES {
+        let limit = limits::MAX_PPROF_ENTRY_BYTES >> 20;
         return Err(Error::input(format!(
             "the protobuf field at offset {at} is longer than the limit of {limit} MiB"
         )));

@@ -20,11 +20,11 @@ use tables::PprofTables;
 
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::shared::expansion;
-use crate::input::{Format, ReadContext};
-use crate::model::pprof::Sample;
+use crate::input::{InputFormat, ReadContext};
+use crate::model::pprof::PprofSample;
 use crate::model::{Conventions, Event, EventKind, HeapTotals, Meaning, limits};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "pprof",
     recognise,
     read,
@@ -44,7 +44,7 @@ fn recognise(head: &[u8]) -> bool {
 }
 
 /// Fails unless the sample has one value for each column.
-fn check_values(sample: &Sample, columns: usize) -> Result<()> {
+fn check_values(sample: &PprofSample, columns: usize) -> Result<()> {
     if sample.value.len() != columns {
         return Err(Error::input(format!(
             "it has {} values, but there are {columns} columns",
@@ -77,14 +77,14 @@ fn read(
     ]
     .map(|wanted| names.iter().position(|&(name, _)| name == wanted));
     let heap_kind = (heap_columns[1].or(heap_columns[3]).is_some())
-        .then(|| catalog.declare(EventKind::side_band("heap")));
+        .then(|| catalog.declare_kind(EventKind::side_band("heap")));
     // A report on the heap keeps a row for each sample, whereas others keep one for each stack.
     if heap_kind.is_some() && sink.needs().heap {
         limits::check_heap_records(file.samples.count)?;
     }
     catalog.has_frees = heap_columns[3].is_some();
     tables.describe_run(catalog)?;
-    let mut sample = Sample::default();
+    let mut sample = PprofSample::default();
     let mut labels = SampleLabels::default();
     let mut label_count = 0;
     let mut label_bytes = 0;
@@ -102,7 +102,7 @@ fn read(
         let thread = catalog.thread(labels.thread);
         label_count += sample.label.len();
         label_bytes += labels.payload.len() as u64;
-        limits::check_count(label_count, limits::PPROF_LABELS, "labels")?;
+        limits::check_count(label_count, limits::MAX_PPROF_LABELS, "labels")?;
         expansion::check_frames(catalog, size)?;
         expansion::check_text("samples' labels", label_bytes, size)?;
         let values = &sample.value;

@@ -21,8 +21,8 @@ impl SampleLabels {
 
     /// Adds a label. Spaces in its key become underscores.
     pub fn add(&mut self, catalog: &mut Catalog, key: &str, value: &str) -> Result<()> {
-        if self.payload.len() + key.len() + value.len() > limits::LABEL_BYTES {
-            let limit = limits::LABEL_BYTES;
+        if self.payload.len() + key.len() + value.len() > limits::MAX_PPROF_LABEL_BYTES {
+            let limit = limits::MAX_PPROF_LABEL_BYTES;
             return Err(Error::input(format!(
                 "its labels are longer than the limit of {limit} bytes"
             )));

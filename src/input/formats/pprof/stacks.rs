@@ -10,7 +10,7 @@ use super::tables::PprofTables;
 use crate::diagnostics::{Error, ReadingNotice, Result};
 use crate::input::shared::linux::user_module;
 use crate::input::shared::text::hex;
-use crate::model::pprof::{Function, Location, Mapping};
+use crate::model::pprof::{PprofFunction, PprofLocation, PprofMapping};
 use crate::model::{
     Catalog, Declaration, Fingerprint, Fingerprints, Frame, FrameId, Map, Module, ModuleId,
     NamedFrame, StackId, StrId, limits,
@@ -104,19 +104,19 @@ impl PprofStacks {
     ) -> Result<Self> {
         let functions = functions(file, tables, catalog)?;
         let mut mappings = Map::default();
-        let mut mapping = Mapping::default();
+        let mut mapping = PprofMapping::default();
         for entry in file.mappings.entries() {
             entry.decode_into(&mut mapping)?;
             mappings.insert(mapping.id, (mapping, module(tables, catalog, &mapping)?));
         }
         let mut locations = Map::default();
         let mut frames = Vec::new();
-        let mut location = Location::default();
+        let mut location = PprofLocation::default();
         let mut lines = 0;
         for entry in file.locations.entries() {
             entry.decode_into(&mut location)?;
             lines += location.line.len();
-            limits::check_count(lines, limits::PPROF_LINES, "lines in its locations")?;
+            limits::check_count(lines, limits::MAX_PPROF_LINES, "lines in its locations")?;
             // As in pprof's own decoder, an id that no mapping has means that the location has
             // none.
             let mapping = mappings.get(&location.mapping_id).copied();
@@ -198,7 +198,7 @@ fn functions(
             .or_insert_with(|| catalog.frame_strings.intern(text)))
     };
     let mut drop_cache = Map::<i64, bool>::default();
-    let mut named = |function: &Function| {
+    let mut named = |function: &PprofFunction| {
         let name = if function.name == 0 {
             function.system_name
         } else {
@@ -219,7 +219,7 @@ fn functions(
             },
         ))
     };
-    let mut function = Function::default();
+    let mut function = PprofFunction::default();
     file.functions
         .entries()
         .map(|entry| {
@@ -231,7 +231,11 @@ fn functions(
 }
 
 /// Declares the module of a mapping.
-fn module(tables: &PprofTables<'_>, catalog: &mut Catalog, mapping: &Mapping) -> Result<ModuleId> {
+fn module(
+    tables: &PprofTables<'_>,
+    catalog: &mut Catalog,
+    mapping: &PprofMapping,
+) -> Result<ModuleId> {
     let digits = tables.string(mapping.build_id)?;
     let path = tables.string(mapping.filename)?;
     if path.len().max(digits.len()) > MAX_NAME_BYTES {
@@ -254,8 +258,8 @@ fn module(tables: &PprofTables<'_>, catalog: &mut Catalog, mapping: &Mapping) ->
 /// Appends the frames of a location to `frames`.
 fn append_location_frames(
     catalog: &mut Catalog,
-    location: &Location,
-    mapping: Option<(Mapping, ModuleId)>,
+    location: &PprofLocation,
+    mapping: Option<(PprofMapping, ModuleId)>,
     functions: &Map<u64, PprofFunctionInfo>,
     frames: &mut Vec<FrameId>,
 ) -> Result<LocationFrames> {

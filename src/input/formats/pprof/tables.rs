@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::SampleLabels;
 use super::file::PprofFile;
 use crate::diagnostics::{Error, Result};
-use crate::input::shared::labels::Labels;
-use crate::model::pprof::{Profile, Sample};
+use crate::input::shared::labels::LabelDecoder;
+use crate::model::pprof::{PprofProfile, PprofSample};
 use crate::model::{Catalog, EventKind, KindId, SamplingRate, TimeRange, Unit};
 
 /// One of the profile's `sample_type`s, and the kind of event that it became.
@@ -33,7 +33,7 @@ impl PprofColumn {
         }
         *self.decrease.get_or_insert_with(|| {
             let kind = catalog[self.kind].clone();
-            catalog.declare(EventKind {
+            catalog.declare_kind(EventKind {
                 name: format!("{}_decrease", kind.name),
                 ..kind
             })
@@ -43,7 +43,7 @@ impl PprofColumn {
 
 /// A profile's top-level fields, with its string table decoded.
 pub struct PprofTables<'p> {
-    pub profile: &'p Profile,
+    pub profile: &'p PprofProfile,
     strings: Vec<Cow<'p, str>>,
 }
 
@@ -116,8 +116,8 @@ impl<'p> PprofTables<'p> {
                 .position(|&(name, _)| name == "samples")
                 .filter(|_| index == default)
                 .or((0..=index).rev().find(is_count));
-            let kind = catalog.declare(EventKind {
-                decoder: Some(Arc::new(Labels)),
+            let kind = catalog.declare_kind(EventKind {
+                decoder: Some(Arc::new(LabelDecoder)),
                 is_column: true,
                 ..EventKind::sampled(name, unit)
             });
@@ -154,7 +154,7 @@ impl<'p> PprofTables<'p> {
     pub fn labels(
         &self,
         catalog: &mut Catalog,
-        sample: &Sample,
+        sample: &PprofSample,
         labels: &mut SampleLabels,
     ) -> Result<()> {
         labels.clear();

@@ -7,12 +7,12 @@ use super::printed_frames::{printed_frame, without_offset};
 use super::script_line::ScriptFrame;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
     Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Map, NamedFrame, Unit, limits,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "bpftrace stacks",
     recognise: |head| {
         let mut lines = content_lines(head)
@@ -199,7 +199,7 @@ fn read(
         let mut text = line.text.trim_ascii_end();
         if let Some((name, rest)) = map_start(text) {
             let declare = || {
-                catalog.declare(EventKind::sampled(
+                catalog.declare_kind(EventKind::sampled(
                     String::from_utf8_lossy(name),
                     Unit::SAMPLES,
                 ))
@@ -257,7 +257,7 @@ fn read(
         ));
     }
     if let Some(entry) = open {
-        catalog.cut(format!(
+        catalog.mark_truncated(format!(
             "truncated inside the stack at line {}",
             entry.first_line
         ));

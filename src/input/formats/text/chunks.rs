@@ -50,14 +50,14 @@ impl ChunkSplitter<'_> {
         buffer.resize(buffer.len().max(length), 0);
         buffer[..length].copy_from_slice(&self.carried);
         let end = loop {
-            let wanted = (length + CHUNK_BYTES.max(length)).min(limits::LINE_BYTES + 1);
+            let wanted = (length + CHUNK_BYTES.max(length)).min(limits::MAX_LINE_BYTES + 1);
             buffer.resize(buffer.len().max(wanted), 0);
             length += self.source.fill(&mut buffer[length..wanted]);
             self.has_ended = length < wanted;
             match worker.last_record(&buffer[..length]) {
                 _ if self.has_ended => break length,
                 Some(start @ 1..) => break start,
-                _ if length > limits::LINE_BYTES => {
+                _ if length > limits::MAX_LINE_BYTES => {
                     self.has_ended = true;
                     return Some((
                         self.chunks,

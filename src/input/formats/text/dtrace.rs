@@ -5,12 +5,12 @@
 use super::printed_frames::printed_frame;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::text::{BadLines, content_lines, decimal, hex};
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
     Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Sink, Unit, limits,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "DTrace stacks",
     recognise,
     read,
@@ -259,7 +259,7 @@ fn read(
     }: ReadContext<'_>,
 ) -> Result<()> {
     let mut reader = DtraceReader {
-        kind: catalog.declare(EventKind::sampled("samples", Unit::SAMPLES)),
+        kind: catalog.declare_kind(EventKind::sampled("samples", Unit::SAMPLES)),
         catalog,
         sink,
         frames: Vec::new(),
@@ -291,7 +291,7 @@ fn read(
         None if reader.frames.is_empty() => {}
         _ => reader
             .catalog
-            .cut(format!("truncated inside the stack at line {stack_start}")),
+            .mark_truncated(format!("truncated inside the stack at line {stack_start}")),
     }
     if let Some((_, number)) = reader.root.filter(|_| reader.frames.is_empty()) {
         reader.bad_lines.add(number);

@@ -4,12 +4,12 @@
 use super::chunks;
 use super::chunks::ChunkParser;
 use crate::diagnostics::Result;
-use crate::input::shared::sums::{Sums, billionths};
+use crate::input::shared::sums::{StackSums, billionths};
 use crate::input::shared::text::{BadLines, content_lines};
-use crate::input::{Format, HEAD_BYTES, ReadContext};
-use crate::model::{Conventions, EventKind, FrameId, Slices, StackQueue, Unit, limits};
+use crate::input::{HEAD_BYTES, InputFormat, ReadContext};
+use crate::model::{Conventions, EventKind, FrameId, SliceInterner, StackQueue, Unit, limits};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "folded stacks",
     recognise,
     read,
@@ -71,7 +71,7 @@ fn recognise(head: &[u8]) -> bool {
 struct FoldedWorker {
     has_two_values: bool,
     /// The names that this worker has seen. Its chunks refer to them by index.
-    names: Slices<u8>,
+    names: SliceInterner<u8>,
 }
 
 /// The stacks of one chunk, in terms of its worker's numbers for names.
@@ -117,11 +117,13 @@ impl ChunkParser for FoldedWorker {
             let names = pieces(stack, b';')
                 .filter(|name| !name.is_empty())
                 .map(|name| self.names.intern(name));
-            if stack.len() <= limits::STACK_DEPTH {
+            if stack.len() <= limits::MAX_STACK_DEPTH {
                 parsed.frames.extend(names);
             } else {
                 // One frame past the limit is enough for the stack to be refused.
-                parsed.frames.extend(names.take(limits::STACK_DEPTH + 1));
+                parsed
+                    .frames
+                    .extend(names.take(limits::MAX_STACK_DEPTH + 1));
             }
             parsed.stacks.push((parsed.frames.len(), values));
         }
@@ -160,12 +162,12 @@ fn read(
     let mut names: Vec<Vec<FrameId>> = Vec::new();
     let mut stack = Vec::new();
     let mut queue = StackQueue::default();
-    let mut sums = [Sums::default(), Sums::default()];
+    let mut sums = [StackSums::default(), StackSums::default()];
     let mut bad_lines = BadLines::default();
     let mut lines = 0;
     let new_worker = || FoldedWorker {
         has_two_values,
-        names: Slices::default(),
+        names: SliceInterner::default(),
     };
     chunks::parse(source, new_worker, |worker, parsed| {
         names.resize_with(names.len().max(worker + 1), Vec::new);

@@ -11,17 +11,17 @@ use super::script_line::{HeadingAnchor, SampleHeading, ScriptFrame};
 use super::script_shape::anchor;
 use super::script_worker::{ScriptChunk, ScriptSample, ScriptWorker};
 use crate::diagnostics::Result;
-use crate::input::shared::linux::{KERNEL, Translator, period_unit, user_module};
+use crate::input::shared::linux::{KERNEL, LinuxTranslator, period_unit, user_module};
 use crate::input::shared::text::{BadLines, content_lines, decimal};
 use crate::input::shared::text_fields::TextFields;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{
     Addressing, Catalog, Conventions, Event, EventKind, Frame, FrameId, KindId, Map, Meaning,
     Module, NO_CPU, NamedFrame, Sink, StackId, StackQueue, SwitchReason, Thread, ThreadId, Unit,
     Weight,
 };
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "perf script text",
     recognise: |head| anchor(head).is_some(),
     read,
@@ -103,7 +103,7 @@ fn read(
 #[derive(Default)]
 struct ScriptReader {
     wants_stacks: bool,
-    translator: Translator,
+    translator: LinuxTranslator,
     /// The frame of each line, indexed by worker and then by the worker's number for the frame.
     frames: Vec<Vec<FrameId>>,
     /// Whether any frame so far depends on its neighbours in a stack, as bare addresses and frames
@@ -161,7 +161,8 @@ impl ScriptReader {
             let time = time.unwrap_or(0);
             if let Some(record) = name.strip_prefix(b"PERF_RECORD_") {
                 if let Some(fork) = ForkLine::parse(record) {
-                    let event = Event::new(self.translator.side_band(catalog), StackId::default());
+                    let event =
+                        Event::new(self.translator.side_band_kind(catalog), StackId::default());
                     let thread = self.parent(catalog, &fork, thread);
                     sink.event(
                         catalog,
@@ -174,7 +175,8 @@ impl ScriptReader {
                         },
                     )?;
                 } else if let Some(meaning) = side_band(catalog, record, payload) {
-                    let event = Event::new(self.translator.side_band(catalog), StackId::default());
+                    let event =
+                        Event::new(self.translator.side_band_kind(catalog), StackId::default());
                     sink.event(
                         catalog,
                         &Event {
@@ -201,13 +203,13 @@ impl ScriptReader {
             if name == b"samples" {
                 event.count = event.period;
             }
-            self.translator.explain(catalog, &mut event);
+            self.translator.set_meaning(catalog, &mut event);
             sink.event(catalog, &event)?;
         }
         self.bad_lines.append(&parsed.bad_lines, self.lines);
         self.lines += parsed.lines;
         if parsed.is_cut {
-            catalog.cut(format!(
+            catalog.mark_truncated(format!(
                 "truncated inside the sample at line {}",
                 self.lines
             ));

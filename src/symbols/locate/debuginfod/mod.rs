@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::diagnostics::{Error, Result, SymbolNotice};
-use crate::input::Progress;
+use crate::input::ReadProgress;
 use crate::symbols::formats::build_id::hex;
 
 #[cfg(feature = "download")]
@@ -60,7 +60,7 @@ struct DownloadLimits {
 pub struct DebuginfodServers {
     urls: Vec<String>,
     limits: DownloadLimits,
-    progress: Arc<Progress>,
+    progress: Arc<ReadProgress>,
     failures: Mutex<ServerFailures>,
 }
 
@@ -128,7 +128,7 @@ fn server_url(word: &str) -> String {
 
 impl DebuginfodServers {
     /// The servers in `DEBUGINFOD_URLS`. Downloads are counted in `progress`.
-    pub fn from_environment(progress: Arc<Progress>) -> Result<Self> {
+    pub fn from_environment(progress: Arc<ReadProgress>) -> Result<Self> {
         if cfg!(not(feature = "download")) {
             return Err(
                 Error::usage("this build cannot download from debuginfod servers")

@@ -10,7 +10,7 @@ use std::time::Instant;
 use percent_encoding::percent_decode_str;
 
 use super::{DownloadError, DownloadLimits, file_path};
-use crate::input::Progress;
+use crate::input::ReadProgress;
 use crate::platform::http;
 
 /// A message from the thread that does the transfer.
@@ -25,7 +25,7 @@ enum TransferMessage {
 pub fn get(
     url: &str,
     limits: DownloadLimits,
-    progress: &Progress,
+    progress: &ReadProgress,
     mut take: impl FnMut(&[u8]) -> Result<(), DownloadError>,
 ) -> Result<(), DownloadError> {
     let (send, parts) = sync_channel(16);
@@ -89,9 +89,9 @@ fn request(
     send: &SyncSender<Result<TransferMessage, DownloadError>>,
 ) -> Result<(), DownloadError> {
     let tls = ureq::tls::TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(http::ciphers())
+        .unversioned_rustls_crypto_provider(http::crypto_provider())
         .build();
-    let agent = ureq::Agent::from(http::settings(url, tls).build());
+    let agent = ureq::Agent::from(http::client_settings(url, tls).build());
     let mut reply = agent
         .get(url)
         .call()

@@ -15,9 +15,9 @@ use super::span_pairing::{
 use super::stacks::{EventStackId, EventStacks};
 use super::tracks::ChromeTracks;
 use crate::diagnostics::{Result, SpanNotice};
-use crate::input::shared::timeline::{CallSite, Item, Shape, Timeline};
+use crate::input::shared::timeline::{CallSite, SpanTimeline, TrackItem, TrackItemKind};
 use crate::model::{
-    Catalog, EventKind, FrameId, Interner, KindId, Map, Sink, Slices, TimeRange, Unit,
+    Catalog, EventKind, FrameId, Interner, KindId, Map, Sink, SliceInterner, TimeRange, Unit,
 };
 
 /// The kinds of event that a Chrome trace yields, in the order in which a report prefers them.
@@ -78,7 +78,7 @@ pub struct ChromeEventCollector<'c> {
     kinds: ChromeKinds,
     tracks: ChromeTracks,
     series: SeriesKinds,
-    timeline: Timeline,
+    timeline: SpanTimeline,
     /// The edges of spans that nest on a thread.
     thread_spans: SpanPairer,
     /// The edges of asynchronous spans, which pair by id.
@@ -87,7 +87,7 @@ pub struct ChromeEventCollector<'c> {
     /// its payload.
     open_headers: Map<usize, Vec<(SpanEdge, Vec<u8>)>>,
     /// Numbers the distinct names, as they are written in the JSON.
-    names: Slices<u8>,
+    names: SliceInterner<u8>,
     /// The frame of each name, indexed by its number in `names`.
     frames: Vec<FrameId>,
     nesting_order: NestingOrder,
@@ -111,10 +111,10 @@ impl<'c> ChromeEventCollector<'c> {
             ..EventKind::new(name)
         };
         let kinds = ChromeKinds {
-            cpu: catalog.declare(EventKind::sampled("cpu", Unit::NANOSECONDS)),
-            span: catalog.declare(with_arguments("span", Unit::NANOSECONDS)),
-            asynchronous: catalog.declare(with_arguments("async", Unit::NANOSECONDS)),
-            instant: catalog.declare(with_arguments("instant", Unit::SAMPLES)),
+            cpu: catalog.declare_kind(EventKind::sampled("cpu", Unit::NANOSECONDS)),
+            span: catalog.declare_kind(with_arguments("span", Unit::NANOSECONDS)),
+            asynchronous: catalog.declare_kind(with_arguments("async", Unit::NANOSECONDS)),
+            instant: catalog.declare_kind(with_arguments("instant", Unit::SAMPLES)),
         };
         Self {
             catalog,
@@ -124,11 +124,11 @@ impl<'c> ChromeEventCollector<'c> {
             kinds,
             tracks: ChromeTracks::default(),
             series: SeriesKinds::default(),
-            timeline: Timeline::default(),
+            timeline: SpanTimeline::default(),
             thread_spans: SpanPairer::default(),
             asynchronous: SpanPairer::default(),
             open_headers: Map::default(),
-            names: Slices::default(),
+            names: SliceInterner::default(),
             frames: Vec::new(),
             nesting_order: NestingOrder::default(),
             hasher: foldhash::quality::FixedState::default(),
@@ -240,8 +240,8 @@ impl<'c> ChromeEventCollector<'c> {
             .stacks
             .intern(event)
             .map(|stack| CallSite(self.sites.intern((stack, frame))));
-        let shape = site.map_or(Shape::Call(frame), Shape::CallAt);
-        let item = Item {
+        let shape = site.map_or(TrackItemKind::Call(frame), TrackItemKind::CallAt);
+        let item = TrackItem {
             time,
             length: end - time,
             rank: number,
@@ -276,7 +276,7 @@ impl<'c> ChromeEventCollector<'c> {
                 let rank = self
                     .nesting_order
                     .rank(track, TimeRange { start: time, end }, number);
-                self.timeline.push(Item { rank, ..item }, payload)
+                self.timeline.push(TrackItem { rank, ..item }, payload)
             }
             // A complete event without a duration was still running when the trace was written. It
             // gets a scope in which nothing can end it.
@@ -315,9 +315,9 @@ impl<'c> ChromeEventCollector<'c> {
                 &arguments,
             ),
             _ => {
-                let shape = site.map_or(Shape::Instant(frame), Shape::InstantAt);
+                let shape = site.map_or(TrackItemKind::Instant(frame), TrackItemKind::InstantAt);
                 self.timeline.push(
-                    Item {
+                    TrackItem {
                         kind: self.kinds.instant,
                         shape,
                         ..item
@@ -343,13 +343,13 @@ impl<'c> ChromeEventCollector<'c> {
         let length = end.time.saturating_sub(time);
         // A header ends after those that it includes, so of two with equal times the later in the
         // file is outer.
-        let item = Item {
+        let item = TrackItem {
             time,
             length,
             rank: -end.number,
             track,
             kind: self.kinds.span,
-            shape: Shape::Boundary(frame),
+            shape: TrackItemKind::Boundary(frame),
         };
         self.timeline.push(item, &[&payload])
     }
@@ -398,7 +398,7 @@ impl<'c> ChromeEventCollector<'c> {
                 track,
                 ..
             } = span;
-            Item {
+            TrackItem {
                 time,
                 length,
                 rank: number,
@@ -410,19 +410,22 @@ impl<'c> ChromeEventCollector<'c> {
         let processes = self.tracks.processes();
         let unpaired =
             thread_spans.pair(last_time, &processes, MAX_SEARCHED_ON_THREAD, |span| {
-                let shape = span.site.map_or(Shape::Call(span.frame), Shape::CallAt);
+                let shape = span
+                    .site
+                    .map_or(TrackItemKind::Call(span.frame), TrackItemKind::CallAt);
                 timeline.push(item(&span, kinds.span, shape), &span.payload)
             })?;
         self.asynchronous
             .pair(last_time, &processes, MAX_SEARCHED_BY_ID, |span| {
                 let own = span.site.and_then(|site| timeline.stack_at(site));
-                let shape = Shape::Sample(own.map_or_else(|| catalog.stack(&[span.frame]), Ok)?);
+                let shape =
+                    TrackItemKind::Sample(own.map_or_else(|| catalog.stack(&[span.frame]), Ok)?);
                 timeline.push(item(&span, kinds.asynchronous, shape), &span.payload)
             })?;
         for (rank, sample) in (self.count + 1..).zip(self.profiles.samples(catalog, &mut stacks)?) {
-            let shape = Shape::Sample(sample.stack);
+            let shape = TrackItemKind::Sample(sample.stack);
             timeline.push(
-                Item {
+                TrackItem {
                     time: sample.time,
                     length: sample.length,
                     rank,

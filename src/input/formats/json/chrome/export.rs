@@ -3,7 +3,7 @@
 
 use super::raw_event::ChromeEvent;
 use crate::diagnostics::{Error, Result};
-use crate::input::shared::timeline::{Item, Shape, Timeline};
+use crate::input::shared::timeline::{SpanTimeline, TrackItem, TrackItemKind};
 use crate::model::{Catalog, EventKind, FrameId, KindId, Map, SECOND, Unit, Weight, parse_decimal};
 
 /// The known versions of the export. Version 2 added `pid`, `tid` and `origin_seconds`.
@@ -95,7 +95,7 @@ impl SeriesKinds {
             };
             let sampled = !Weight::from(weight.as_str()).is_timed();
             (
-                catalog.declare(EventKind {
+                catalog.declare_kind(EventKind {
                     is_column: true,
                     sampled,
                     ..EventKind::sampled(weight, unit)
@@ -117,15 +117,15 @@ impl ExportedSeries {
     pub fn add(
         self,
         catalog: &mut Catalog,
-        timeline: &mut Timeline,
+        timeline: &mut SpanTimeline,
         event: &ChromeEvent<'_>,
-        item: Item,
+        item: TrackItem,
         frame: FrameId,
     ) -> Result<Option<()>> {
         let Ok(SliceArguments { own, stack }) = serde_json::from_str(event.args.json()) else {
             return Ok(None);
         };
-        let item = Item {
+        let item = TrackItem {
             kind: self.kind,
             time: item.time.saturating_add(self.origin),
             ..item
@@ -134,8 +134,8 @@ impl ExportedSeries {
             let frames: Vec<_> = names.iter().map(|name| catalog.named_frame(name)).collect();
             return timeline
                 .push(
-                    Item {
-                        shape: Shape::Sample(catalog.stack(&frames)?),
+                    TrackItem {
+                        shape: TrackItemKind::Sample(catalog.stack(&frames)?),
                         ..item
                     },
                     &[],
@@ -146,8 +146,8 @@ impl ExportedSeries {
             .and_then(|weight| u64::try_from(weight).ok());
         let push = |weight: u64| {
             timeline.push(
-                Item {
-                    shape: Shape::WeighedCall(frame),
+                TrackItem {
+                    shape: TrackItemKind::WeightedCall(frame),
                     ..item
                 },
                 &[&weight.to_ne_bytes()],

@@ -39,10 +39,10 @@ use super::keys::{has_top_key, is_array_of_objects, starts_value};
 use super::stream::{JsonStream, ParseMiss, ParsedJson};
 use crate::diagnostics::Result;
 use crate::input::shared::expansion;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::Conventions;
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "Chrome trace",
     recognise,
     read,
@@ -76,7 +76,7 @@ fn read(
     match damage {
         // Damage to the compression around the JSON is reported by the code that opened it.
         Some(_) if is_damage && source.damage().is_some() => {}
-        Some(damage) if is_damage => events.catalog.cut(damage),
+        Some(damage) if is_damage => events.catalog.mark_truncated(damage),
         Some(error) => return Err(error),
         None => {}
     }

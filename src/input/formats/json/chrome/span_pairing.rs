@@ -2,7 +2,7 @@
 //! Events may come in any order, so they are sorted by time first.
 
 use crate::diagnostics::Result;
-use crate::input::io::sorter::Sorter;
+use crate::input::io::sorter::ExternalSorter;
 use crate::input::shared::timeline::CallSite;
 use crate::model::{FrameId, Map};
 
@@ -81,7 +81,7 @@ pub struct UnpairedCounts {
 
 /// Collects edges, and pairs them once all are known.
 #[derive(Default)]
-pub struct SpanPairer(Sorter<EdgeRecord>);
+pub struct SpanPairer(ExternalSorter<EdgeRecord>);
 
 impl SpanPairer {
     #[inline]

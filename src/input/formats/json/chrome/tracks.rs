@@ -3,7 +3,7 @@
 
 use super::export::ExportedSeries;
 use super::raw_event::ChromeEvent;
-use crate::model::{Catalog, Map, Slices, Thread, ThreadId};
+use crate::model::{Catalog, Map, SliceInterner, Thread, ThreadId};
 
 /// Ids that are strings get numbers from here on, above any that a system gives out.
 const FIRST_SYNTHETIC_ID: u32 = 1 << 31;
@@ -22,7 +22,7 @@ pub struct ChromeTrack {
 #[derive(Default)]
 pub struct ChromeTracks {
     /// The key of each track: its `pid`, a zero byte, and its `tid`.
-    keys: Slices<u8>,
+    keys: SliceInterner<u8>,
     /// The key of the latest event's track, whose index is `latest`. This saves most lookups, since
     /// writers list long runs of one thread's events.
     key: Vec<u8>,
@@ -64,7 +64,7 @@ impl ChromeTracks {
 
     /// For each track, a number that identifies its process.
     pub fn processes(&self) -> Vec<u32> {
-        let mut known = Slices::default();
+        let mut known = SliceInterner::default();
         self.all
             .iter()
             .map(|track| known.intern(track.process.as_bytes()))
@@ -73,7 +73,7 @@ impl ChromeTracks {
 
     /// Declares a thread for each track, and returns them in the order of the tracks.
     pub fn threads(&self, catalog: &mut Catalog) -> Vec<ThreadId> {
-        let mut synthetic_ids = Slices::default();
+        let mut synthetic_ids = SliceInterner::default();
         let mut synthetic_id =
             |id: &str| FIRST_SYNTHETIC_ID.saturating_add(synthetic_ids.intern(id.as_bytes()));
         let mut threads = Vec::new();

@@ -23,10 +23,10 @@ use super::keys::{has_key, has_top_key};
 use super::stream::JsonStream;
 use crate::diagnostics::{Error, Result};
 use crate::input::shared::expansion;
-use crate::input::{Format, ReadContext};
+use crate::input::{InputFormat, ReadContext};
 use crate::model::{Catalog, Conventions, Event, EventKind, Sink, Unit};
 
-pub const FORMAT: Format = Format {
+pub const FORMAT: InputFormat = InputFormat {
     name: "Firefox profile",
     recognise: |head| {
         let is_bare = has_top_key(head, "meta", "{")
@@ -126,9 +126,9 @@ fn samples(catalog: &mut Catalog, profiles: &[FirefoxProfile]) -> Result<Vec<Fir
 
 fn send(catalog: &mut Catalog, sink: &mut dyn Sink, samples: &[FirefoxSample]) -> Result<()> {
     catalog.has_times = true;
-    let samples_kind = catalog.declare(EventKind::sampled("samples", Unit::SAMPLES));
-    let time_kind = catalog.declare(EventKind::sampled("time", Unit::NANOSECONDS));
-    let bytes_kind = catalog.declare(EventKind::sampled("bytes", Unit::BYTES));
+    let samples_kind = catalog.declare_kind(EventKind::sampled("samples", Unit::SAMPLES));
+    let time_kind = catalog.declare_kind(EventKind::sampled("time", Unit::NANOSECONDS));
+    let bytes_kind = catalog.declare_kind(EventKind::sampled("bytes", Unit::BYTES));
     for &FirefoxSample {
         time,
         thread,

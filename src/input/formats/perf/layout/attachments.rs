@@ -5,7 +5,7 @@
 //! time and length, and its bytes, padded with zeros to a multiple of eight. All numbers are
 //! little-endian.
 
-use super::words::Words;
+use super::words::LittleEndianCursor;
 use crate::model::{Attachment, AttachmentKind};
 
 const VERSION: u64 = 1;
@@ -29,7 +29,7 @@ pub fn encode_attachments(attachments: &[Attachment]) -> Vec<u8> {
 /// Adds the entries of the kinds that we know to `attachments`. `None` if the section is damaged or
 /// of a later version.
 pub fn decode(section: &[u8], attachments: &mut Vec<Attachment>) -> Option<()> {
-    let mut words = Words(section);
+    let mut words = LittleEndianCursor(section);
     words.u64().filter(|&version| version == VERSION)?;
     while !words.0.is_empty() {
         let number = words.u32()?;

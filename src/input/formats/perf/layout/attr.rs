@@ -2,7 +2,7 @@
 //! decides.
 
 use super::record;
-use super::words::{PerfRecord, Words, numbers};
+use super::words::{LittleEndianCursor, PerfRecord, numbers};
 use crate::input::LINK_REGISTER;
 use crate::input::shared::binary::unsigned;
 use crate::model::{Map, NO_CPU};
@@ -103,7 +103,7 @@ impl PerfSample<'_> {
     /// Takes a wait's thread, length and stack out of the payload, where newer versions of `perf
     /// record --off-cpu` put them. Returns `None` if the payload is too short.
     pub fn unpack_off_cpu(&mut self) -> Option<()> {
-        let mut words = Words(std::mem::take(&mut self.raw));
+        let mut words = LittleEndianCursor(std::mem::take(&mut self.raw));
         self.sample_id.pid = words.u32()?;
         self.sample_id.tid = words.u32()?;
         self.period = words.u64()?;
@@ -117,8 +117,8 @@ impl PerfSample<'_> {
     pub fn counters(&self) -> impl Iterator<Item = (u64, u64)> {
         let counter = |item: &[u8]| {
             Some((
-                Words(item.get(self.counter_id_at..)?).u64()?,
-                Words(item).u64()?,
+                LittleEndianCursor(item.get(self.counter_id_at..)?).u64()?,
+                LittleEndianCursor(item).u64()?,
             ))
         };
         self.counters
@@ -250,7 +250,7 @@ impl EventAttr {
     /// Returns `None` if the body is too short.
     #[inline(always)]
     pub fn sample<'a>(&self, body: &'a [u8]) -> Option<PerfSample<'a>> {
-        let mut words = Words(body);
+        let mut words = LittleEndianCursor(body);
         let mut sample = PerfSample::default();
         words.items(self.count(IDENTIFIER) as u64, 8)?;
         if self.has(IP) {
@@ -310,7 +310,7 @@ impl EventAttr {
     /// Reads the ids, the time and the CPU. `between` has the bits of the fields that may lie
     /// between the time and the CPU, which differ between samples and other records.
     #[inline]
-    fn read_sample_id(&self, words: &mut Words<'_>, between: u64) -> Option<SampleId> {
+    fn read_sample_id(&self, words: &mut LittleEndianCursor<'_>, between: u64) -> Option<SampleId> {
         let mut sample_id = SampleId::default();
         if self.has(TID) {
             sample_id.pid = words.u32()?;
@@ -326,7 +326,11 @@ impl EventAttr {
         Some(sample_id)
     }
 
-    fn read_counters<'a>(&self, words: &mut Words<'a>, sample: &mut PerfSample<'a>) -> Option<()> {
+    fn read_counters<'a>(
+        &self,
+        words: &mut LittleEndianCursor<'a>,
+        sample: &mut PerfSample<'a>,
+    ) -> Option<()> {
         let [enabled, running, id, is_group, lost] =
             [0, 1, 2, 3, 4].map(|bit| (self.read_format >> bit & 1) as usize);
         let count = if is_group == 1 { words.u64()? } else { 1 };
@@ -346,7 +350,7 @@ impl EventAttr {
     pub fn sample_id(&self, body: &[u8]) -> Option<SampleId> {
         let size = 8 * self.count(TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER);
         self.read_sample_id(
-            &mut Words(
+            &mut LittleEndianCursor(
                 &body[body
                     .len()
                     .checked_sub(size)
@@ -379,7 +383,9 @@ impl EventAttrs {
 
     /// Takes the body of the record that declares an event in a pipe.
     pub fn add_record(&mut self, body: &[u8]) {
-        let size = Words(body).u64().map_or(0, |word| (word >> 32) as usize);
+        let size = LittleEndianCursor(body)
+            .u64()
+            .map_or(0, |word| (word >> 32) as usize);
         let (attr, ids) = body.split_at(size.max(64).min(body.len()));
         self.add(EventAttr::parse(attr), ids);
     }

@@ -9,13 +9,12 @@ use nom::multi::length_data;
 use nom::number::complete::{le_u32, le_u64};
 use nom::{IResult, Parser};
 
-use super::attachments;
 use super::attr::{EventAttr, EventAttrs};
-use super::record;
 use super::tracepoint::{TracepointFormat, layouts};
-use super::words::{PerfRecord, Words, numbers};
+use super::words::{LittleEndianCursor, PerfRecord, numbers};
+use super::{attachments, record};
 use crate::diagnostics::{Error, Result};
-use crate::input::Progress;
+use crate::input::ReadProgress;
 use crate::input::io::origin::file_source;
 use crate::input::shared::binary::c_string;
 use crate::input::shared::linux::KERNEL;
@@ -83,11 +82,11 @@ fn is_kernel_module(path: &str) -> bool {
 
 impl PerfHeader {
     /// Reads the header of a file that is not in the layout for pipes, and its feature sections.
-    pub fn read(file: &Arc<File>, progress: &Arc<Progress>) -> Result<Self> {
+    pub fn read(file: &Arc<File>, progress: &Arc<ReadProgress>) -> Result<Self> {
         let length = file.metadata().map_err(Error::input_from)?.len();
         let section = |offset: u64, size: u64| {
             let fits = offset.checked_add(size).is_some_and(|end| end <= length)
-                && size <= limits::WHOLE_FILE_BYTES as u64;
+                && size <= limits::MAX_WHOLE_FILE_BYTES as u64;
             let mut bytes = vec![0; if fits { size as usize } else { return None }];
             (file_source(file, offset, progress).fill(&mut bytes) == bytes.len()).then_some(bytes)
         };
@@ -146,7 +145,7 @@ impl PerfHeader {
                     .saturating_add(16 * index),
                 16,
             )?;
-            let mut place = Words(&place);
+            let mut place = LittleEndianCursor(&place);
             section(place.u64()?, place.u64()?)
         };
         let mut is_whole = true;
@@ -177,7 +176,7 @@ impl PerfHeader {
 
     /// Takes one of the records that stand for the header in a pipe.
     pub fn take_record(&mut self, record: &PerfRecord<'_>) {
-        let mut words = Words(record.body);
+        let mut words = LittleEndianCursor(record.body);
         match record.kind {
             record::HEADER_ATTR => self.attrs.add_record(record.body),
             record::HEADER_BUILD_ID => self.take_build_id(record),

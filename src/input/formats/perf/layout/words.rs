@@ -2,9 +2,9 @@
 
 /// Reads little-endian numbers from the front of a slice. Each read gives `None` past the end.
 #[derive(Clone, Copy)]
-pub struct Words<'a>(pub &'a [u8]);
+pub struct LittleEndianCursor<'a>(pub &'a [u8]);
 
-impl<'a> Words<'a> {
+impl<'a> LittleEndianCursor<'a> {
     #[inline]
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (bytes, rest) = self.0.split_first_chunk()?;
@@ -57,7 +57,7 @@ impl<'a> PerfRecord<'a> {
     /// The type, flags and size in the header that `bytes` starts with.
     #[inline]
     pub fn header(bytes: &[u8]) -> Option<(u32, u16, usize)> {
-        let word = Words(bytes).u64()?;
+        let word = LittleEndianCursor(bytes).u64()?;
         Some((word as u32, (word >> 32) as u16, (word >> 48) as usize))
     }
 

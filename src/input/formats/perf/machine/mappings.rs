@@ -2,7 +2,7 @@
 
 use crate::input::Unwind;
 use crate::input::formats::perf::layout::record;
-use crate::input::formats::perf::layout::words::{PerfRecord, Words};
+use crate::input::formats::perf::layout::words::{LittleEndianCursor, PerfRecord};
 use crate::input::shared::binary::c_string;
 use crate::input::shared::linux::{KERNEL, user_module};
 use crate::model::{Addressing, Catalog, Map, Mapping, Module, base_name};
@@ -26,7 +26,7 @@ pub fn read(
     build_ids: &Map<String, Vec<u8>>,
     binaries: &dyn Unwind,
 ) -> Option<NewMapping> {
-    let mut words = Words(record.body);
+    let mut words = LittleEndianCursor(record.body);
     let pid = words.u32()?;
     let _tid = words.u32()?;
     let start = words.u64()?;
@@ -40,7 +40,7 @@ pub fn read(
         let protection = words.u32()?;
         let _flags = words.u32()?;
         is_code = protection & 4 != 0;
-        inode = Words(&identity[8..]).u64()?;
+        inode = LittleEndianCursor(&identity[8..]).u64()?;
         own_id = identity[4..]
             .get(..identity[0].into())
             .filter(|_| record.misc & MISC_MMAP_BUILD_ID != 0);

@@ -8,9 +8,13 @@ mod mappings;
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
+use address_cache::AddressCache;
+use jit::{JitClock, JitSchedule};
+use mappings::NewMapping;
+
 use super::layout::header::PerfHeader;
 use super::layout::record;
-use super::layout::words::{PerfRecord, Words};
+use super::layout::words::{LittleEndianCursor, PerfRecord};
 use crate::diagnostics::{Error, Result};
 use crate::input::Unwind;
 use crate::input::shared::binary::c_string;
@@ -18,9 +22,6 @@ use crate::model::{
     AddressSpace, Addressing, Catalog, DataAddress, Frame, FrameId, Map, Mapping, Module, ModuleId,
     NamedFrame, Set, StrId, Thread, ThreadId, limits,
 };
-use address_cache::AddressCache;
-use jit::{JitClock, JitSchedule};
-use mappings::NewMapping;
 
 /// An address space at one moment, with a version that lets caches tell when it has changed.
 #[derive(Clone, Default)]
@@ -292,7 +293,7 @@ impl MachineState {
     /// of a process's mappings, so a small file could otherwise fill the memory.
     pub fn check_size(&mut self) -> Result<()> {
         // Counting takes a pass over every process, so it waits for some growth.
-        if self.held <= limits::MAPPINGS.max(self.counted + limits::MAPPINGS / 64) {
+        if self.held <= limits::MAX_MAPPINGS.max(self.counted + limits::MAX_MAPPINGS / 64) {
             return Ok(());
         }
         self.held = self
@@ -301,8 +302,8 @@ impl MachineState {
             .map(|space| space.mappings.len() / Arc::strong_count(&space.mappings))
             .sum();
         self.counted = self.held;
-        if self.held > limits::MAPPINGS {
-            let limit = limits::MAPPINGS;
+        if self.held > limits::MAX_MAPPINGS {
+            let limit = limits::MAX_MAPPINGS;
             return Err(Error::input(format!(
                 "its processes have more than the limit of {limit} mappings at once"
             )));
@@ -347,7 +348,7 @@ impl MachineState {
         binaries: &dyn Unwind,
     ) -> Option<()> {
         self.changes += 1;
-        let mut words = Words(record.body);
+        let mut words = LittleEndianCursor(record.body);
         match record.kind {
             record::COMM => {
                 let pid = words.u32()?;

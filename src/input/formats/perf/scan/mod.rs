@@ -6,14 +6,15 @@ pub mod stream;
 
 use std::sync::mpsc::{Receiver, SyncSender};
 
+use numbering::{ChainNumbering, UnnumberedChain};
+use stream::{RecordBlock, RecordStream};
+
 use super::chunk::{NO_CHAIN, RecordChunk, RecordSummary, SUMMARY_ONLY, StackInFile};
 use super::layout::attr::{EventAttr, EventAttrs, PerfSample, SampleId};
 use super::layout::markers::is_self_contained;
 use super::layout::record;
 use super::layout::words::PerfRecord;
 use crate::diagnostics::Result;
-use numbering::{ChainNumbering, UnnumberedChain};
-use stream::{RecordBlock, RecordStream};
 
 /// The scanning thread's ends of the channels to the thread that makes events.
 pub struct ChunkChannels {

@@ -9,9 +9,9 @@ use crate::input::formats::perf::chunk::{
 };
 use crate::input::formats::perf::layout::markers::{ChainContext, FIRST_MARKER};
 use crate::input::formats::perf::layout::words::numbers;
-use crate::model::{Fingerprint, Fingerprints, STRETCH};
+use crate::model::{FRAMES_PER_STRETCH, Fingerprint, Fingerprints};
 
-const SEGMENT_BYTES: usize = 8 * STRETCH;
+const SEGMENT_BYTES: usize = 8 * FRAMES_PER_STRETCH;
 
 /// The call chain of a sample, hashed but not yet looked up.
 pub struct UnnumberedChain<'a> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::perf::layout::record;
-use crate::input::formats::perf::layout::words::{PerfRecord, Words};
+use crate::input::formats::perf::layout::words::{LittleEndianCursor, PerfRecord};
 use crate::input::io::source::ByteWindow;
 use crate::model::limits;
 
@@ -61,8 +61,8 @@ fn record_length(bytes: &[u8]) -> Result<Option<usize>, String> {
     if kind != record::HEADER_TRACING_DATA {
         return Ok(Some(size));
     }
-    match Words(&bytes[8..]).u32() {
-        Some(trailing) if trailing as usize > limits::WHOLE_FILE_BYTES => {
+    match LittleEndianCursor(&bytes[8..]).u32() {
+        Some(trailing) if trailing as usize > limits::MAX_WHOLE_FILE_BYTES => {
             Err("its tracepoint formats are too large".to_owned())
         }
         trailing => Ok(trailing.map(|trailing| size + trailing as usize)),
@@ -115,7 +115,7 @@ impl<'a> RecordStream<'a> {
                 }
             };
             let PerfRecord { kind, body, .. } = PerfRecord::new(&block[at..at + size]);
-            let mut words = Words(body);
+            let mut words = LittleEndianCursor(body);
             match kind {
                 record::COMPRESSED | record::COMPRESSED2 => {
                     take(RecordBlock {

@@ -12,7 +12,7 @@ use crate::input::formats::perf::layout::words::numbers;
 use crate::input::formats::perf::machine::MachineState;
 use crate::input::formats::perf::order::SortedBatch;
 use crate::input::io::origin::read_again;
-use crate::input::{Cpu, Unwind, UserState, Walk, WalkEnd};
+use crate::input::{InstructionSet, Unwind, UserState, WalkEnd, WalkedStack};
 use crate::model::Catalog;
 
 /// All that unwinding needs. It borrows the machine, so the mappings cannot change meanwhile.
@@ -86,8 +86,8 @@ impl CopyUnwinder<'_> {
         // A recording that was cut short does not name its processor, but only AArch64's registers
         // go past bit 31.
         let cpu = match (catalog.host.arch.as_str(), attr.register_mask >> 32) {
-            ("x86_64", _) | ("", 0) => Some(Cpu::X86_64),
-            ("aarch64" | "arm64" | "", _) => Some(Cpu::Aarch64),
+            ("x86_64", _) | ("", 0) => Some(InstructionSet::X86_64),
+            ("aarch64" | "arm64" | "", _) => Some(InstructionSet::Aarch64),
             _ => None,
         };
         let state = |cpu| {
@@ -105,9 +105,9 @@ impl CopyUnwinder<'_> {
                 UserPart::Foreign
             };
         };
-        let mut walk = Walk {
+        let mut walk = WalkedStack {
             frames: Vec::with_capacity(32),
-            ..Walk::default()
+            ..WalkedStack::default()
         };
         unwinder.unwind(
             catalog,

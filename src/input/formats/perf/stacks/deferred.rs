@@ -11,7 +11,7 @@ use hashbrown::hash_map::Entry;
 use crate::input::formats::perf::layout::attr::EventAttrs;
 use crate::input::formats::perf::layout::markers::deferred_cookie;
 use crate::input::formats::perf::layout::record;
-use crate::input::formats::perf::layout::words::{PerfRecord, Words, numbers};
+use crate::input::formats::perf::layout::words::{LittleEndianCursor, PerfRecord, numbers};
 use crate::model::Map;
 
 /// How many records may wait behind a sample for the rest of its call chain.
@@ -56,7 +56,7 @@ impl DeferredChains {
     pub fn keeps(&mut self, attrs: &EventAttrs, record: &PerfRecord<'_>) -> bool {
         let attr = attrs.owner(record).map(|index| &attrs.all[index]);
         if record.kind == record::CALLCHAIN_DEFERRED {
-            let mut words = Words(record.body);
+            let mut words = LittleEndianCursor(record.body);
             let key = attr.and_then(|attr| Some((attr.sample_id(record.body)?.tid, words.u64()?)));
             if let Some((_, stack)) = key.and_then(|key| self.stacks.get_mut(&key)) {
                 *stack = words

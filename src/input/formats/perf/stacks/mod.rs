@@ -7,6 +7,11 @@ mod stitch;
 mod truncation;
 pub mod user_part;
 
+use chains::ChainTable;
+use stitch::StackStitcher;
+use truncation::TruncationCounts;
+use user_part::UserPart;
+
 use super::layout::attr::{EventAttr, PerfSample};
 use super::layout::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED, is_marked_cut};
 use super::layout::words::{PerfRecord, numbers};
@@ -15,10 +20,6 @@ use super::machine::{MachineState, SpaceVersions, VersionedSpace};
 use crate::diagnostics::Result;
 use crate::input::{LINK_REGISTER, Unwind};
 use crate::model::{Catalog, FrameId, StackId};
-use chains::ChainTable;
-use stitch::StackStitcher;
-use truncation::TruncationCounts;
-use user_part::UserPart;
 
 /// Makes the stacks of a recording's samples, and counts those that are truncated.
 pub struct StackBuilder<'a> {

@@ -2,7 +2,7 @@
 //! from the same thread's earlier stacks. Equal addresses do not prove equal callers, so this is
 //! never done unasked.
 
-use crate::input::{Walk, WalkEnd, WalkedFrame};
+use crate::input::{WalkEnd, WalkedFrame, WalkedStack};
 use crate::model::{Map, Set};
 
 /// How many of a cut stack's outermost frames must be where an earlier stack had them, unless it
@@ -32,7 +32,7 @@ pub struct StackStitcher {
 impl StackStitcher {
     /// Learns from `walk`, and completes it if it is cut and can be. Each thread's walks must come
     /// in time order.
-    pub fn join(&mut self, thread: u32, walk: &mut Walk) {
+    pub fn join(&mut self, thread: u32, walk: &mut WalkedStack) {
         let thread = self.threads.entry(thread).or_default();
         thread.note_ambiguities(walk);
         if walk.end == WalkEnd::CopyEnded
@@ -67,7 +67,7 @@ impl ThreadHistory {
     }
 
     /// Marks the frames of `walk` that are known with another caller as ambiguous.
-    fn note_ambiguities(&mut self, walk: &Walk) {
+    fn note_ambiguities(&mut self, walk: &WalkedStack) {
         // Both stacks are in the order of their addresses, so one pass finds the frames that they
         // share.
         let mut position = 0;
@@ -90,7 +90,7 @@ impl ThreadHistory {
     }
 
     /// How many of the known frames are the callers of the outermost frame of `walk`.
-    fn likely_callers(&self, walk: &Walk) -> Option<usize> {
+    fn likely_callers(&self, walk: &WalkedStack) -> Option<usize> {
         let callers = walk.frames.get(1..)?;
         let position = self.position(*callers.last()?)?;
         let matched = callers

@@ -109,7 +109,7 @@ impl TruncationCounts {
             ),
         ];
         let cut: u64 = causes.iter().map(|(count, _)| count).sum();
-        catalog.cut_stacks += cut;
+        catalog.truncated_stacks += cut;
         for (_, notice) in causes.into_iter().filter(|&(count, _)| count > 0) {
             catalog.warn(Warning::from(notice).affecting(cut, all));
         }

@@ -1,6 +1,6 @@
 //! The user-space half of a sample's stack.
 
-use crate::input::Walk;
+use crate::input::WalkedStack;
 
 /// The user-space frames of a sample, where they are not in its own call chain.
 #[derive(Default)]
@@ -11,7 +11,7 @@ pub enum UserPart {
     /// The addresses of a `CALLCHAIN_DEFERRED` record, which came later.
     Deferred(Vec<u64>),
     /// The frames that were unwound from the sample's stack copy.
-    Walked(Walk),
+    Walked(WalkedStack),
     /// A stack copy that we cannot unwind, such as one from another architecture.
     Foreign,
 }

@@ -4,21 +4,21 @@
 use std::sync::Arc;
 
 use super::filter::{StackFilter, StackVerdict};
-use super::joins::{WaitStackBuilder, WaitStacks, reduce_to_wait_reason};
-use super::naming::{StackOutcome, SymbolizedStacks};
 use super::source_weights::SourceWeights;
-use crate::analysis::Row;
+use super::symbolized::{StackOutcome, SymbolizedStacks};
+use super::wait_stacks::{WaitStackBuilder, WaitStacks, reduce_to_wait_reason};
+use crate::analysis::StackRow;
 use crate::diagnostics::{Result, Warning};
 use crate::model::{StackQueue, StackSummaries};
 use crate::profile::View;
 use crate::profile::frames::classifier::StackClassifier;
-use crate::profile::frames::entries::{Entries, EntryId};
+use crate::profile::frames::entries::{EntryId, EntryTable};
 use crate::profile::frames::format::FrameFormat;
 use crate::profile::frames::labels;
-use crate::profile::frames::matching::Matcher;
+use crate::profile::frames::matching::FunctionMatcher;
 use crate::profile::frames::strip::StripPolicy;
-use crate::profile::tables::{NamedStackId, StackTable};
-use crate::recording::{Recording, Wanted};
+use crate::profile::tables::{ProfileStackId, StackTable};
+use crate::recording::{Recording, RetentionMode};
 
 /// How a stack is summarised after the user's filters have been applied.
 enum StackReduction<'r> {
@@ -37,7 +37,7 @@ pub struct ViewStacks {
     /// The stacks before the filters.
     pub symbolized: Arc<SymbolizedStacks>,
     /// The entries that `stacks` refers to.
-    pub entries: Arc<Entries>,
+    pub entries: Arc<EntryTable>,
     /// The stacks after the filters. This is the table in `symbolized` if no frame was changed.
     pub stacks: Arc<StackTable>,
     /// The symbolized stack of each aggregate row, indexed by source and then by row. It is needed
@@ -45,7 +45,7 @@ pub struct ViewStacks {
     wait_outcomes: Option<Vec<Vec<StackOutcome>>>,
     /// For each symbolized stack, its id in `stacks`, or `None` if it is left out. The whole is
     /// `None` if the view has no filter.
-    filtered: Option<Vec<Option<NamedStackId>>>,
+    filtered: Option<Vec<Option<ProfileStackId>>>,
     /// Whether the user's filters left out any stack.
     pub is_filtered: bool,
     /// A note on each of the user's patterns that matches no frame of any row.
@@ -67,15 +67,15 @@ impl ViewStacks {
             ..view.frame_format
         };
         let mut symbolized = symbolize_stacks(recording, format, sources, policies)?;
-        let linking = view.request().options().detail.linking;
+        let wait_detail = view.request().options().detail.waits;
         let mut classifier =
-            (linking.is_wanted() || view.critical_path).then(|| StackClassifier::new(recording));
+            (wait_detail.is_wanted() || view.critical_path).then(|| StackClassifier::new(recording));
         let mut wait_outcomes = None;
         if let Some(classifier) = &mut classifier {
             let WaitStacks {
                 symbolized: made,
                 outcomes,
-            } = WaitStackBuilder::new(&symbolized, classifier, linking, view.critical_path)
+            } = WaitStackBuilder::new(&symbolized, classifier, wait_detail, view.critical_path)
                 .join(sources)?;
             symbolized = Arc::new(made);
             wait_outcomes = Some(outcomes);
@@ -89,20 +89,22 @@ impl ViewStacks {
             is_filtered: false,
             unmatched: Vec::new(),
         };
-        let through = sources
-            .iter()
-            .find_map(|one| one.weighted.through.filter(|_| !one.rows().is_empty()));
+        let through = sources.iter().find_map(|one| {
+            one.weighted
+                .required_function
+                .filter(|_| !one.rows().is_empty())
+        });
         let mut filter = StackFilter::new(&view.rules, through);
-        if filter.is_idle() && !linking.causes {
+        if filter.is_noop() && !wait_detail.reasons {
             return Ok(view_stacks);
         }
-        filter.learn(Matcher {
+        filter.classify_new_entries(FunctionMatcher {
             code: &recording.code,
             entries: &view_stacks.entries,
         });
         if view.rules.has_patterns() {
             let is_present = view_stacks.present_entries(sources);
-            let matcher = Matcher {
+            let matcher = FunctionMatcher {
                 code: &recording.code,
                 entries: &view_stacks.entries,
             };
@@ -110,7 +112,7 @@ impl ViewStacks {
         }
         let kept = view_stacks.select_stacks(&filter, sources);
         let reduction = match classifier {
-            Some(classifier) if linking.causes => StackReduction::WaitReason(classifier),
+            Some(classifier) if wait_detail.reasons => StackReduction::WaitReason(classifier),
             _ if view.rules.library_callers => StackReduction::LibraryCallers {
                 labels: labels::labels(
                     &recording.code,
@@ -148,7 +150,7 @@ impl ViewStacks {
 
     /// The id in `stacks` of a symbolized stack, or `None` if the filters left it out.
     #[inline]
-    pub fn shown(&self, symbolized: NamedStackId) -> Option<NamedStackId> {
+    pub fn shown(&self, symbolized: ProfileStackId) -> Option<ProfileStackId> {
         self.filtered
             .as_ref()
             .map_or(Some(symbolized), |filtered| filtered[symbolized.index()])
@@ -159,7 +161,7 @@ impl ViewStacks {
     pub fn kept_rows<'s>(
         &'s self,
         weights: &'s SourceWeights<'s>,
-    ) -> impl Iterator<Item = (usize, &'s Row, NamedStackId)> {
+    ) -> impl Iterator<Item = (usize, &'s StackRow, ProfileStackId)> {
         let rows = weights
             .rows()
             .iter()
@@ -190,14 +192,14 @@ impl ViewStacks {
         &mut self,
         filter: &StackFilter<'_>,
         sources: &[SourceWeights<'_>],
-    ) -> Vec<NamedStackId> {
+    ) -> Vec<ProfileStackId> {
         let mut filtered = vec![None; self.symbolized.stacks.len()];
         for weights in sources {
             for stack in self.outcomes(weights).filter_map(|outcome| outcome.stack) {
                 filtered[stack.index()] = Some(stack);
             }
         }
-        let mut verdict_of = filter.judge_of(&self.symbolized.stacks);
+        let mut verdict_of = filter.verdicts_for_table(&self.symbolized.stacks);
         for slot in &mut filtered {
             let Some(stack) = *slot else { continue };
             let verdict = verdict_of(stack);
@@ -217,14 +219,14 @@ impl ViewStacks {
         &mut self,
         filter: &mut StackFilter<'_>,
         mut reduction: StackReduction<'_>,
-        kept: &[NamedStackId],
+        kept: &[ProfileStackId],
     ) -> Result<()> {
         let mut stacks = StackTable::default();
         let mut queue = StackQueue::default();
         let mut rewritten_ids = Vec::with_capacity(kept.len());
         let mut frames = Vec::new();
         for &stack in kept {
-            self.symbolized.stacks.gather(stack, &mut frames);
+            self.symbolized.stacks.copy_into(stack, &mut frames);
             let had_frames = !frames.is_empty();
             filter.rewrite(&mut frames);
             match &mut reduction {
@@ -241,7 +243,7 @@ impl ViewStacks {
                     );
                 }
                 StackReduction::None if frames.is_empty() && had_frames => {
-                    frames.push(Entries::HIDDEN)
+                    frames.push(EntryTable::HIDDEN)
                 }
                 StackReduction::None => {}
             }
@@ -279,11 +281,9 @@ fn symbolize_stacks(
     sources: &[SourceWeights<'_>],
     policies: &[StripPolicy],
 ) -> Result<Arc<SymbolizedStacks>> {
-    if let Wanted::Events = recording.retain.wanted {
+    if let RetentionMode::Events = recording.retain.wanted {
         return recording.cache.get_or_make(
-            |known: &SymbolizedStacks| {
-                known.entries.spelling == format && known.policies == policies
-            },
+            |known: &SymbolizedStacks| known.entries.format == format && known.policies == policies,
             || SymbolizedStacks::new(recording, format, policies, |_, _| true),
         );
     }
@@ -292,9 +292,9 @@ fn symbolize_stacks(
         for row in weights.rows() {
             is_wanted[weights.policy(row)][row.stack.index()] = true;
         }
-        for (row, linked) in weights.rows().iter().zip(&weights.weighted.links) {
+        for (row, linked) in weights.rows().iter().zip(&weights.weighted.waits) {
             linked
-                .link
+                .key
                 .wakers()
                 .for_each(|waker| is_wanted[weights.policy(row)][waker.stack.index()] = true);
         }

@@ -7,19 +7,16 @@
 //!
 //! That is right only where a view is a plain sum of some samples. Every other view is left to
 //! `Recording::view`, and so is one with a filter that [`widened`] does not know.
-#![cfg(feature = "explore")]
 
 use std::sync::{Arc, OnceLock};
 
-use crate::analysis::TimeDetail;
-use crate::analysis::counter::Sum;
+use crate::analysis::{TimeDetail, WeightSum};
 use crate::diagnostics::Result;
 use crate::model::{Callers, Deduplication, StackPart, TimeBound, TimeRange, TimeSlice};
-use crate::profile::evaluate;
-use crate::profile::tables::{NamedStackId, StackTable};
+use crate::profile::tables::{ProfileStackId, StackTable};
 use crate::profile::{
-    Entries, Grouping, Matcher, Profile, SampleRow, Series, StackFilter, StackRules, StackVerdict,
-    View,
+    EntryTable, FunctionMatcher, Grouping, Profile, SampleRow, Series, StackFilter, StackRules,
+    StackVerdict, View, evaluate,
 };
 use crate::recording::Recording;
 
@@ -59,7 +56,7 @@ fn widened(recording: &Recording, view: &View) -> Option<View> {
         grouping,
         rules,
         frame_format,
-        times_spans,
+        measures_spans: times_spans,
     } = view.clone();
     let wide_rules = StackRules {
         no_strip: rules.no_strip,
@@ -81,7 +78,7 @@ fn widened(recording: &Recording, view: &View) -> Option<View> {
             .weight_for(source.catalog.conventions)
             .counts_events()
     });
-    let is_plain_sum = counts_samples && !critical_path && !events.filter.picks_spans();
+    let is_plain_sum = counts_samples && !critical_path && !events.filter.selects_spans();
     let is_ungrouped = grouping == Grouping::None && events.label.is_none();
     events.filter.slice = TimeSlice::default();
     events.filter.threads.clear();
@@ -93,7 +90,7 @@ fn widened(recording: &Recording, view: &View) -> Option<View> {
         grouping,
         rules: wide_rules,
         frame_format,
-        times_spans,
+        measures_spans: times_spans,
     })
 }
 
@@ -187,10 +184,10 @@ impl ViewCache {
             return None;
         }
         let (wide, kept) = self.samples(view)?;
-        let mut sums = vec![Sum::default(); wide.tables.stacks.len()];
+        let mut sums = vec![WeightSum::default(); wide.tables.stacks.len()];
         kept.for_each(|sample| sums[sample.stack.index()] += sample.sum());
-        let sample = |(stack, sum): (u32, Sum)| SampleRow {
-            stack: NamedStackId(stack),
+        let sample = |(stack, sum): (u32, WeightSum)| SampleRow {
+            stack: ProfileStackId(stack),
             hits: sum.hits,
             weight: sum.weight,
             ..SampleRow::default()
@@ -198,7 +195,7 @@ impl ViewCache {
         let mut samples: Vec<_> = (0..)
             .zip(sums)
             .map(sample)
-            .filter(SampleRow::counts)
+            .filter(SampleRow::is_nonzero)
             .collect();
         let mut tables = wide.tables.clone();
         if view.rules.changes_stacks() {
@@ -237,11 +234,11 @@ fn kept_threads(wide: &Profile, wanted: &[String]) -> Option<Vec<bool>> {
 /// Whether `rules` keep each of the profile's stacks.
 fn kept_stacks(wide: &Profile, rules: &StackRules) -> Vec<bool> {
     let stacks = &wide.tables.stacks;
-    if !rules.picks_stacks() {
+    if !rules.filters_stacks() {
         return vec![true; stacks.len()];
     }
     let filter = stack_filter(wide, rules);
-    let verdicts = stacks.ids().map(filter.judge_of(stacks));
+    let verdicts = stacks.ids().map(filter.verdicts_for_table(stacks));
     verdicts
         .map(|verdict| verdict == StackVerdict::Kept)
         .collect()
@@ -249,12 +246,12 @@ fn kept_stacks(wide: &Profile, rules: &StackRules) -> Vec<bool> {
 
 fn stack_filter<'r>(wide: &Profile, rules: &'r StackRules) -> StackFilter<'r> {
     let mut filter = StackFilter::new(rules, None);
-    filter.learn(matcher_of(wide));
+    filter.classify_new_entries(matcher_of(wide));
     filter
 }
 
-fn matcher_of(wide: &Profile) -> Matcher<'_> {
-    Matcher {
+fn matcher_of(wide: &Profile) -> FunctionMatcher<'_> {
+    FunctionMatcher {
         code: &wide.tables.code,
         entries: &wide.tables.entries,
     }
@@ -271,10 +268,10 @@ fn rewrite_stacks(
     let mut stacks = StackTable::default();
     let mut frames = Vec::new();
     for sample in samples {
-        wide.tables.stacks.gather(sample.stack, &mut frames);
+        wide.tables.stacks.copy_into(sample.stack, &mut frames);
         filter.rewrite(&mut frames);
         if frames.is_empty() {
-            frames.push(Entries::HIDDEN);
+            frames.push(EntryTable::HIDDEN);
         }
         let whole_stack = StackPart {
             frames: &frames,
@@ -295,9 +292,9 @@ mod tests {
     use crate::recording::{Inputs, Retain, load};
 
     /// The weight and hits of each distinct stack, by the labels of its frames.
-    fn folded(profile: &Profile) -> BTreeMap<Vec<&str>, Sum> {
-        let mut stacks = BTreeMap::<_, Sum>::new();
-        for index in profile.counted() {
+    fn folded(profile: &Profile) -> BTreeMap<Vec<&str>, WeightSum> {
+        let mut stacks = BTreeMap::<_, WeightSum>::new();
+        for index in profile.nonzero_samples() {
             let labels = profile.rows_of(index).map(|row| profile.name(row));
             *stacks.entry(labels.collect()).or_default() += profile.sample(index).sum();
         }

@@ -3,10 +3,10 @@
 
 use serde::Serialize;
 
-use crate::analysis::Row;
+use crate::analysis::StackRow;
 use crate::diagnostics::{SymbolNotice, Warning, WhyUnnamed};
 use crate::model::{Code, FramePointerUse, Interner, Location, LocationId, Map, ModuleId, limits};
-use crate::recording::{Recording, Source};
+use crate::recording::{RecordedInput, Recording};
 
 /// A module with frames that have no symbols, and how much of the profile that affects.
 #[derive(Debug, Clone, Serialize)]
@@ -62,7 +62,7 @@ impl Default for UnnamedShares {
 }
 
 impl UnnamedShares {
-    /// Adds `module`, an index into [`Source::unnamed`], to `set`. A set that is full stays as it
+    /// Adds `module`, an index into [`RecordedInput::unnamed`], to `set`. A set that is full stays as it
     /// is.
     #[inline]
     pub fn with(&mut self, set: ModuleSet, module: usize) -> ModuleSet {
@@ -70,7 +70,8 @@ impl UnnamedShares {
         let members = std::iter::successors(Some(self.sets[set.0 as usize]), |one| {
             Some(self.sets[one.smaller.0 as usize])
         });
-        if size == limits::UNNAMED_MODULES || members.take(size).any(|one| one.module == module) {
+        if size == limits::MAX_UNNAMED_MODULES || members.take(size).any(|one| one.module == module)
+        {
             return set;
         }
         let larger = self.sets.intern(ModuleSetNode {
@@ -89,7 +90,7 @@ impl UnnamedShares {
 
     /// The share of each affected module of `source`. Modules for which the wrong binary was found
     /// come first, and then the largest shares.
-    pub fn finish(mut self, source: &Source) -> Vec<UnnamedShare> {
+    pub fn finish(mut self, source: &RecordedInput) -> Vec<UnnamedShare> {
         let mut sums = vec![0u128; source.unnamed.len()];
         for (index, set) in self.sets.iter().enumerate().skip(1).rev() {
             sums[set.module] += self.weights[index];
@@ -169,12 +170,12 @@ impl RecentSteps {
 
 /// Tells sound frame-pointer walks from broken ones. A sound walk passes through the sampled
 /// function, its caller and the thread's start.
-pub struct WalkCheck {
+pub struct FramePointerCheck {
     /// The step that each location is, indexed by [`LocationId`].
     steps: Vec<WalkStep>,
 }
 
-impl WalkCheck {
+impl FramePointerCheck {
     pub fn new(code: &Code) -> Self {
         const STARTS: [&str; 4] = [
             "__libc_start_call_main",
@@ -250,7 +251,7 @@ impl WalkCheck {
 fn framing(code: &Code, location: LocationId) -> FramePointerUse {
     code.lines_at(location)
         .last()
-        .map_or(FramePointerUse::Unknown, |line| line.framing)
+        .map_or(FramePointerUse::Unknown, |line| line.frame_pointer_use)
 }
 
 /// How many events have stacks, and how many of those stacks look like broken walks.
@@ -280,15 +281,15 @@ impl WalkCounts {
     pub fn warning_for<'a>(
         &self,
         recording: &Recording,
-        rows: impl Iterator<Item = &'a Row>,
+        rows: impl Iterator<Item = &'a StackRow>,
     ) -> Option<Warning> {
         let percent = self.broken_percent()?;
         let code = &*recording.code;
-        let check = WalkCheck::new(code);
+        let check = FramePointerCheck::new(code);
         let mut hits_by_module: Map<&str, u64> = Map::default();
         let mut gathered = Vec::new();
         for row in rows {
-            let stack = recording.stacks.gather(row.stack, &mut gathered);
+            let stack = recording.stacks.copy_into(row.stack, &mut gathered);
             if let Some(module) = check.culprit(code, stack).filter(|_| check.is_short(stack)) {
                 let hits = hits_by_module.entry(code[module].short_name()).or_default();
                 *hits = hits.saturating_add(row.hits);

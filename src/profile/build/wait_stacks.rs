@@ -8,15 +8,15 @@
 //! the waker's frames      the waker marker      wait reason   the waiter's frames
 //! ```
 
-use super::naming::{StackOutcome, SymbolizedStacks};
 use super::source_weights::SourceWeights;
-use crate::analysis::{Phase, Row, WaitDetail, WaitKey, Waker};
+use super::symbolized::{StackOutcome, SymbolizedStacks};
+use crate::analysis::{StackRow, ThreadPhase, WaitDetail, WaitKey, Waker};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Map};
 use crate::profile::frames::classifier::{StackClassifier, WakeSource};
-use crate::profile::frames::entries::{Entries, EntryId, Marker};
+use crate::profile::frames::entries::{EntryId, EntryTable, WaitMarker};
 use crate::profile::frames::wait_reasons::WaitReason;
-use crate::profile::tables::{NamedStackId, StackTable};
+use crate::profile::tables::{ProfileStackId, StackTable};
 
 /// The extended stacks of all the aggregate rows of a view.
 pub struct WaitStacks {
@@ -28,10 +28,10 @@ pub struct WaitStacks {
 /// All that a wait stack is made of. Rows with equal parts share one stack.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct WaitStackParts {
-    waiter: Option<NamedStackId>,
+    waiter: Option<ProfileStackId>,
     cause: Option<EntryId>,
     woken_by: Option<EntryId>,
-    waker: Option<NamedStackId>,
+    waker: Option<ProfileStackId>,
     /// Whether the waker is an interrupt. Its stack then goes on into the code that was
     /// interrupted, which is cut off because it did not cause the wake-up.
     is_interrupt: bool,
@@ -41,27 +41,27 @@ struct WaitStackParts {
 pub struct WaitStackBuilder<'a, 'r> {
     symbolized: &'a SymbolizedStacks,
     classifier: &'a mut StackClassifier<'r>,
-    linking: WaitDetail,
+    wait_detail: WaitDetail,
     /// Whether the rows are segments of the critical path.
     is_critical: bool,
-    entries: Entries,
+    entries: EntryTable,
     stacks: StackTable,
-    known: Map<WaitStackParts, NamedStackId>,
+    known: Map<WaitStackParts, ProfileStackId>,
 }
 
 impl<'a, 'r> WaitStackBuilder<'a, 'r> {
     pub fn new(
         symbolized: &'a SymbolizedStacks,
         classifier: &'a mut StackClassifier<'r>,
-        linking: WaitDetail,
+        wait_detail: WaitDetail,
         is_critical: bool,
     ) -> Self {
         Self {
             symbolized,
             classifier,
-            linking,
+            wait_detail,
             is_critical,
-            entries: Entries::clone(&symbolized.entries),
+            entries: EntryTable::clone(&symbolized.entries),
             stacks: StackTable::default(),
             known: Map::default(),
         }
@@ -71,8 +71,8 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
         let mut outcomes = Vec::new();
         for weights in sources {
             let rows = weights.rows().iter().enumerate();
-            let own =
-                rows.map(|(index, row)| self.outcome(weights, row, &weights.weighted.link(index)));
+            let own = rows
+                .map(|(index, row)| self.outcome(weights, row, &weights.weighted.wait_key(index)));
             outcomes.push(own.collect::<Result<_>>()?);
         }
         let symbolized = SymbolizedStacks::from_tables(self.entries, self.stacks);
@@ -86,15 +86,15 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
     fn outcome(
         &mut self,
         weights: &SourceWeights<'_>,
-        row: &Row,
+        row: &StackRow,
         link: &WaitKey,
     ) -> Result<StackOutcome> {
         let outcomes = self.symbolized.outcomes(weights.policy(row));
         let plain = outcomes[row.stack.index()];
-        let cause = self.classifier.cause(row.stack, link);
+        let cause = self.classifier.wait_reason(row.stack, link);
         // Every segment of a critical path counts, as does every wait for a lock, even without a
         // stack.
-        let is_counted = if self.linking.locks {
+        let is_counted = if self.wait_detail.locks {
             cause.is_lock()
         } else {
             plain.stack.is_some() || self.is_critical
@@ -113,9 +113,9 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
             waker: None,
             is_interrupt: false,
         };
-        let has_waited =
-            link.phase == Phase::Waiting || (link.phase == Phase::Ready && link.waker.is_some());
-        if self.linking.wakers && has_waited {
+        let has_waited = link.phase == ThreadPhase::Waiting
+            || (link.phase == ThreadPhase::Ready && link.waker.is_some());
+        if self.wait_detail.wakers && has_waited {
             let catalog = &weights.source.catalog;
             let waker = link
                 .holder
@@ -127,12 +127,12 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
                     format!("[woken by {}]", waker_name(catalog, waker, source))
                 }
                 None if link.is_unended => "[never woken]".to_owned(),
-                None => unseen_waker(cause, weights.records_wakes)
+                None => unrecorded_waker(cause, weights.records_wakes)
                     .map_or("[waker unknown]".to_owned(), |name| {
                         format!("[woken by {name}]")
                     }),
             };
-            parts.woken_by = Some(self.entries.marker(&text, Marker::Waker));
+            parts.woken_by = Some(self.entries.marker(&text, WaitMarker::Waker));
             parts.waker = waker.and_then(|waker| outcomes[waker.stack.index()].stack);
             parts.is_interrupt = matches!(source, Some(WakeSource::Timer | WakeSource::Interrupt));
         }
@@ -143,26 +143,26 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
     }
 
     /// The marker for the wait reason, if the view shows reasons or the frames alone would mislead.
-    fn cause_marker(&mut self, cause: WaitReason, phase: Phase) -> Option<EntryId> {
+    fn cause_marker(&mut self, cause: WaitReason, phase: ThreadPhase) -> Option<EntryId> {
         let text = match phase {
-            _ if self.linking.causes || self.linking.locks => format!("[{cause}]"),
-            Phase::Ready if self.is_critical => format!("[{cause}]"),
-            Phase::Unsampled => "[running, not sampled]".to_owned(),
-            Phase::Unknown => "[cause unknown]".to_owned(),
+            _ if self.wait_detail.reasons || self.wait_detail.locks => format!("[{cause}]"),
+            ThreadPhase::Ready if self.is_critical => format!("[{cause}]"),
+            ThreadPhase::Unsampled => "[running, not sampled]".to_owned(),
+            ThreadPhase::Unknown => "[cause unknown]".to_owned(),
             _ => return None,
         };
-        Some(self.entries.marker(&text, Marker::Cause(cause)))
+        Some(self.entries.marker(&text, WaitMarker::WaitReason(cause)))
     }
 
-    fn stack_of(&mut self, parts: WaitStackParts) -> Result<NamedStackId> {
+    fn stack_of(&mut self, parts: WaitStackParts) -> Result<ProfileStackId> {
         if let Some(&known) = self.known.get(&parts) {
             return Ok(known);
         }
         let symbolized = self.symbolized;
-        let frames_of = |stack: Option<NamedStackId>| {
+        let frames_of = |stack: Option<ProfileStackId>| {
             let frames = stack.map(|stack| symbolized.stacks.to_vec(stack));
             frames
-                .filter(|frames| *frames != [Entries::UNKNOWN])
+                .filter(|frames| *frames != [EntryTable::UNKNOWN])
                 .unwrap_or_default()
         };
         let mut frames = frames_of(parts.waker);
@@ -172,7 +172,7 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
         frames.extend(parts.woken_by.into_iter().chain(parts.cause));
         frames.extend(frames_of(parts.waiter));
         if frames.is_empty() {
-            frames.push(Entries::UNKNOWN);
+            frames.push(EntryTable::UNKNOWN);
         }
         let stack = self.stacks.insert_whole(&frames)?;
         self.known.insert(parts, stack);
@@ -210,7 +210,7 @@ pub fn waker_name(catalog: &Catalog, waker: Waker, source: WakeSource) -> String
 
 /// A guess at what ended a wait for which no wake-up was recorded. The kernel reports a wake-up
 /// from outside the recorded threads only by chance. `None` if the input has no wake-ups at all.
-pub fn unseen_waker(cause: WaitReason, records_wakes: bool) -> Option<&'static str> {
+pub fn unrecorded_waker(cause: WaitReason, records_wakes: bool) -> Option<&'static str> {
     records_wakes.then_some(match cause {
         WaitReason::Sleep => "a timer",
         WaitReason::Disk => "an interrupt",
@@ -221,28 +221,28 @@ pub fn unseen_waker(cause: WaitReason, records_wakes: bool) -> Option<&'static s
 }
 
 /// A wait stack, split at its markers. Both lists of frames are innermost first.
-pub struct Halves<'s> {
+pub struct SplitWaitStack<'s> {
     pub waker: &'s [EntryId],
     pub woken_by: Option<EntryId>,
-    pub cause: Option<WaitReason>,
+    pub wait_reason: Option<WaitReason>,
     pub waiter: &'s [EntryId],
 }
 
-impl<'s> Halves<'s> {
-    pub fn of(entries: &Entries, stack: &'s [EntryId]) -> Self {
-        let marker = |id: &EntryId| entries.facts(*id).marker;
+impl<'s> SplitWaitStack<'s> {
+    pub fn of(entries: &EntryTable, stack: &'s [EntryId]) -> Self {
+        let marker = |id: &EntryId| entries.info(*id).marker;
         let woken_at = stack
             .iter()
-            .position(|id| marker(id) == Some(Marker::Waker));
+            .position(|id| marker(id) == Some(WaitMarker::Waker));
         let rest = &stack[woken_at.map_or(0, |at| at + 1)..];
         let cause = match rest.first().and_then(marker) {
-            Some(Marker::Cause(cause)) => Some(cause),
+            Some(WaitMarker::WaitReason(cause)) => Some(cause),
             _ => None,
         };
         Self {
             waker: &stack[..woken_at.unwrap_or(0)],
             woken_by: woken_at.map(|at| stack[at]),
-            cause,
+            wait_reason: cause,
             waiter: &rest[usize::from(cause.is_some())..],
         }
     }
@@ -252,22 +252,24 @@ impl<'s> Halves<'s> {
 /// wait reason and, if there is a waker, its marker and the user's innermost frame in it.
 pub fn reduce_to_wait_reason(
     stack: &[EntryId],
-    entries: &mut Entries,
+    entries: &mut EntryTable,
     classifier: &mut StackClassifier<'_>,
 ) -> Vec<EntryId> {
-    let halves = Halves::of(entries, stack);
+    let halves = SplitWaitStack::of(entries, stack);
     let mut user_frame = |frames: &[EntryId]| {
         let functions = frames
             .iter()
             .map(|&id| entries.frame(id).map(|frame| frame.function));
-        classifier.own_frame(functions).map(|at| frames[at])
+        classifier
+            .innermost_user_frame(functions)
+            .map(|at| frames[at])
     };
     let waker = user_frame(halves.waker);
     let waiter = user_frame(halves.waiter);
-    let blamed = entries.with_cause(
+    let blamed = entries.with_wait_reason(
         classifier.code(),
         waiter,
-        halves.cause.unwrap_or(WaitReason::Unknown),
+        halves.wait_reason.unwrap_or(WaitReason::Unknown),
     );
     waker
         .into_iter()

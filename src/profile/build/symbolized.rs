@@ -6,23 +6,23 @@
 
 use std::sync::Arc;
 
-use super::health::{RecentSteps, WalkCheck};
+use super::stack_quality::{FramePointerCheck, RecentSteps};
 use crate::diagnostics::Result;
 use crate::model::{
     Callers, Code, Deduplication, LocationId, StackId, StackPart, StackQueue, StackSummaries,
 };
-use crate::profile::frames::entries::{Entries, EntryId};
+use crate::profile::frames::entries::{EntryId, EntryTable};
 use crate::profile::frames::format::FrameFormat;
 use crate::profile::frames::strip;
 use crate::profile::frames::strip::{FrameFlags, StackPurpose, StripPolicy};
-use crate::profile::tables::{NamedStackId, StackTable};
+use crate::profile::tables::{ProfileStackId, StackTable};
 use crate::recording::Recording;
 
 /// The result of symbolizing one recorded stack.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct StackOutcome {
     /// The stack of entries, or `None` if it was not wanted or has nothing to show.
-    pub stack: Option<NamedStackId>,
+    pub stack: Option<ProfileStackId>,
     /// Whether it had any frames as recorded.
     pub has_frames: bool,
     /// Whether it looks like a broken walk. That means something only if it was walked by frame
@@ -35,7 +35,7 @@ pub struct StackOutcome {
 #[derive(Debug)]
 pub struct SymbolizedStacks {
     pub policies: Vec<StripPolicy>,
-    pub entries: Arc<Entries>,
+    pub entries: Arc<EntryTable>,
     pub stacks: Arc<StackTable>,
     /// The result for each recorded stack, indexed by policy and then by [`StackId`].
     outcomes: Vec<Vec<StackOutcome>>,
@@ -50,7 +50,7 @@ impl SymbolizedStacks {
         policies: &[StripPolicy],
         is_wanted: impl Fn(usize, StackId) -> bool,
     ) -> Result<Self> {
-        let mut entries = Entries::new(format);
+        let mut entries = EntryTable::new(format);
         let mut stacks = StackTable::default();
         let mut outcomes = Vec::new();
         for (index, &policy) in policies.iter().enumerate() {
@@ -74,7 +74,7 @@ impl SymbolizedStacks {
     }
 
     /// Wraps stacks that were derived from other symbolized stacks, and so have no outcomes.
-    pub fn from_tables(entries: Entries, stacks: StackTable) -> Self {
+    pub fn from_tables(entries: EntryTable, stacks: StackTable) -> Self {
         Self {
             policies: Vec::new(),
             entries: Arc::new(entries),
@@ -109,15 +109,15 @@ struct LocationTable {
     inline_chains: Vec<EntryId>,
     /// The flags of each entry, indexed by [`EntryId`].
     flags: Vec<FrameFlags>,
-    walk_check: WalkCheck,
+    walk_check: FramePointerCheck,
     /// Whether to look for an equal stack before storing one. That pays only if different locations
     /// can become the same entry.
     deduplication: Deduplication,
 }
 
 impl LocationTable {
-    fn new(code: &Code, entries: &mut Entries, policy: StripPolicy) -> Self {
-        let format = entries.spelling;
+    fn new(code: &Code, entries: &mut EntryTable, policy: StripPolicy) -> Self {
+        let format = entries.format;
         let mut flags = Vec::new();
         let mut by_location = Vec::with_capacity(code.locations.len());
         let mut inline_chains = Vec::new();
@@ -128,7 +128,7 @@ impl LocationTable {
             let lines = policy
                 .shown_lines(code, location, format)
                 .take(u16::MAX.into());
-            inline_chains.extend(lines.map(|line| entries.of_line(code, location, line)));
+            inline_chains.extend(lines.map(|line| entries.entry_for_line(code, location, line)));
             may_coincide |= entries.len() == known_entries;
             let new = (flags.len()..entries.len()).map(|index| EntryId(index as u32));
             flags.extend(new.map(|id| strip::flags_of(code, entries, id, policy)));
@@ -158,7 +158,7 @@ impl LocationTable {
             by_location,
             inline_chains,
             flags,
-            walk_check: WalkCheck::new(code),
+            walk_check: FramePointerCheck::new(code),
             deduplication,
         }
     }
@@ -262,7 +262,7 @@ impl<'a> StackSymbolizer<'a> {
         let flags = location_table.expand(
             location_table
                 .policy
-                .without_first(&recording.code, own.frames),
+                .without_unnamed_leaf(&recording.code, own.frames),
             &mut self.own_entries,
         );
         let callers = if location_table.policy.may_strip(flags | outer.flags) {
