@@ -45,12 +45,26 @@ export function show(page, state) {
   }, fragment);
 }
 
+/**
+ * Does what `page.$$eval` does, in one message to the browser. Puppeteer's own version sends several
+ * for each element that it finds, which on a tree of hundreds of rows takes most of a test's time.
+ * @template T
+ * @param {Page} page
+ * @param {string} selector
+ * @param {(elements: HTMLElement[]) => T} read Runs in the page, so it can use no variable of ours.
+ * @returns {Promise<T>}
+ */
+export function readAll(page, selector, read) {
+  const elements = `[...document.querySelectorAll(${JSON.stringify(selector)})]`;
+  return /** @type {Promise<T>} */ (page.evaluate(`(${read})(${elements})`));
+}
+
 /** @type {(page: Page, selector: string) => Promise<number>} */
-export const valueOf = (page, selector) => page.$eval(selector, (found) => Number(found.getAttribute("data-value")));
+export const valueOf = (page, selector) => readAll(page, selector, ([found]) => Number(found.getAttribute("data-value")));
 /** @type {(page: Page, selector: string) => Promise<string>} */
-export const textOf = (page, selector) => page.$eval(selector, (found) => found.textContent ?? "");
+export const textOf = (page, selector) => readAll(page, selector, ([found]) => found.textContent ?? "");
 /** @type {(page: Page, selector: string) => Promise<boolean>} */
-export const isShown = (page, selector) => page.$eval(selector, (found) => found.checkVisibility());
+export const isShown = (page, selector) => readAll(page, selector, ([found]) => found.checkVisibility());
 
 /**
  * Drags across the timeline, between two shares of its width.

@@ -1,10 +1,11 @@
-// Whatever the weight, the view and the selection, the page has the figures of the command that it shows.
+// Whatever the weight, the view and the selection, the page has the figures of the command that it
+// shows.
 
 import assert from "node:assert/strict";
 import { statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, before, describe, test } from "node:test";
-import { BROWSERS, isShown, launch, open, show, textOf, valueOf } from "./browser.js";
+import { BROWSERS, isShown, launch, open, readAll, show, textOf, valueOf } from "./browser.js";
 import { heaptrackLog, perfScript } from "./generated.js";
 import { folder, json, writePage } from "./shell.js";
 import { checkChanges, checkLatency, checkStackViews, checkTable } from "./views.js";
@@ -52,6 +53,13 @@ const VARIANTS = [
 ];
 
 /**
+ * The values of the inputs or options that `selector` finds.
+ * @param {Page} page
+ * @param {string} selector
+ */
+const valuesOf = (page, selector) => readAll(page, selector, (found) => found.map((input) => /** @type {HTMLInputElement} */ (input).value));
+
+/**
  * Each kind of selection that the page offers for a weight.
  * @param {Page} page
  * @param {State} base
@@ -59,8 +67,8 @@ const VARIANTS = [
  */
 async function selections(page, base) {
   await show(page, base);
-  const length = await page.$eval("input#to", (input) => Number(input.value));
-  const ids = await page.$$eval("#lane-names input", (boxes) => boxes.map((box) => box.value));
+  const length = Number((await valuesOf(page, "input#to"))[0]);
+  const ids = await valuesOf(page, "#lane-names input");
   const range = (/** @type {number} */ from, /** @type {number} */ to) => `${from * length}_${to * length}`;
   const narrowed = [
     {},
@@ -78,7 +86,7 @@ async function selections(page, base) {
  * @returns The page's weights.
  */
 async function checkEverySelection(page, check) {
-  const weights = await page.$$eval("#weight option", (options) => options.map((option) => option.value));
+  const weights = await valuesOf(page, "#weight option");
   for (const weight of weights) {
     const totals = [];
     for (const state of await selections(page, { weight })) totals.push(await check(page, state));

@@ -1,4 +1,5 @@
-// A benchmark: how long a page takes to sum and draw a new range. Usage: node redraw.js PAGE [chromium|firefox]
+// A benchmark: how long a page takes to sum and draw a new range. Usage: node redraw.js PAGE
+// [chromium|firefox]
 
 import { drag, launch, open } from "./browser.js";
 

@@ -11,7 +11,7 @@ export const folder = mkdtempSync(join(tmpdir(), "trace-page-"));
 for (const name of ["samples", "tests"]) symlinkSync(join(root, name), join(folder, name));
 process.on("exit", () => rmSync(folder, { recursive: true }));
 
-/** @type {Map<string, string>} Each browser asks for the same commands. */
+/** @type {Map<string, string>} The output of each command so far, since both browsers ask for it. */
 const printed = new Map();
 
 /** @param {string} line A shell command. */

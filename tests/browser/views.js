@@ -1,7 +1,8 @@
-// For each view of a page: runs the command that the page shows, and compares its figures with those on the page.
+// For each view of a page: runs the command that the page shows, and compares its figures with
+// those on the page.
 
 import assert from "node:assert/strict";
-import { isShown, show, textOf, valueOf } from "./browser.js";
+import { isShown, readAll, show, textOf, valueOf } from "./browser.js";
 import { json, run } from "./shell.js";
 
 /** @import { Page } from "puppeteer-core" */
@@ -65,7 +66,7 @@ export async function checkTable(page, state) {
  */
 export async function checkTree(page, state) {
   const command = await commandOf(page, { ...state, view: "tree" });
-  const shown = await page.$$eval("[role=treeitem]", (rows) => {
+  const shown = await readAll(page, "[role=treeitem]", (rows) => {
     return rows.map((row) => ({ depth: Number(row.ariaLevel) - 1, weight: Number(row.getAttribute("data-weight")), label: row.lastChild?.textContent }));
   });
   const deepest = Math.max(...shown.map((row) => row.depth));
@@ -99,7 +100,7 @@ export async function checkTree(page, state) {
  */
 export async function checkFlame(page, state) {
   const command = await commandOf(page, { ...state, view: "flame" });
-  const shown = await page.$eval("#flame-canvas", (canvas) => {
+  const shown = await readAll(page, "#flame-canvas", ([canvas]) => {
     const press = (/** @type {string} */ key) => {
       canvas.dispatchEvent(new KeyboardEvent("keydown", { key }));
       const detail = /** @type {HTMLElement} */ (document.getElementById("flame-detail"));
@@ -143,7 +144,7 @@ export async function checkSource(page, state) {
  */
 export async function checkLatency(page, state) {
   const command = await commandOf(page, { ...state, view: "latency" });
-  const shown = await page.$$eval("#percentiles tbody tr", (rows) => {
+  const shown = await readAll(page, "#percentiles tbody tr", (rows) => {
     return rows.map((row) => [...row.children].map((cell) => cell.getAttribute("data-value") ?? cell.textContent));
   });
   const columns = ["count", "min_ns", "p50_ns", "p90_ns", "p99_ns", "p999_ns", "max_ns", "total_ns", "name"];
