@@ -19,7 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 SQLITE = ["sqlite3", ":memory:", f".read {ROOT}/bench/queries.sql"]
 
-# bash is the recorded command and times the program, so that a recorder's own start and finish do not count.
+# bash is the recorded command and times the program, so that a recorder's own start and finish do
+# not count.
 TIMER = ["bash", "-c", 'TIMEFORMAT="%R %U %S"; { time "$@" >/dev/null 2>&1; } 2>times', "timer"]
 
 ALONE: list[str] = []

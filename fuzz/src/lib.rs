@@ -2,7 +2,8 @@
 
 use trace::{Orientation, Query, Weight};
 
-/// Reads `prefix` and then `data`, which keeps the fuzzer on one format, by a weight or a command that the input picks.
+/// Reads `prefix` and then `data`, which keeps the fuzzer on one format, by a weight or a command
+/// that the input picks.
 pub fn read(prefix: &[u8], data: &[u8]) {
     let bytes = [prefix, data].concat();
     let weights = [
@@ -26,7 +27,8 @@ pub fn read(prefix: &[u8], data: &[u8]) {
     // With an empty root, no path in a recording leads to a file on this machine.
     let root = std::env::temp_dir().join(format!("trace-fuzz-{}", std::process::id()));
     std::fs::create_dir_all(&root).expect("a temporary folder");
-    // Parsing a command line takes far longer than reading a small input, so commands get few of the turns.
+    // Parsing a command line takes far longer than reading a small input, so commands get few of
+    // the turns.
     if choice >= commands.len() {
         if let Ok(profile) = Query::bytes("input", bytes)
             .weight(weights[choice % weights.len()].clone())

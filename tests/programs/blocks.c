@@ -1,4 +1,5 @@
-/* Allocates in ways whose totals are known. argv[1] picks one. It uses no stdio, which would allocate too. */
+/* Allocates in ways whose totals are known. argv[1] picks one. It uses no stdio, which would
+ * allocate too. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -9,6 +10,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "until.h"
 
 #define KEPT __attribute__((noinline))
 #define MIB (1 << 20)
@@ -78,7 +81,8 @@ static int family(char *program) {
 
 static void handler(int number) { leak(300 + (number != SIGUSR1)); __asm__(""); }
 
-/* Allocates below a signal's handler, a realigned frame, the C library's callbacks and a plug-in. */
+/* Allocates below a signal's handler, a realigned frame, the C library's callbacks and a
+ * plug-in. */
 static KEPT void realigned(int size) {
     _Alignas(64) volatile char aligned[64];
     volatile char variable[size];
@@ -101,8 +105,8 @@ static KEPT void map_and_touch(void) {
     char *region = mmap(NULL, 96 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     madvise(region, 96 * MIB, MADV_NOHUGEPAGE);
     for (long at = 0; at < 64 * MIB; at += 4096) region[at] = 1;
-    /* Long enough for even a starved recorder to read our size. */
-    usleep(600000);
+    /* The test closes our input once the recorder has read our size. */
+    wait_for_closed_input();
     munmap(region, 32 * MIB);
     __asm__("");
 }

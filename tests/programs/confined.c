@@ -1,4 +1,5 @@
-/* Allocates where a preloaded library can easily do harm. argv[1] picks how. Each way prints what became of it. */
+/* Allocates where a preloaded library can easily do harm. argv[1] picks how. Each way prints what
+ * became of it. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>

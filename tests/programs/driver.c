@@ -1,4 +1,5 @@
-/* The main thread works, sets a timer, and waits for a driver thread, which has been blocked on that timer all along. */
+/* The main thread works, sets a timer, and waits for a driver thread, which has been blocked on
+ * that timer all along. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <semaphore.h>

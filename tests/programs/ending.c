@@ -1,12 +1,15 @@
-/* Starts 20 threads that sleep, and after argv[2] microseconds ends in the way that argv[1] names. Whichever way, the
- * process finally exits with status 7, or dies of SIGKILL. With "relay", a second thread runs the program again, argv[2]
- * times over. */
+/* Starts 20 threads that sleep, and after argv[2] microseconds ends in the way that argv[1] names.
+ * Whichever way, the process finally exits with status 7, or dies of SIGKILL. With "relay", a
+ * second thread runs the program again, argv[2] times over. With a third argument, the delay starts
+ * once standard input is closed. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "until.h"
 
 static char **words;
 
@@ -36,13 +39,14 @@ static void *exit_later(void *unused) {
 
 int main(int argc, char **argv) {
     pthread_t thread;
-    if (argc != 3) return 2;
+    if (argc < 3) return 2;
     words = argv;
     if (!strcmp(argv[1], "relay")) {
         pthread_create(&thread, NULL, relay, NULL);
         nap(NULL);
     }
     for (int count = 0; count < 20; count++) pthread_create(&thread, NULL, nap, NULL);
+    if (argc > 3) wait_for_closed_input();
     usleep(atoi(argv[2]));
     if (!strcmp(argv[1], "exec")) run_again(NULL);
     if (!strcmp(argv[1], "kill")) raise(SIGKILL);

@@ -1,4 +1,5 @@
-/* Leaves its work to descendants. argv[1] picks how, and argv[2] is a file that one of them waits for or makes. */
+/* Leaves its work to descendants. argv[1] picks how, and argv[2] is a file that one of them waits
+ * for or makes. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -21,7 +22,7 @@ void work(void) {
 
 int main(int argc, char **argv) {
     const char *file = argv[argc - 1];
-    alarm(120);
+    alarm(900);
     /* A daemon whose forebears each live for less time than it takes to look at them. */
     int is_elusive = !strcmp(argv[1], "elusive-daemon");
     for (int count = 0; is_elusive && count < 500; count++) {
@@ -29,7 +30,7 @@ int main(int argc, char **argv) {
     }
     if (is_elusive || !strcmp(argv[1], "daemon")) {
         if (fork() || setsid() < 0 || daemon(1, 0)) return 0;
-        alarm(120);
+        alarm(900);
         do usleep(400000); while (access(file, F_OK));
         for (int count = 0; count < 100; count++) serve();
         return unlink(file);

@@ -1,6 +1,7 @@
-/* Children whose pids are hard to tell from the ids that they have for themselves. argv[1] picks which. In each way
-   `churn` allocates 1,000 times. If argv[2] is "namespace", they run in a new pid namespace, while a process outside it
-   takes a pid before each fork, as on a busy machine. If it is "undumpable", reading their memory takes CAP_SYS_PTRACE. */
+/* Children whose pids are hard to tell from the ids that they have for themselves. argv[1] picks
+ * which. In each way `churn` allocates 1,000 times. If argv[2] is "namespace", they run in a new
+ * pid namespace, while a process outside it takes a pid before each fork, as on a busy machine. If
+ * it is "undumpable", reading their memory takes CAP_SYS_PTRACE. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -25,8 +26,8 @@ KEPT void churn(long count) {
 
 KEPT void hold(void) { held = malloc(1000); }
 
-/* The pause is long enough for a recorder to close the log of a process that it takes to have ended. Adds a line with its
-   pid to the file `pids`. */
+/* The pause is long enough for a recorder to close the log of a process that it takes to have
+ * ended. Adds a line with its pid to the file `pids`. */
 static void work_and_end(void) {
     churn(500);
     usleep(100000);

@@ -1,4 +1,5 @@
-/* Waits in calls that fail or end early if the thread is stopped, and prints how often one did. */
+/* Waits in calls that fail or end early if the thread is stopped, and prints how often one did.
+ * With an argument, it repeats the long waits until its standard input is closed. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <signal.h>
@@ -6,6 +7,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include "until.h"
 
 int wait_for_input(int set, int milliseconds) {
     struct epoll_event event;
@@ -27,9 +30,13 @@ int wait_for_peer(void) {
     return read(ends[0], &byte, 1) != -1 || errno != EAGAIN;
 }
 
-int main(void) {
-    int set = epoll_create1(0), failures = wait_for_input(set, 300) + wait_for_signal() + wait_for_peer();
-    /* Here the thread is often running when it is asked to stop, and in the call by the time that it does. */
+int main(int argc, char **argv) {
+    int set = epoll_create1(0), failures = 0;
+    (void)argv;
+    do failures += wait_for_input(set, 300) + wait_for_signal() + wait_for_peer();
+    while (argc > 1 && !is_input_closed());
+    /* Here the thread is often running when it is asked to stop, and in the call by the time that
+     * it does. */
     for (int round = 0; round < 500; round++) {
         for (volatile int spin = 0; spin < 50000; spin++) {}
         failures += wait_for_input(set, 1);

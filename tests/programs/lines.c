@@ -1,6 +1,8 @@
-/* Spends three times as long on one line of `work`, through an inlined function, as on another. */
+/* Spends three times as long on one line of `work`, through an inlined function, as on another,
+ * until the limit in argv[1] (see until.h). */
 #include <stdlib.h>
-#include <time.h>
+
+#include "until.h"
 
 static volatile long sink;
 
@@ -20,7 +22,7 @@ __attribute__((noinline)) void other(long count) {
 }
 
 int main(int argc, char **argv) {
-    while (clock() / 1000 < atol(argv[argc - 1])) {
+    while (!is_over(argv[argc - 1])) {
         /* Rounds of one length could fall into step with the sampler. */
         long count = 20000 + rand() % 130000;
         work(count);

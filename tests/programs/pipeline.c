@@ -1,4 +1,5 @@
-/* Three stages joined by queues of one item. The middle one does ten times the work of the others. */
+/* Three stages joined by queues of one item. The middle one does ten times the work of the
+ * others. */
 #define _GNU_SOURCE
 #include <pthread.h>
 

@@ -1,4 +1,5 @@
-/* An allocator that wraps the next one, and is interrupted by a signal in each call for 12,345 bytes. */
+/* An allocator that wraps the next one, and is interrupted by a signal in each call for 12,345
+ * bytes. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <signal.h>

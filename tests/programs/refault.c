@@ -1,4 +1,5 @@
-/* The same 100,000 bytes fault 1,000 times over. argv[1] picks why: "forks" protect them, or "trims" give them back. */
+/* The same 100,000 bytes fault 1,000 times over. argv[1] picks why: "forks" protect them, or
+ * "trims" give them back. */
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,4 +1,5 @@
-// sized COUNTER SIZE...: leaks blocks of 1 KiB, as many as the next SIZE says. The length of the file COUNTER counts the runs.
+// sized COUNTER SIZE...: leaks blocks of 1 KiB, as many as the next SIZE says. The length of the
+// file COUNTER counts the runs.
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
-/* Shares one CPU with three children that never stop, so that it is mostly ready to run but not running. Prints the
-   nanoseconds of CPU time that it has had. */
+/* Shares one CPU with three children that never stop, so that it is mostly ready to run but not
+ * running. Prints the nanoseconds of CPU time that it has had. */
 #define _GNU_SOURCE
 #include <sched.h>
 #include <signal.h>

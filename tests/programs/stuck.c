@@ -1,5 +1,6 @@
-/* One thread waits for a mutex that is never released, and another in epoll_wait, which must never be interrupted. With
- * an argument, the program instead wakes a thread 50 times and exits. */
+/* One thread waits for a mutex that is never released, and another in epoll_wait, which must never
+ * be interrupted. With an argument, the program instead wakes a thread 50 times and exits. */
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -7,8 +8,11 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "asleep.h"
+
 static pthread_mutex_t held = PTHREAD_MUTEX_INITIALIZER;
 static sem_t turn;
+static _Atomic int taker;
 
 static void *wait_for_lock(void *unused) {
     pthread_mutex_lock(&held);
@@ -23,13 +27,16 @@ static void *wait_for_events(void *unused) {
 }
 
 static void *take_turns(void *unused) {
-    for (int count = 0; count < 50; count++) sem_wait(&turn);
+    for (int count = 0; count < 50; count++) {
+        taker = gettid();
+        sem_wait(&turn);
+    }
     return unused;
 }
 
 static void give_turns(void) {
     for (int count = 0; count < 50; count++) {
-        usleep(2000);
+        wait_until_blocked(&taker);
         sem_post(&turn);
     }
 }

@@ -1,5 +1,6 @@
-/* Moves large blocks in single calls, which never return a short count unless the thread is stopped in them. Prints how
-   many did, and whether the bytes arrived in order. Then it sleeps under a filter that forbids restarting a sleep. */
+/* Moves large blocks in single calls, which never return a short count unless the thread is stopped
+ * in them. Prints how many did, and whether the bytes arrived in order. Then it sleeps under a
+ * filter that forbids restarting a sleep. */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/filter.h>

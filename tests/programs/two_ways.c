@@ -1,5 +1,6 @@
-/* Two callers do equal work in one recursion, whose 100 KB are deeper than any copy of the stack that the kernel makes.
-   One works at every level, and the other only at the bottom. Both put the same frames at the same addresses. */
+/* Two callers do equal work in one recursion, whose 100 KB are deeper than any copy of the stack
+ * that the kernel makes. One works at every level, and the other only at the bottom. Both put the
+ * same frames at the same addresses. */
 #define KEPT __attribute__((noinline))
 
 KEPT void spin(long rounds) {

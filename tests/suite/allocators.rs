@@ -1,7 +1,7 @@
 //! The models of size classes, against `malloc_usable_size` in the real allocators.
 #![cfg(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64"))]
 
-use crate::support::{Scratch, fed};
+use crate::support::{Scratch, available, fed};
 
 #[track_caller]
 fn assert_model_matches(model: &str, preload: &str) {
@@ -11,11 +11,8 @@ fn assert_model_matches(model: &str, preload: &str) {
         .env("LD_PRELOAD", preload)
         .output()
         .unwrap();
-    if !output.stderr.is_empty() {
-        assert!(
-            std::env::var_os("TRACE_TEST_ALL").is_none(),
-            "{preload} is not installed"
-        );
+    // The dynamic loader complains of a library that it cannot preload, and goes on without it.
+    if !available(output.stderr.is_empty(), preload) {
         return;
     }
     let text = String::from_utf8(output.stdout).unwrap();

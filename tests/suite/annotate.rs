@@ -43,29 +43,33 @@ fn a_split_of_three_to_one_is_found_through_an_inlined_function() {
         .arg(crate::support::root().join("tests/programs/lines.c"));
     assert!(cc.status().unwrap().success());
     let data = scratch.word("perf.data");
-    trace(&format!(
-        "record -o {data} -- {} 1000",
-        scratch.word("lines")
-    ))
-    .ok();
+    let program = scratch.word("lines");
+    let recorder = crate::support::command(&format!("record -o {data} -- {program} -"));
+    crate::record::live::LiveRecording::start(&scratch, recorder)
+        .wait_for_samples_in("main;work", crate::support::SAMPLES_FOR_A_RATIO)
+        .close_input()
+        .ok();
 
-    let report = trace(&format!("annotate work {data} --format json")).json();
+    let report = trace(&format!(
+        "annotate work {data} --weight samples --format json"
+    ))
+    .json();
     let line = |mark: &str| {
         items(&report, "lines")
             .find(|line| line["text"].as_str().unwrap().contains(mark))
             .unwrap()
     };
     let [three, one] = ["/* three */", "/* one */"].map(|mark| number(line(mark), "total") as f64);
-    assert!(
-        (0.62..0.88).contains(&(three / (three + one))),
-        "{three} to {one}"
-    );
+    crate::support::assert_three_to_one(three, one, "the lines of `work`");
     assert_eq!(line("/* three */")["callees"][0]["label"], "churn");
     assert_eq!(line("/* three */")["callees"][0]["is_inlined"], true);
     assert!(number(line("/* three */"), "inlined") > number(line("/* three */"), "self"));
     trace(&format!("annotate work {data}")).shows("└ inlines churn");
 
-    let flat = trace(&format!("annotate work {data} --no-inline --format json")).json();
+    let flat = trace(&format!(
+        "annotate work {data} --weight samples --no-inline --format json"
+    ))
+    .json();
     assert_eq!(flat["functions"][0]["inlined"], 0);
     assert_eq!(
         flat["functions"][0]["total"],

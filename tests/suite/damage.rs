@@ -1,17 +1,20 @@
 //! Every format, cut and corrupted: an error or a report, never a panic or a hang.
 
+mod cuts;
+
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use trace::{Query, Weight};
 
-use crate::formats::MORE_FIXTURES;
-use crate::support::{FIXTURES, NAMES, Scratch, fed, read, root, seeded, stacks, trace};
+use crate::fixtures::{ONE_OF_EACH_FORMAT, recordings};
+use crate::support::{NAMES, Scratch, fed, read, root, seeded, trace};
 
 /// Damage to the start of a file is the most telling, and reading only that much keeps this quick.
 const KEPT_BYTES: usize = 60_000;
 
-/// Where to write which bytes. The start of a file, where its tables are, gets half of the damage.
+/// A few patches to write over a file. Each has a position, whether to keep that within the start
+/// of the file, where its tables are, and the bytes to write.
 fn damage() -> impl Strategy<Value = Vec<(Index, bool, Vec<u8>)>> {
     let extremes = select(vec![
         vec![0xff; 8],
@@ -42,10 +45,14 @@ fn damaged(whole: &[u8], damage: &[(Index, bool, Vec<u8>)]) -> Vec<u8> {
     bytes
 }
 
-fn fixtures() -> impl Iterator<Item = &'static str> {
-    FIXTURES.into_iter().chain(MORE_FIXTURES)
+/// Every recording that is one file, as opposed to a folder.
+fn recording_files() -> Vec<String> {
+    let mut paths = recordings();
+    paths.retain(|path| root().join(path).is_file());
+    paths
 }
 
+/// The first [`KEPT_BYTES`] of a file, or all of one that cannot be read without its end.
 fn start_of(path: &str) -> Vec<u8> {
     let bytes = read(path);
     // These have their tables at the end, or are read whole.
@@ -64,76 +71,10 @@ fn query(bytes: &[u8]) -> Query {
 }
 
 #[test]
-fn a_cut_file_never_has_more_than_the_whole() {
-    for path in fixtures() {
-        let whole = start_of(path);
-        let profile = query(&whole).weight(Weight::Samples).run().unwrap();
-        // A part may lack the kind of event that the whole shows, and so show another.
-        let has_others = profile
-            .warnings()
-            .iter()
-            .any(|warning| warning.kind() == "other_events");
-        let total = if has_others {
-            profile
-                .total()
-                .max(fed("list -x", &whole).out.lines().count() as u64)
-        } else {
-            profile.total()
-        };
-        let outcome = seeded(12).run(&(0..whole.len()), |length| {
-            match query(&whole[..length]).weight(Weight::Samples).run() {
-                Ok(profile) => prop_assert!(
-                    profile.total() <= total,
-                    "{} of {total} at {length}",
-                    profile.total()
-                ),
-                Err(error) => prop_assert!(error.to_string().starts_with("damaged: ")),
-            }
-            Ok(())
-        });
-        outcome.unwrap_or_else(|failure| panic!("{path}: {failure}"));
-    }
-}
-
-#[test]
-fn a_cut_file_has_no_stack_that_the_whole_lacks_unless_it_says_so() {
-    // These cannot tell that they were cut at the end of a line, or inside their last number.
-    let is_exempt = |path: &str| path.ends_with(".folded") || path.ends_with(".txt.gz");
-    let by_stack = |bytes: &[u8]| {
-        let profile = query(bytes).weight(Weight::Samples).run().ok()?;
-        let mut folded = Vec::new();
-        profile.write_folded(&mut folded).unwrap();
-        let is_told = profile
-            .warnings()
-            .iter()
-            .any(|warning| ["cut_short", "no_memory_map"].contains(&warning.kind()));
-        // A frame without a name shows its module, which a cut memory map may lack.
-        let folded = regex_lite::Regex::new(r"\[[^;]*\]")
-            .unwrap()
-            .replace_all(str::from_utf8(&folded).unwrap(), "?");
-        Some(stacks(&folded)).filter(|_| !is_told)
-    };
-    for path in fixtures().filter(|path| !is_exempt(path)) {
-        let whole = read(path);
-        let all = by_stack(&whole).unwrap_or_default();
-        let outcome = seeded(8).run(&(0..whole.len().min(KEPT_BYTES)), |length| {
-            for (stack, weight) in by_stack(&whole[..length]).unwrap_or_default() {
-                prop_assert!(
-                    all.get(&stack).is_some_and(|&most| weight <= most),
-                    "{stack} {weight} at {length}"
-                );
-            }
-            Ok(())
-        });
-        outcome.unwrap_or_else(|failure| panic!("{path}: {failure}"));
-    }
-}
-
-#[test]
 fn a_corrupt_file_gives_an_error_that_names_it_or_a_profile() {
     let weights = vec![Weight::Period, Weight::Wall, Weight::Duration, Weight::Peak];
-    for path in fixtures() {
-        let whole = start_of(path);
+    for path in recording_files() {
+        let whole = start_of(&path);
         let outcome = seeded(24).run(&(damage(), select(weights.clone())), |(damage, weight)| {
             match query(&damaged(&whole, &damage)).weight(weight).run() {
                 Ok(profile) => prop_assert_eq!(
@@ -159,7 +100,7 @@ fn no_command_crashes_on_a_corrupt_file() {
         "list-timed",
         "flame --format svg",
     ];
-    for path in fixtures() {
+    for path in ONE_OF_EACH_FORMAT {
         let whole = start_of(path);
         let outcome = seeded(7).run(&(damage(), select(commands.clone())), |(damage, line)| {
             let run = fed(&format!("{line} {NAMES} -"), damaged(&whole, &damage));

@@ -39,7 +39,8 @@ fn figures(terminal: &mut Terminal) -> Vec<String> {
         .collect()
 }
 
-/// Checks that each row of figures on the screen is a line of what the explorer's own commands print.
+/// Checks that each row of figures on the screen is a line of what the explorer's own commands
+/// print.
 #[track_caller]
 fn agrees(terminal: &mut Terminal) -> String {
     let shown = figures(terminal);
@@ -330,17 +331,19 @@ fn the_terminal_is_restored_on_every_exit() {
     assert!(terminal.send("mcq").ends().success());
     terminal.sees("trace top samples/perf.data --mine");
     for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGINT] {
-        let mut terminal = Terminal::explore("samples/perf.data");
-        // A signal that the tests were started to ignore stays ignored.
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let ignored = status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-        if ignored.unwrap() >> (signal - 1) & 1 == 0 {
-            // SAFETY: the call takes no pointer, and the process is our own child, not yet waited for.
-            unsafe { libc::kill(terminal.child.id() as i32, signal) };
-            assert_eq!(terminal.ends().signal(), Some(signal));
-        }
+        let mut terminal = Terminal::explore_with("samples/perf.data", |command| {
+            // The tests may have been started with the signal ignored, as by nohup.
+            // SAFETY: `signal` may be called between `fork` and `exec`.
+            unsafe {
+                std::os::unix::process::CommandExt::pre_exec(command, move || {
+                    libc::signal(signal, libc::SIG_DFL);
+                    Ok(())
+                });
+            }
+        });
+        // SAFETY: the call takes no pointer, and the process is our own child, not yet waited for.
+        unsafe { libc::kill(terminal.child.id() as i32, signal) };
+        assert_eq!(terminal.ends().signal(), Some(signal));
     }
 }
 

@@ -1,7 +1,7 @@
 //! `trace convert`: what we write reads back, and has the same totals.
 
-use crate::formats::MORE_FIXTURES;
-use crate::support::{FIXTURES, NAMES, Scratch, has, trace};
+use crate::fixtures::ONE_OF_EACH_FORMAT;
+use crate::support::{NAMES, Scratch, has, trace};
 
 #[test]
 fn formats_that_we_also_read_survive_a_round_trip() {
@@ -55,11 +55,8 @@ fn script_text_keeps_threads_times_and_inlining() {
 
 #[test]
 fn every_input_converts_to_json_with_its_total() {
-    for path in FIXTURES.into_iter().chain(MORE_FIXTURES) {
+    for path in ONE_OF_EACH_FORMAT {
         let total = trace(&format!("flame {NAMES} {path}")).through("");
-        if total == 0.0 {
-            continue;
-        }
         let file = trace(&format!("convert --format speedscope {NAMES} {path}")).json();
         let weights = file["profiles"]
             .as_array()

@@ -12,21 +12,6 @@ mod profilers;
 
 use crate::support::{NAMES, fed, read, read_text, stacks, trace};
 
-/// One recording in each format of spans, of Java, of ftrace, of valgrind and of Go's text.
-pub const MORE_FIXTURES: [&str; 11] = [
-    "tests/data/spans/clang.json.gz",
-    "tests/data/spans/clang.speedscope.json",
-    "tests/data/java/work.jfr.gz",
-    "tests/data/text/ftrace.txt.gz",
-    "tests/data/other/samply.json.gz",
-    "tests/data/heap/massif.out",
-    "tests/data/heap/xtree-full.ms",
-    "tests/data/go/goroutine.txt",
-    "tests/data/go/block.txt",
-    "tests/data/heap/dhat.json",
-    "tests/data/heap/work.heapprofile.gz",
-];
-
 #[test]
 fn every_column_of_a_pprof_file_is_a_weight() {
     let cpu = trace("flame --weight samples tests/data/other/cpu.pb.gz");
@@ -140,7 +125,8 @@ fn another_file_at_the_recorded_path_gives_no_names() {
     );
 }
 
-/// A pprof file. Function N has the name `names[N - 1]`, and location N the functions `locations[N - 1]`, innermost first.
+/// A pprof file. Function N has the name `names[N - 1]`, and location N the functions `locations[N
+/// - 1]`, innermost first.
 #[derive(Default)]
 pub struct Pprof<'a> {
     pub names: &'a [&'a str],

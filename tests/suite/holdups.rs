@@ -9,7 +9,8 @@ pub fn legs(path: &Value) -> &[Value] {
     path["legs"].as_array().unwrap()
 }
 
-/// The time in the legs that `is_wanted`, once it is checked that all the legs make up the elapsed time.
+/// The time in the legs that `is_wanted`, once it is checked that all the legs make up the elapsed
+/// time.
 pub fn critical_time(path: &Value, is_wanted: impl Fn(&Value) -> bool) -> u64 {
     let length = |leg: &Value| leg["duration_ns"].as_u64().unwrap();
     assert!(
@@ -29,7 +30,8 @@ pub fn critical_time(path: &Value, is_wanted: impl Fn(&Value) -> bool) -> u64 {
         .sum()
 }
 
-/// `perf script` text in which thread N is called `tN` and has a CPU of its own. Times are milliseconds.
+/// `perf script` text in which thread N is called `tN` and has a CPU of its own. Times are
+/// milliseconds.
 #[derive(Default)]
 struct Script(String);
 

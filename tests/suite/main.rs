@@ -10,6 +10,7 @@ mod docs;
 mod explore;
 mod exports;
 mod filters;
+mod fixtures;
 mod formats;
 mod functions;
 mod holdups;

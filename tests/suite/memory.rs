@@ -1,4 +1,5 @@
-//! Who holds the memory. The test program leaks 52,734 bytes in 146 blocks, and glibc one more block of 320.
+//! Who holds the memory. The test program leaks 52,734 bytes in 146 blocks, and glibc one more
+//! block of 320.
 
 use crate::support::{NAMES, Scratch, fed, read, trace};
 
@@ -150,7 +151,8 @@ fn mtrace_addresses_may_be_absolute_or_offsets() {
     assert_eq!(fed("flame -e samples/demo", log).ok().out, "validate 3\n");
 }
 
-/// A heaptrack log of 8 seconds: `cache` fills at the start, `leak` grows all along, and `churn` comes and goes.
+/// A heaptrack log of 8 seconds: `cache` fills at the start, `leak` grows all along, and `churn`
+/// comes and goes.
 fn growing_heap() -> String {
     let head = "v 10400 3\ns 4 /app\ns 5 cache\ns 4 leak\ns 5 churn\ni 1 1 2\ni 2 1 3\ni 3 1 4\nt 1 0\nt 2 0\nt 3 0\na 1000 1\na 10 2\na 100 3\n+ 0\n+ 0\n";
     let ticks = (1..=80).map(|tick| {
@@ -215,7 +217,8 @@ fn calls_before_damage_are_kept_whatever_follows_it() {
     assert_eq!(report["totals"]["requested_bytes"], 16);
 }
 
-/// A heaptrack log in which each stack, outermost first and of `module!function` frames, leaks 100 bytes.
+/// A heaptrack log in which each stack, outermost first and of `module!function` frames, leaks 100
+/// bytes.
 fn heaptrack_log(stacks: &[&str]) -> String {
     let mut log = "v 10400 3\n".to_owned();
     let mut nodes = 0;

@@ -1,4 +1,5 @@
-//! `download`, `extract` and live `host_profile` ports, against servers that the tests start on loopback.
+//! `download`, `extract` and live `host_profile` ports, against servers that the tests start on
+//! loopback.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -6,7 +7,8 @@ use std::thread::JoinHandle;
 
 use crate::support::{Scratch, has, read, trace};
 
-/// Answers one connection with `reply`, or with silence. Gives its address, and later the request's first line.
+/// Answers one connection with `reply`, or with silence. Gives its address, and later the request's
+/// first line.
 fn serve(reply: Option<Vec<u8>>) -> (String, JoinHandle<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();

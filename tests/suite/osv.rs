@@ -10,8 +10,8 @@ mod schedule;
 
 use crate::support::{Scratch, command, fed, gzip, has, read, read_text, root, trace};
 
-/// Two runs of `plant.so`, which waits 1 s for a lock, spins for 2 s and then reads a file. The second also traces
-/// `malloc`, and one of its rings wrapped.
+/// Two runs of `plant.so`, which waits 1 s for a lock, spins for 2 s and then reads a file. The
+/// second also traces `malloc`, and one of its rings wrapped.
 const PLANT: &str = "tests/data/osv/plant.trace.zst";
 pub const WRAPPED: &str = "tests/data/osv/plant-wrapped.trace.zst";
 

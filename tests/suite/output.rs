@@ -2,7 +2,8 @@
 
 use std::process::Stdio;
 
-use crate::support::{FIXTURES, Run, Scratch, command, fed, read, root, trace};
+use crate::fixtures::ONE_OF_EACH_FORMAT;
+use crate::support::{Run, Scratch, command, fed, read, root, trace};
 
 const AWKWARD: &str = "=cmd,\"x\";\x1b[2J</script><img src=x>\u{9b} 1\n";
 
@@ -306,8 +307,9 @@ fn each_commands_help_starts_with_its_line_in_the_list() {
 #[test]
 fn no_output_replaces_a_recording_of_another_format() {
     let scratch = Scratch::new();
-    for fixture in FIXTURES
-        .into_iter()
+    for fixture in ONE_OF_EACH_FORMAT
+        .iter()
+        .copied()
         .chain(["tests/data/perf/version-1.tar.zst"])
     {
         let bytes = std::fs::read(root().join(fixture)).unwrap();

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use crate::support::{FIXTURES, NAMES, Scratch, fed, read, trace};
+use crate::fixtures::ONE_OF_EACH_FORMAT;
+use crate::support::{NAMES, Scratch, fed, read, trace};
 
 fn overview(flags: &str) -> Value {
     trace(&format!("overview --format json {flags}")).json()
@@ -18,7 +19,7 @@ fn topic<'a>(overview: &'a Value, kind: &str) -> &'a Value {
 #[test]
 fn every_input_fits_one_screen_and_its_commands_run() {
     let scratch = Scratch::new();
-    for file in FIXTURES {
+    for file in ONE_OF_EACH_FORMAT {
         let names = if file.starts_with("tests/data/perf") {
             NAMES
         } else {

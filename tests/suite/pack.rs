@@ -1,4 +1,5 @@
-//! Recordings that are read without their binaries: from packs, from the cache, and from symbol servers.
+//! Recordings that are read without their binaries: from packs, from the cache, and from symbol
+//! servers.
 
 #[cfg(target_os = "linux")]
 mod cache;
@@ -9,7 +10,8 @@ mod exposure;
 
 use std::io::Read;
 
-use crate::support::{FIXTURES, NAMES, Run, Scratch, command, fed, read, trace};
+use crate::fixtures::ONE_OF_EACH_FORMAT;
+use crate::support::{NAMES, Run, Scratch, command, fed, read, trace};
 
 /// Runs in `scratch`, where no relative path leads to the repository.
 fn elsewhere(scratch: &Scratch, line: &str) -> Run {
@@ -55,7 +57,7 @@ fn a_pack_of_any_recording_gives_the_same_stacks_and_lines() {
         "tests/data/perf/jit.data",
         "tests/data/perf/buildid-mmap.data",
     ];
-    for path in FIXTURES.into_iter().chain(more) {
+    for path in ONE_OF_EACH_FORMAT.iter().copied().chain(more) {
         let names = if path.starts_with("samples") || path.ends_with("dwarf.data") {
             "-e samples/demo"
         } else {

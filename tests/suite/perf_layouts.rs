@@ -1,4 +1,5 @@
-//! Records that the perf behind the real fixtures does not write, made by hand from `linux/perf_event.h`.
+//! Records that the perf behind the real fixtures does not write, made by hand from
+//! `linux/perf_event.h`.
 
 mod generated_code;
 mod pipe;
@@ -223,7 +224,8 @@ fn an_off_cpu_sample_may_be_in_the_payload() {
 
 #[test]
 fn each_sample_gets_the_mappings_of_its_own_process_and_time() {
-    // A process, a chain of the 20 pages that are mapped, and perhaps a page that is mapped anew just before.
+    // A process, a chain of the 20 pages that are mapped, and perhaps a page that is mapped anew
+    // just before.
     let step = (
         0..2u64,
         vec(0..20u64, 1..5),

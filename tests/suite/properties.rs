@@ -6,7 +6,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use trace::{Inputs, Orientation, Profile, Query, Retain, TimeBound, View, Weight};
 
-use crate::support::{FIXTURES, NAMES, Scratch, Stacks, command, read, root, seeded, stacks};
+use crate::fixtures::recordings;
+use crate::support::{NAMES, Scratch, Stacks, command, read, root, seeded, stacks};
 
 fn folded(profile: &Profile) -> Stacks {
     let mut text = Vec::new();
@@ -29,7 +30,7 @@ fn stacks_of_tree(profile: &Profile, orientation: Orientation) -> BTreeMap<Vec<S
             stack.reverse();
         }
         let in_children: u64 = node.children().map(|child| child.weight()).sum();
-        // Namesakes are nodes of their own.
+        // Different functions with the same name are separate nodes, so a stack may recur.
         *found.entry(stack).or_default() += node.weight() - in_children;
     }
     found.retain(|_, weight| *weight > 0);
@@ -63,14 +64,12 @@ fn assert_views_agree(profile: &Profile) {
 
 #[test]
 fn the_views_of_every_fixture_agree() {
-    FIXTURES.iter().for_each(|path| {
-        assert_views_agree(
-            &Query::file(root().join(path))
-                .symfs(root().join("tests/data/perf/symfs"))
-                .run()
-                .unwrap(),
-        )
-    });
+    for path in recordings() {
+        // The harness shows this only if an assertion fails, which names no file itself.
+        println!("{path}");
+        let query = Query::file(root().join(path)).symfs(root().join("tests/data/perf/symfs"));
+        assert_views_agree(&query.run().unwrap());
+    }
 }
 
 #[test]

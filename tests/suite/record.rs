@@ -5,14 +5,17 @@ mod events;
 #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 mod heap;
 mod holdups;
+pub mod live;
+mod machine;
 mod safety;
 mod stacks;
 mod unchanged;
 
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
 
-use crate::support::{Run, Scratch, command, has, trace};
+use self::live::{LiveRecording, Started, wait_until};
+use self::machine::{has_unprivileged_perf_events, is_root, may_attach, samplers};
+use crate::support::{Run, SAMPLES_FOR_A_RATIO, Scratch, assert_three_to_one, command, has, trace};
 
 /// `trace record` into the `perf.data` of `scratch`, which leaves the user's cache alone.
 fn recorder(scratch: &Scratch, flags: &str) -> Command {
@@ -26,12 +29,18 @@ fn record(scratch: &Scratch, flags: &str) -> Run {
     recorder(scratch, flags).output().unwrap().into()
 }
 
+fn start_recording<'a>(scratch: &'a Scratch, flags: &str) -> LiveRecording<'a> {
+    LiveRecording::start(scratch, recorder(scratch, flags))
+}
+
+/// The folded stacks of the `perf.data` of `scratch`.
 fn folded(scratch: &Scratch, flags: &str) -> Run {
     trace(&format!("flame {flags} {}", scratch.word("perf.data")))
 }
 
-/// Runs `command` in `scratch` alone and under the recorder, each time after `caller`, which is the start of a line for the
-/// shell. It must print the same on standard output and end the same way.
+/// Runs `command` in `scratch` twice, alone and under the recorder, and asserts that its standard
+/// output and its exit status are the same. `caller` is shell text to put before it, such as
+/// `ulimit -n 9;` or `env -i`. Returns the recorded run.
 #[track_caller]
 fn assert_unchanged(scratch: &Scratch, caller: &str, flags: &str, command: &str) -> Run {
     let run = |recorder: &str| {
@@ -77,69 +86,12 @@ fn not_seen(scratch: &Scratch) -> Vec<String> {
         .collect()
 }
 
-/// A process that is killed at the end of the test.
-struct Started(Child);
-
-impl Started {
-    fn signal(&self, name: &str) {
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -{name} {}", self.0.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-
-    /// Waits for it to end, but not for ever.
-    fn end(&mut self, what: &str) -> ExitStatus {
-        wait_until(&format!("the end of {what}"), || {
-            self.0.try_wait().unwrap().is_some()
-        });
-        self.0.wait().unwrap()
-    }
-}
-
-impl Drop for Started {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).ok();
-    }
-}
-
-fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !is_done() {
-        assert!(Instant::now() < deadline, "never saw {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// Has `record` try `milliseconds`, and then longer times, until it says that the recording holds enough to judge. On a
-/// busy machine, the recorder or the program may hardly get to run in a short one.
-#[track_caller]
-fn lengthen(milliseconds: u32, mut record: impl FnMut(u32) -> bool) {
-    assert!(
-        [1, 4, 16]
-            .into_iter()
-            .any(|times| record(times * milliseconds)),
-        "even a long recording holds too little"
-    );
-}
-
-/// Records, with `--duration`, something that does not end.
-#[track_caller]
-fn record_a_while(scratch: &Scratch, flags: &str) {
-    lengthen(400, |time| {
-        record(scratch, &format!("--duration {time}ms {flags}")).ok();
-        samples(scratch, "") > 30.0
-    });
-}
-
 /// The number of samples whose stacks contain `text`.
 fn samples(scratch: &Scratch, text: &str) -> f64 {
     folded(scratch, "--weight samples").through(text)
 }
 
+/// Whether a recorder has written more to its unfinished file than it does before sampling.
 fn has_samples(scratch: &Scratch) -> bool {
     scratch.names().iter().any(|name| {
         name.starts_with("perf.data.unfinished-")
@@ -150,72 +102,26 @@ fn has_samples(scratch: &Scratch) -> bool {
     })
 }
 
-fn kernel_setting(name: &str) -> Option<i32> {
-    std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
-}
-
-fn is_root() -> bool {
-    std::os::unix::fs::MetadataExt::uid(&std::fs::metadata("/proc/self").unwrap()) == 0
-}
-
-fn may_unshare() -> bool {
-    has("unshare")
-        && Command::new("unshare")
-            .args(["--mount", "true"])
-            .status()
-            .unwrap()
-            .success()
-}
-
-/// Whether this machine lets a process trace one that is not its child.
-fn may_attach() -> bool {
-    kernel_setting("yama/ptrace_scope").is_none_or(|scope| scope == 0 || (scope < 3 && is_root()))
-}
-
-/// Whether this machine has perf events for this user. It is not the recorder that is asked, since it is what is tested.
-fn has_perf_events() -> bool {
-    let is_filtered = std::fs::read_to_string("/proc/self/status")
-        .unwrap()
-        .contains("Seccomp:\t2");
-    !is_filtered
-        && kernel_setting("perf_event_paranoid").is_some_and(|level| level <= 2 || is_root())
-}
-
-fn has_tracepoints(scratch: &Scratch) -> bool {
-    let is_allowed = record(scratch, "-e sched:sched_switch -- true").status == Some(0);
-    assert!(
-        is_allowed || !is_root() || !has_perf_events(),
-        "root cannot record tracepoints"
-    );
-    is_allowed
-}
-
 #[test]
 fn both_samplers_find_a_split_of_three_to_one() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");
-    for flags in ["unwind", "fp", "dwarf"].iter().flat_map(|walk| {
-        ["auto", "ptrace"].map(|sampler| format!("--call-graph {walk} --sampler {sampler}"))
-    }) {
-        lengthen(500, |time| {
-            // The shell stays as the parent, so the samples are of a child of the command.
-            let run = record(
-                &scratch,
-                &format!("{flags} -- sh -c '\"$0\" {time}; exit $?' {program}"),
-            );
-            assert_eq!(run.fails(7, "Next: trace overview").out, "done\n");
-            let three = samples(&scratch, "main;three;spin");
-            let all = samples(&scratch, ";spin");
-            println!("{flags}: {three} of {all}");
-            // ptrace finds a thread that waits for a CPU in one place again and again. Such samples are not independent,
-            // so a longer run keeps the margin of the first.
-            let five_deviations = 5.0 * (0.75 * 0.25 / all.min(500.0)).sqrt();
-            all > 50.0 && (three / all - 0.75).abs() < five_deviations
-        });
+    let samplers = samplers();
+    for flags in ["unwind", "fp", "dwarf"]
+        .iter()
+        .flat_map(|walk| samplers.map(|sampler| format!("--call-graph {walk} {sampler}")))
+    {
+        // The shell stays as the parent, so the samples are of a child of the command.
+        let run = start_recording(
+            &scratch,
+            &format!("{flags} -- sh -c '\"$0\" -; exit $?' {program}"),
+        )
+        .wait_for_samples_in(";spin", SAMPLES_FOR_A_RATIO)
+        .close_input();
+        assert_eq!(run.fails(7, "Next: trace overview").out, "done\n");
+        let stacks = folded(&scratch, "--weight samples");
+        let three = stacks.through("main;three;spin");
+        assert_three_to_one(three, stacks.through(";spin") - three, &flags);
         if has("perf") {
             let script = Command::new("perf")
                 .args(["script", "-G", "-F", "comm", "-i"])
@@ -224,7 +130,7 @@ fn both_samplers_find_a_split_of_three_to_one() {
                 .unwrap();
             assert_eq!(
                 String::from_utf8_lossy(&script.stdout).lines().count() as f64,
-                samples(&scratch, ""),
+                stacks.through(""),
                 "{flags}"
             );
         }
@@ -236,10 +142,11 @@ fn sleeping_threads_show_in_wall_time_unless_only_the_busiest_is_kept() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");
     let threads = |flags: &str| {
-        lengthen(200, |time| {
-            record(&scratch, &format!("{flags} -- {program} {time}")).fails(7, "Recorded");
-            samples(&scratch, ";spin") > 50.0
-        });
+        start_recording(&scratch, &format!("{flags} -- {program} -"))
+            .wait_for_samples_in(";spin", 50.0)
+            .wait_for_report("flame --weight wall", |stacks| stacks.through(";nap") > 0.0)
+            .close_input()
+            .fails(7, "Recorded");
         trace(&format!(
             "top -g thread --weight wall --format json {}",
             scratch.word("perf.data")
@@ -264,24 +171,33 @@ fn sleeping_threads_show_in_wall_time_unless_only_the_busiest_is_kept() {
 fn a_duration_ends_a_command_but_leaves_a_process_running() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");
-    record_a_while(&scratch, &format!("--depth 2 -- {program} 600000"));
+    // A duration is elapsed time, so all that is asked of these recordings is one sample.
+    record(
+        &scratch,
+        &format!("--duration 3s --depth 2 -- {program} 600000"),
+    )
+    .ok();
     assert!(
         folded(&scratch, "")
             .stacks()
             .keys()
             .any(|stack| stack == "three;spin")
     );
+    if !may_attach() {
+        return;
+    }
     let mut target = Started(
         Command::new(scratch.path("split"))
             .arg("600000")
             .spawn()
             .unwrap(),
     );
-    for sampler in ["auto", "ptrace"].into_iter().filter(|_| may_attach()) {
-        record_a_while(
+    for sampler in samplers() {
+        record(
             &scratch,
-            &format!("--sampler {sampler} --pid {}", target.0.id()),
-        );
+            &format!("--duration 3s {sampler} --pid {}", target.0.id()),
+        )
+        .ok();
         assert!(
             folded(&scratch, "").through("main;three") > 0.0
                 && target.0.try_wait().unwrap().is_none()
@@ -296,7 +212,7 @@ fn a_process_is_found_by_the_id_of_any_thread_and_by_a_long_name() {
     }
     let scratch = Scratch::new();
     scratch.compile("split");
-    // No other process has this name, of which Linux keeps half of the last letter.
+    // No other process has this name. Linux keeps 15 bytes of it, which splits its last character.
     let name = format!("{:014}é", std::process::id());
     std::fs::rename(scratch.path("split"), scratch.path(&name)).unwrap();
     let target = Started(
@@ -314,7 +230,10 @@ fn a_process_is_found_by_the_id_of_any_thread_and_by_a_long_name() {
     };
     wait_until("a second thread", || second_thread().is_some());
     for process in [second_thread().unwrap(), name] {
-        record_a_while(&scratch, &format!("--pid {process}"));
+        start_recording(&scratch, &format!("--pid {process}"))
+            .wait_for_samples(30.0)
+            .detach()
+            .ok();
         assert!(
             folded(&scratch, "").through("main;three") > 0.0,
             "{process}"
@@ -399,7 +318,7 @@ fn gdb_samples_by_source_position() {
 fn perf_events_need_no_root() {
     use std::os::unix::fs::PermissionsExt;
     use std::os::unix::process::CommandExt;
-    if !has_perf_events() || kernel_setting("perf_event_paranoid") > Some(2) {
+    if !has_unprivileged_perf_events() {
         return;
     }
     let scratch = Scratch::new();

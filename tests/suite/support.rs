@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 pub const TRACE: &str = env!("CARGO_BIN_EXE_trace");
-/// Where the binaries and the kernel's names of the recordings in `tests/data` are.
+/// The flags that find the binaries and the kernel symbols of the recordings in `tests/data`.
 pub const NAMES: &str = "--symfs tests/data/perf/symfs --kallsyms tests/data/perf/kallsyms";
 
+/// The weight of each folded stack.
 pub type Stacks = BTreeMap<String, f64>;
 
 pub fn root() -> &'static Path {
@@ -63,6 +64,8 @@ pub fn command(line: &str) -> Command {
     command
 }
 
+/// How a process ended and what it printed. Its methods are assertions that can be chained: `says`
+/// looks in standard error, and `shows` in standard output.
 #[derive(Debug)]
 pub struct Run {
     pub status: Option<i32>,
@@ -101,7 +104,7 @@ pub fn trace_within(kibibytes: u32, line: &str) -> Run {
         .into()
 }
 
-/// Runs with `input` on a pipe.
+/// Runs `trace` with the words of `line`, and with `input` on its standard input.
 pub fn fed(line: &str, input: impl AsRef<[u8]>) -> Run {
     let mut child = command(line)
         .stdin(Stdio::piped())
@@ -118,6 +121,7 @@ pub fn fed(line: &str, input: impl AsRef<[u8]>) -> Run {
     })
 }
 
+/// Parses folded stacks, and sums the weights of those that repeat.
 pub fn stacks(folded: &str) -> Stacks {
     let mut all = Stacks::new();
     for (stack, weight) in folded.lines().map(|line| line.rsplit_once(' ').unwrap()) {
@@ -223,7 +227,8 @@ impl Scratch {
     /// Writes a shell script that can be run.
     #[cfg(unix)]
     pub fn script(&self, name: &str, text: &str) {
-        // Another test's child could inherit a file that we had open for writing, which would make it busy.
+        // Another test's child could inherit a file that we had open for writing, which would make
+        // it busy.
         let made = Command::new("sh")
             .args([
                 "-c",
@@ -247,52 +252,52 @@ impl Scratch {
     }
 }
 
-/// Whether a program that only some tests need is installed. CI sets `TRACE_TEST_ALL`, and then it must be.
-pub fn has(program: &str) -> bool {
-    let is_there = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join(program).is_file());
-    assert!(
-        is_there || std::env::var_os("TRACE_TEST_ALL").is_none(),
-        "{program} is not installed"
-    );
-    is_there
+/// Returns `is_available`. Every test that leaves out some or all of its checks for want of
+/// something on this machine decides that through this function, so that no skip goes unseen.
+///
+/// If `TRACE_TEST_ALL` is set, as it is in CI, a skip fails the test. Otherwise it is printed.
+#[track_caller]
+pub fn available(is_available: bool, what: &str) -> bool {
+    if !is_available {
+        assert!(
+            std::env::var_os("TRACE_TEST_ALL").is_none(),
+            "this test needs {what}, and TRACE_TEST_ALL forbids skipping it"
+        );
+        let line = format!(
+            "SKIPPED: the checks of {} that need {what} ({})\n",
+            std::thread::current().name().unwrap_or("a test"),
+            std::panic::Location::caller()
+        );
+        // The test harness hides what `eprintln!` prints in a test that passes, but not this.
+        std::io::stderr().write_all(line.as_bytes()).unwrap();
+    }
+    is_available
 }
 
-/// One recording in each format, and in each variant that has a reader of its own.
-pub const FIXTURES: [&str; 32] = [
-    "samples/tracefile",
-    "samples/sched.trace",
-    "samples/perf.data",
-    "samples/waits.data",
-    "samples/heaptrack.zst",
-    "tests/data/osv/net.trace",
-    "tests/data/osv/types.trace",
-    "tests/data/osv/little-endian.dump",
-    "tests/data/osv/big-endian.dump",
-    "tests/data/perf/fp.data",
-    "tests/data/perf/dwarf.data",
-    "tests/data/perf/pipe-zstd.data",
-    "tests/data/perf/pipe-tracepoint.data",
-    "tests/data/perf/group-read.data",
-    "tests/data/perf/kmem.data.zst",
-    "tests/data/text/pid-srcline.txt.gz",
-    "tests/data/text/switches.txt.gz",
-    "tests/data/text/raw-syscalls.txt.gz",
-    "tests/data/text/plain.folded",
-    "tests/data/text/bpftrace.txt",
-    "tests/data/text/dtrace.txt",
-    "tests/data/heap/heaptrack.raw.zst",
-    "tests/data/heap/mtrace.log.gz",
-    "tests/data/heap/jemalloc.heap",
-    "tests/data/heap/gperftools.heap",
-    "tests/data/other/cpu.pb.gz",
-    "tests/data/other/heap.pb.gz",
-    "tests/data/other/cpu.prof",
-    "tests/data/other/work.cpuprofile",
-    "tests/data/other/dmdprof.json.gz",
-    "tests/data/other/addresses.json",
-    "tests/data/other/reply.json",
-];
+/// Whether a program that only some tests need is installed. If not, that is a skip: see
+/// [`available`].
+#[track_caller]
+pub fn has(program: &str) -> bool {
+    let is_installed = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join(program).is_file());
+    available(is_installed, &format!("the program {program}"))
+}
+
+/// The fewest samples that [`assert_three_to_one`] takes. With these, the standard deviation of the
+/// share is under 0.01, so the margin is five deviations wide.
+#[cfg(target_os = "linux")]
+pub const SAMPLES_FOR_A_RATIO: f64 = 2000.0;
+
+/// Asserts that two counts of samples are as three to one. Two to one, a share of 0.67, fails.
+#[cfg(target_os = "linux")]
+#[track_caller]
+pub fn assert_three_to_one(three: f64, one: f64, context: &str) {
+    let share = three / (three + one);
+    assert!(
+        three + one >= SAMPLES_FOR_A_RATIO && (share - 0.75).abs() < 0.05,
+        "{three} to {one}: {context}"
+    );
+}
 
 /// A runner that tries the same `cases` on every machine.
 pub fn seeded(cases: u32) -> proptest::test_runner::TestRunner {

@@ -1,4 +1,5 @@
-//! Stack copies from a program that samples itself, so that the right stack is known and no recorder is needed.
+//! Stack copies from a program that samples itself, so that the right stack is known and no
+//! recorder is needed.
 #![cfg(all(
     target_os = "linux",
     any(target_arch = "x86_64", target_arch = "aarch64")
@@ -43,7 +44,8 @@ impl Program {
         .ok()
     }
 
-    /// The program's own frames in the one sample of `scene`. The C library's vary, and may have no names.
+    /// The program's own frames in the one sample of `scene`. The C library's vary, and may have no
+    /// names.
     fn own_frames(&self, scene: &str) -> String {
         let source = std::fs::read_to_string(root().join("tests/programs/snapshots.c")).unwrap();
         let run = self.fold("", scene, 32768);

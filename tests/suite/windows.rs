@@ -1,4 +1,5 @@
-//! A recording that was made under wine, read on any system. `tests/windows` has its programs, and tests the sampler.
+//! A recording that was made under wine, read on any system. `tests/windows` has its programs, and
+//! tests the sampler.
 
 use crate::support::{Run, Scratch, command, read, trace};
 

@@ -14,9 +14,12 @@ from typing import IO
 
 ROOT = Path(__file__).resolve().parents[2]
 WINDOWS = ["wine", str(ROOT / "target/windows/trace.exe")]
-LINUX = [str(ROOT / "target/debug/trace")]
+LINUX = [str(Path(os.environ.get("TRACE_DIR", ROOT / "target/debug")) / "trace")]
 PROGRAMS = ROOT / "target/windows-tests"
+# Seconds to wait before taking something for a hang.
 PATIENCE = 120
+# With this many samples, a share of 0.75 has a standard deviation of 0.0125.
+SAMPLES_FOR_A_RATIO = 1200
 
 
 def on_drive(path: Path) -> str:
@@ -71,15 +74,35 @@ class Wine(unittest.TestCase):
     def through(stacks: Counter[str], text: str) -> int:
         return sum(count for stack, count in stacks.items() if text in stack)
 
+    def unfinished_samples(self) -> int:
+        """How many samples of the split the recorder that is still running has written."""
+        drafts = [str(path) for path in self.folder.iterdir() if path.is_file()]
+        if not drafts:
+            return 0
+        words = [*LINUX, "flame", "--weight", "samples", "--symbols", str(self.bin), *drafts]
+        folded = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE, check=False).stdout
+        lines = (line.rpartition(" ") for line in folded.splitlines())
+        return sum(int(count) for stack, _, count in lines if ";physics" in stack or ";shadows" in stack)
+
     def test_a_split_of_three_to_one_is_found_with_whole_stacks(self) -> None:
-        self.trace("record", "--", self.game, "play", "3")
+        game = self.start("wine", self.game, "play", "600")
+        recorder = self.start(*WINDOWS, "record", "--pid", next_line(game.stdout))
+        deadline = time.monotonic() + 3 * PATIENCE
+        while self.unfinished_samples() < SAMPLES_FOR_A_RATIO:
+            self.assertIsNone(recorder.poll())
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.5)
+        recorder.send_signal(signal.SIGINT)
+        self.assertEqual(recorder.wait(PATIENCE), 0)
+
         stacks = self.stacks("-g", "thread-name")
         start = "render;RtlUserThreadStart;BaseThreadInitThunk;render;frame;"
         physics = stacks[start + "physics"]
         both = physics + stacks[start + "shadows"]
-        self.assertGreater(both, 50)
+        self.assertGreaterEqual(both, SAMPLES_FOR_A_RATIO)
         self.assertEqual(both, self.through(stacks, ";physics") + self.through(stacks, ";shadows"))
-        self.assertAlmostEqual(physics / both, 0.75, delta=4 * (0.75 * 0.25 / both) ** 0.5)
+        # Two to one, a share of 0.67, fails.
+        self.assertAlmostEqual(physics / both, 0.75, delta=0.05)
         self.assertEqual(self.through(stacks, "sleeper"), 0)
 
         tables = self.trace("top", "-g", "thread", "--under", "frame", "perf.data").stdout

@@ -2,7 +2,8 @@
 
 use crate::support::{Run, Scratch, command, trace};
 
-/// `work` takes time in proportion to `rounds`, on one line, which is `blank_lines` further down than usual.
+/// `work` takes time in proportion to `rounds`, on one line, which is `blank_lines` further down
+/// than usual.
 fn build(scratch: &Scratch, name: &str, rounds: u32, blank_lines: usize) -> String {
     let source = format!(
         "{}static volatile unsigned sink;

@@ -155,7 +155,8 @@ impl Terminal {
         self.waits_for(text, |terminal| terminal.text().contains(text))
     }
 
-    /// Waits until every key so far has been drawn in full. A key without a use is answered on the last line.
+    /// Waits until every key so far has been drawn in full. A key without a use is answered on the
+    /// last line.
     #[track_caller]
     pub fn settles(&mut self) -> &mut Self {
         self.send("~").waits_for("the answer", |terminal| {

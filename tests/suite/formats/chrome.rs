@@ -6,8 +6,8 @@ use crate::support::{fed, seeded, trace};
 
 const CLANG: &str = "tests/data/spans/clang.json.gz";
 
-/// A trace of events such as `X 0 10 name`: the phase, the time and any duration in microseconds, and the name.
-/// An event may also be given as JSON.
+/// A trace of events such as `X 0 10 name`: the phase, the time and any duration in microseconds,
+/// and the name. An event may also be given as JSON.
 pub fn events(events: &[&str]) -> String {
     let json = |event: &&str| match event.split(' ').collect::<Vec<_>>()[..] {
         _ if event.starts_with('{') => (*event).to_owned(),
@@ -31,7 +31,8 @@ fn clangs_spans_add_up_to_its_own_totals() {
         let run = trace(&format!("flame --strict --weight {weight} {CLANG}"));
         let totals = ["", "ExecuteCompiler", ";Frontend", ";Source", ";Backend"]
             .map(|name| run.through(name));
-        // clang rounds its total for the one `Backend` span down to 24,858, and the span itself to 24,859.
+        // clang rounds its total for the one `Backend` span down to 24,858, and the span itself to
+        // 24,859.
         assert_eq!(totals, [85_610e3, 85_610e3, 51_887e3, 37_940e3, 24_859e3]);
     }
     assert_eq!(

@@ -11,7 +11,8 @@ fn pytorchs_session_marker_is_not_work() {
         (&top["rows"][0]["name"], &top["total"]),
         (&"aten::mm".into(), &87_378_696.into())
     );
-    // Older versions put the marker in another process. A span that only shares its category is work.
+    // Older versions put the marker in another process. A span that only shares its category is
+    // work.
     let marker = r#"{"ph":"X","cat":"Trace","ts":0,"dur":9,"pid":"Traces","name":"P (0)","args":{"Op count":0}}"#;
     let work = r#"{"ph":"X","cat":"Trace","ts":0,"dur":2,"pid":1,"name":"work"}"#;
     assert_eq!(
@@ -136,7 +137,8 @@ fn clangs_headers_keep_their_length_where_declarations_cross_them() {
     }
 }
 
-/// A profile of thread 2 that is in the function `name` for `count` samples of 10 us. V8's clock is 5 s ahead.
+/// A profile of thread 2 that is in the function `name` for `count` samples of 10 us. V8's clock is
+/// 5 s ahead.
 fn profile(name: &str, source: &str, start: u64, count: usize) -> String {
     let event = |kind: &str, time: u64, data: String| {
         format!(
@@ -180,7 +182,8 @@ fn two_cpu_profiles_of_one_thread_count_each_moment_once() {
     let both = |first: String, second: String| fed("flame", events(&[&first, &second])).ok();
     let same_time = both(profile("b", "", 100, 4), profile("a", "", 100, 4));
     assert_eq!(same_time.says("leaves out 4 samples").out, "b 40000\n");
-    // As in DevTools, the trace's own profile is preferred. The other one still counts before and after it.
+    // As in DevTools, the trace's own profile is preferred. The other one still counts before and
+    // after it.
     let inside = both(
         profile("console", "Inspector", 100, 10),
         profile("own", "Internal", 125, 2),

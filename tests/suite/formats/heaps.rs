@@ -164,7 +164,8 @@ fn the_trees_of_an_xtree_report_are_measures_of_one_moment() {
 
 const HEAPTRACK_HEADER: &str = "desc: heaptrack\ncmd: ./a\ntime_unit: s\n";
 
-/// A snapshot as `heaptrack_print --print-massif` writes it. Its root says that it has `callers`, which `tree` lists.
+/// A snapshot as `heaptrack_print --print-massif` writes it. Its root says that it has `callers`,
+/// which `tree` lists.
 fn heaptrack_snapshot(number: u32, time: &str, bytes: u32, tree: Option<(u32, &str)>) -> String {
     let tree = tree.map_or("empty\n".to_owned(), |(callers, tree)| {
         format!("detailed\nn{callers}: {bytes} (heap allocation functions) malloc/new/new[], --alloc-fns, etc.\n{tree}")

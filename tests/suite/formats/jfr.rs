@@ -1,5 +1,6 @@
-//! Java Flight Recorder. The recording is of `bench/Work.java`, and the expected stacks are from `jfr print`,
-//! without the numbers in lambdas' names and without each thread's first allocation sample.
+//! Java Flight Recorder. The recording is of `bench/Work.java`, and the expected stacks are from
+//! `jfr print`, without the numbers in lambdas' names and without each thread's first allocation
+//! sample.
 
 mod heap;
 mod lambdas;
@@ -86,7 +87,8 @@ fn the_names_that_methods_make_of_shared_strings_count_against_a_limit() {
                 ],
             ),
         ];
-        // A checkpoint with three pools: of one string, of the methods, and of one stack that has them all.
+        // A checkpoint with three pools: of one string, of the methods, and of one stack that has
+        // them all.
         let mut pools = [
             numbers(&[1, 0, 0, 0]),
             vec![0],

@@ -4,7 +4,8 @@ use crate::support::{Run, Scratch, gzip, trace_within};
 
 const CHROME: &str = r#"{"traceEvents":[{"ph":"X","name":"a","ts":0,"dur":1}"#;
 
-/// Reads `start`, then `mebibytes` of `filler` over and over, then `end`, under `ulimit -v kibibytes`.
+/// Reads `start`, then `mebibytes` of `filler` over and over, then `end`, under `ulimit -v
+/// kibibytes`.
 fn read_within(kibibytes: u32, [start, filler, end]: [&str; 3], mebibytes: usize) -> Run {
     let block = gzip(filler.repeat((1 << 20) / filler.len()).as_bytes());
     let scratch = Scratch::new();

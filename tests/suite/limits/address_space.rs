@@ -7,7 +7,8 @@ use crate::support::{Run, Scratch, trace_within};
 
 const KIBIBYTES: u32 = 2_000_000;
 
-/// Runs `line` on a file that unpacks to `start`, and then to about so many `mebibytes` of `unit` again and again.
+/// Runs `line` on a file that unpacks to `start`, and then to about so many `mebibytes` of `unit`
+/// again and again.
 fn run(kibibytes: u32, line: &str, start: &[u8], unit: &[u8], mebibytes: usize) -> Run {
     let packed = |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap();
     let block = unit.repeat((1usize << 20).div_ceil(unit.len()));

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::support::{Run, Scratch, command, root};
 
-/// The start of a script that stands in for gdb. It saves a trace, as gdb does even after most failures.
+/// The start of a script that stands in for gdb. It saves a trace, as gdb does even after most
+/// failures.
 const SAVE: &str = r#"for last; do :; done; file=${last#osv trace save }; echo new >"$file""#;
 
 /// `extract` in `folder`, with the script `gdb` of `tools`.

@@ -12,7 +12,8 @@ use crate::support::{Run, Scratch, command, read, trace};
 const DUMP: &str = "tests/data/osv/plant.dump.zst";
 const KERNEL: &str = "build/release/loader.elf";
 
-/// Links functions, each a name and a size, one after the other from `start`. Line N of `code.c` is at offset 16 × N.
+/// Links functions, each a name and a size, one after the other from `start`. Line N of `code.c` is
+/// at offset 16 × N.
 fn link(scratch: &Scratch, name: &str, start: u64, functions: &[(&str, u64)]) -> String {
     let mut source = ".file 1 \"code.c\"\n.text\n".to_owned();
     let mut lines = 0..;
@@ -61,7 +62,8 @@ fn quoted(path: &str) -> String {
     format!("'{}'", crate::support::root().join(path).display())
 }
 
-/// A trace of `outer` calling `inner`, with the names that gdb gave them, but other files than the kernel has.
+/// A trace of `outer` calling `inner`, with the names that gdb gave them, but other files than the
+/// kernel has.
 fn extracted(scratch: &Scratch) {
     scratch.write(
         "tracefile",

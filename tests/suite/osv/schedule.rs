@@ -116,7 +116,8 @@ fn a_thread_is_not_running_where_its_waits_may_have_been_overwritten() {
         states(resumed),
         expect(&[(10, "unknown"), (300, "running")])
     );
-    // It is seen neither to wait nor to resume once both rings are whole, so it ran from then to its last event.
+    // It is seen neither to wait nor to resume once both rings are whole, so it ran from then to
+    // its last event.
     let went_on = start().event(400, 1, 1, "filler");
     assert_eq!(
         states(went_on),

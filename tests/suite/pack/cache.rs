@@ -11,7 +11,8 @@ fn run(scratch: &Scratch, cap: &str, line: &str) -> Run {
     command.output().unwrap().into()
 }
 
-/// Builds `app`, of about `kib` KiB, which spins in `function`, and puts its debug data in a file beside it.
+/// Builds `app`, of about `kib` KiB, which spins in `function`, and puts its debug data in a file
+/// beside it.
 fn build(scratch: &Scratch, function: &str, kib: u32) {
     let spin = "for (volatile long turn = 0; turn < 60000000; turn++);";
     scratch.write(

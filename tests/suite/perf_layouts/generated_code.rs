@@ -96,7 +96,8 @@ fn dump_record(kind: u64, time: u64, parts: &[&[u8]]) -> Vec<u8> {
     [words(&[(16 + body.len() as u64) << 32 | kind, time]), body].concat()
 }
 
-/// `first` is loaded at 0x7000 and moved to 0x8000, and `second` takes its place. Addresses of lines are `shift` too high.
+/// `first` is loaded at 0x7000 and moved to 0x8000, and `second` takes its place. Addresses of
+/// lines are `shift` too high.
 fn dump(start: u64, shift: u64) -> Vec<u8> {
     let load = |time, number, name: &[u8]| {
         dump_record(
@@ -203,7 +204,8 @@ fn a_jitdump_that_is_cut_anywhere_gives_no_wrong_name() {
     }
 }
 
-/// The own weight of each function, from one sample in each entry of a perf map that has these `names`.
+/// The own weight of each function, from one sample in each entry of a perf map that has these
+/// `names`.
 fn functions_of_map(names: &[&str]) -> Vec<(String, u64)> {
     let entries = (0x7000..).step_by(0x10).zip(names);
     let scratch = Scratch::new();

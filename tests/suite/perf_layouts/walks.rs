@@ -4,7 +4,8 @@ use super::pipe::{Pipe, attr};
 use super::{THREAD, USER, record};
 use crate::support::fed;
 
-/// Addresses in `samples/demo`: the first instruction of `validate`, one in its body, and three return addresses.
+/// Addresses in `samples/demo`: the first instruction of `validate`, one in its body, and three
+/// return addresses.
 const ENTRY: u64 = 0x40_10e2;
 const BODY: u64 = 0x40_1110;
 const CALLERS: [u64; 3] = [0x40_10c0, 0x40_11a0, 0x40_15a0];
@@ -37,7 +38,8 @@ fn on_aarch64_a_leafs_caller_comes_from_the_link_register() {
         .map(1, 0x7f_8000_0000..0x7f_8000_1000, "/libc")
         // In `spin`, which makes no frame.
         .with(sample(&[0x40_0664, 0x40_06d4], 0x40_0688))
-        // In `hot`, once it has signed its return address with all the bits above 39, and then within its frame.
+        // In `hot`, once it has signed its return address with all the bits above 39, and then
+        // within its frame.
         .with(sample(&[0x40_0674], 0x002a_5580_0040_06d4))
         .with(sample(&[0x40_0690, 0x40_06d4], 0x40_0690));
     assert_eq!(
@@ -77,7 +79,8 @@ fn a_broken_walk_is_blamed_on_the_code_without_frame_pointers() {
         "bare.c",
     ])
     .current_dir(scratch.path(""));
-    if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+    let is_native = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+    if !crate::support::available(is_native, "a C compiler for x86-64 Linux") {
         return;
     }
     assert!(cc.status().unwrap().success());

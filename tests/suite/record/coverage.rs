@@ -1,14 +1,11 @@
 //! All of a program's processes are recorded, and the recording says what is missing.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use super::{
-    Started, folded, has_perf_events, is_root, may_attach, not_seen, record, record_a_while,
-    recorder, samples, wait_until,
-};
+use super::live::{LiveRecording, Started, wait_until};
+use super::machine::{has_perf_events, has_root, may_attach, may_unshare, samplers};
+use super::{folded, not_seen, record, recorder, start_recording};
 use crate::support::{Run, Scratch, TRACE, has, trace};
-
-const SAMPLERS: [&str; 2] = ["--sampler auto", "--sampler ptrace"];
 
 /// A parent that waits, its child that waits, and a grandchild that works.
 fn start_family(scratch: &Scratch, program: &str, ready: &str) -> Started {
@@ -23,13 +20,16 @@ fn start_family(scratch: &Scratch, program: &str, ready: &str) -> Started {
     family
 }
 
-fn working_processes(scratch: &Scratch) -> usize {
-    let report = trace(&format!(
-        "top -g process --focus work --format json {}",
-        scratch.word("perf.data")
-    ))
-    .json();
-    report["groups"].as_array().unwrap().len()
+/// The report that has one group for each grandchild that was sampled.
+const WORKERS: &str = "top -g process --focus work --weight samples --format json";
+
+fn group_count(report: &serde_json::Value) -> usize {
+    report["groups"].as_array().map_or(0, Vec::len)
+}
+
+/// The nanoseconds of CPU time that the recording has of the daemon's work.
+fn time_serving(scratch: &Scratch) -> f64 {
+    folded(scratch, "--weight period").through("main;serve")
 }
 
 #[test]
@@ -44,14 +44,19 @@ fn pid_takes_the_descendants_that_exist_and_repeats_and_a_name_takes_all_that_sh
     std::fs::rename(scratch.path("family"), scratch.path(&name)).unwrap();
     let [first, second] = ["first", "second"].map(|ready| start_family(&scratch, &name, ready));
     let [first, second] = [first.0.id(), second.0.id()];
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         for (pids, count) in [
             (format!("{first}"), 1),
             (format!("{first} --pid {second}"), 2),
             (name.clone(), 2),
         ] {
-            record_a_while(&scratch, &format!("{sampler} --pid {pids}"));
-            assert_eq!(working_processes(&scratch), count, "{sampler} {pids}");
+            start_recording(&scratch, &format!("{sampler} --pid {pids}"))
+                .wait_for_samples(30.0)
+                .wait_for_report(WORKERS, |report| group_count(&report.json()) >= count)
+                .detach()
+                .ok();
+            let report = trace(&format!("{WORKERS} {}", scratch.word("perf.data"))).json();
+            assert_eq!(group_count(&report), count, "{sampler} {pids}");
         }
     }
     record(&scratch, &format!("--gdb --pid {first} --pid {second}")).fails(2, "one process");
@@ -61,15 +66,16 @@ fn pid_takes_the_descendants_that_exist_and_repeats_and_a_name_takes_all_that_sh
 fn a_daemon_is_followed_with_a_duration() {
     let scratch = Scratch::new();
     let program = scratch.compile("family");
-    for sampler in SAMPLERS {
-        let go = scratch.write("go", "");
-        record(
+    for sampler in samplers() {
+        let go = scratch.word("go");
+        let recording = start_recording(
             &scratch,
-            &format!("{sampler} --duration 100s -- {program} daemon {go}"),
+            &format!("{sampler} --duration 900s -- {program} daemon {go}"),
         )
-        .ok()
-        .says("goes on while family");
-        assert!(samples(&scratch, "main;serve") > 30.0, "{sampler}");
+        .wait_for_message("goes on while family");
+        scratch.write("go", "");
+        recording.close_input().ok().says("goes on while family");
+        assert!(time_serving(&scratch) > 30e6, "{sampler}");
         assert!(!not_seen(&scratch).contains(&"still_running".to_owned()));
     }
 }
@@ -81,23 +87,18 @@ fn a_daemon_is_followed_at_a_terminal() {
     }
     let scratch = Scratch::new();
     scratch.compile("family");
-    scratch.write("go", "");
     let mut terminal = Command::new("script");
     terminal.args([
         "-qec",
         &format!("'{TRACE}' record --no-cache -- ./family daemon go"),
         "/dev/null",
     ]);
-    Run::from(
-        terminal
-            .current_dir(scratch.path(""))
-            .stdin(Stdio::null())
-            .output()
-            .unwrap(),
-    )
-    .ok()
-    .shows("goes on while family");
-    assert!(samples(&scratch, "main;serve") > 30.0);
+    terminal.current_dir(scratch.path(""));
+    let recording =
+        LiveRecording::start(&scratch, terminal).wait_for_message("goes on while family");
+    scratch.write("go", "");
+    recording.close_input().ok();
+    assert!(time_serving(&scratch) > 30e6);
 }
 
 #[test]
@@ -105,7 +106,7 @@ fn a_daemon_that_is_not_followed_is_stored_and_no_budget_passes() {
     let scratch = Scratch::new();
     let program = scratch.compile("family");
     let file = scratch.word("perf.data");
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         let run = record(
             &scratch,
             &format!("{sampler} -- {program} daemon {}", scratch.word("go")),
@@ -143,6 +144,15 @@ fn ptrace_weighs_by_cpu_time_and_not_by_time_ready_to_run() {
     );
 }
 
+/// The CPU time of the children that a process has waited for, in hundredths of a second.
+fn ticks_of_children(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let after_name = status.rsplit_once(") ").unwrap().1;
+    // These are the fields `cutime` and `cstime`.
+    let times = after_name.split(' ').skip(13).take(2);
+    times.map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+}
+
 #[test]
 fn children_that_end_before_ptrace_finds_them_are_counted() {
     let scratch = Scratch::new();
@@ -161,18 +171,21 @@ fn children_that_end_before_ptrace_finds_them_are_counted() {
                 .spawn()
                 .unwrap(),
         );
-        record(
-            &scratch,
-            &format!("--sampler ptrace --duration 2s --pid {}", shell.0.id()),
-        )
-        .ok();
+        let pid = shell.0.id();
+        let recording = start_recording(&scratch, &format!("--sampler ptrace --pid {pid}"))
+            .wait_for_samples(1.0);
+        let before = ticks_of_children(pid);
+        wait_until("half a second of the children's CPU time", || {
+            ticks_of_children(pid) > before + 50
+        });
+        recording.detach().ok();
         assert_eq!(not_seen(&scratch), ["unsampled_time"]);
     }
 }
 
 #[test]
 fn a_setuid_child_is_named_as_not_recorded() {
-    if !is_root() || !has_perf_events() {
+    if !has_root() || !has_perf_events() {
         return;
     }
     let scratch = Scratch::new();
@@ -187,7 +200,7 @@ fn a_setuid_child_is_named_as_not_recorded() {
 
 #[test]
 fn cpus_that_are_only_possible_get_no_buffers() {
-    if !is_root() || !has_perf_events() || !super::may_unshare() {
+    if !has_perf_events() || !may_unshare() {
         return;
     }
     let scratch = Scratch::new();
@@ -239,22 +252,23 @@ fn attachments_still_open_from_the_section_and_from_records() {
 
 #[test]
 fn a_recording_that_lost_its_end_keeps_the_names_of_generated_code() {
-    if !crate::support::has("node") {
+    if !has("node") {
         return;
     }
     let scratch = Scratch::new();
-    let script = "function spin() { for (let i = 0; i < 1e6; i++); } for (const end = Date.now() + 500; Date.now() < end; ) spin()";
+    let script = "function spin() { for (let i = 0; i < 1e6; i++); } \
+        const end = process.cpuUsage().user + 500e3; while (process.cpuUsage().user < end) spin()";
     record(
         &scratch,
         &format!("-- node {}", scratch.write("spin.js", script)),
     )
     .ok();
-    assert!(super::folded(&scratch, "").through("spin") > 0.0);
+    assert!(folded(&scratch, "").through("spin") > 0.0);
     let whole = scratch.read("perf.data");
     let word = |at: usize| u64::from_le_bytes(whole[at..at + 8].try_into().unwrap()) as usize;
     scratch.write("perf.data", &whole[..word(40) + word(48) * 9 / 10]);
     assert!(
-        super::folded(&scratch, "")
+        folded(&scratch, "")
             .says("truncated at offset")
             .through("spin")
             > 0.0

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use super::{
-    Started, folded, has_perf_events, has_tracepoints, lengthen, may_attach, record, wait_until,
-};
+use super::live::{Started, wait_until};
+use super::machine::{has_perf_events, has_tracepoints, may_attach, samplers};
+use super::{folded, record, start_recording};
 use crate::support::{Run, Scratch, trace};
 
 fn list(scratch: &Scratch, flags: &str) -> Run {
@@ -27,7 +27,7 @@ fn several_events_are_recorded_by_perfs_names() {
     let faults =
         |weight| folded(&scratch, &format!("--event page-faults --weight {weight}")).through("");
     assert!(faults("samples") > 10.0 && faults("period") == 2.0 * faults("samples"));
-    if has_tracepoints(&scratch) {
+    if has_tracepoints() {
         record(
             &scratch,
             "-e syscalls:sys_*_write -- sh -c 'echo one; echo three'",
@@ -73,7 +73,7 @@ fn events_that_cannot_be_had_are_refused_before_the_command_runs() {
 #[test]
 fn off_cpu_records_each_waking_once_with_the_wakers_stack() {
     let scratch = Scratch::new();
-    if !has_tracepoints(&scratch) {
+    if !has_tracepoints() {
         return;
     }
     let program = scratch.compile("stuck");
@@ -98,24 +98,26 @@ fn command_lines_are_kept() {
             .windows(words.len())
             .any(|window| window == words)
     };
-    for flags in ["", "--sampler ptrace"] {
-        lengthen(300, |time| {
-            let seconds = f64::from(time) / 1000.0;
-            record(
-                &scratch,
-                &format!("{flags} -- sh -c 'sleep {seconds} 0.0$((1 + 1)); true'"),
-            )
-            .ok();
-            has_words(format!("sleep\0{seconds}\x000.02\0").as_bytes())
-        });
+    for sampler in samplers() {
+        // The shell works out the last word, so only the child's own command line has it.
+        let words = b"head\0-c\x0042\0";
+        start_recording(
+            &scratch,
+            &format!("{sampler} -- sh -c 'head -c $((6 * 7)); true'"),
+        )
+        .wait_for_bytes(words)
+        .close_input()
+        .ok();
+        assert!(has_words(words), "{sampler}");
     }
-    if has_tracepoints(&scratch) {
+    if has_tracepoints() {
         record(
             &scratch,
             "--off-cpu -- sh -c 'for n in $(seq 30); do /bin/true brief-$n; done'",
         )
         .ok();
-        // The kernel's copy of a new stack stops at a page that has not been touched, which lies at random.
+        // The kernel's copy of a new stack stops at the first untouched page, whose place is
+        // random, so some command lines are lost.
         let kept =
             (1..=30).filter(|number| has_words(format!("/bin/true\0brief-{number}\0").as_bytes()));
         assert!(kept.count() >= 10);
@@ -137,18 +139,16 @@ fn a_thread_that_never_wakes_has_its_stack_and_its_time() {
             .map(|thread| std::fs::read_to_string(thread.unwrap().path().join("stat")).unwrap());
         states.filter(|state| state.contains(") S ")).count() == 3
     });
-    // The time that it takes to find the sleepers' stacks is part of the duration.
-    lengthen(300, |time| {
-        record(
-            &scratch,
-            &format!("--off-cpu --duration {time}ms --pid {pid}"),
-        )
-        .ok();
-        folded(&scratch, "--weight wait").through("") > 600e6
-    });
+    let recording = start_recording(&scratch, &format!("--off-cpu --pid {pid}"))
+        .wait_for_report("list -x --event sched:sched_switch", |list| {
+            list.out.lines().count() >= 3
+        });
+    // This is the time to be measured. A busy machine can only lengthen it.
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    recording.detach().ok();
     let waits = folded(&scratch, "--weight wait");
     for place in ["wait_for_lock", "main;", "epoll_wait"] {
-        assert!(waits.through(place) > 100e6, "{place}: {}", waits.out);
+        assert!(waits.through(place) > 200e6, "{place}: {}", waits.out);
     }
     assert!(
         target.0.try_wait().unwrap().is_none(),

@@ -9,14 +9,14 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{folded, has_perf_events, recorder};
-use crate::support::{Run, Scratch, has, root, trace};
+use super::live::LiveRecording;
+use super::machine::{PERF_IF_ALLOWED, PTRACE, has_perf_events, samplers};
+use super::{folded, recorder};
+use crate::support::{Run, Scratch, available, has, root, trace};
 
 const MIB: u64 = 1 << 20;
-/// With and without perf events.
-const SAMPLERS: [&str; 2] = ["--sampler auto", "--sampler ptrace"];
 
-/// Optimised, and without frame pointers.
+/// Builds one of `tests/programs` as the file `name`, optimised and without frame pointers.
 fn build_as(scratch: &Scratch, name: &str, compiler: &str, source: &str, flags: &[&str]) -> String {
     let mut cc = Command::new(compiler);
     cc.args(["-O2", "-fomit-frame-pointer", "-pthread", "-o"])
@@ -39,14 +39,29 @@ fn blocks(scratch: &Scratch) -> String {
     build(scratch, "cc", "blocks.c", &["-fno-ipa-cp", "-ldl"])
 }
 
-fn record_with(scratch: &Scratch, flags: &str, allocator: &str) -> Run {
+/// `trace record`, with `allocator` preloaded and a folder of its own for the heap library.
+fn recorder_with(scratch: &Scratch, flags: &str, allocator: &str) -> Command {
     let mut command = recorder(scratch, flags);
     command
         .env("XDG_CACHE_HOME", scratch.path("cache"))
-        .env("LD_PRELOAD", allocator)
+        .env("LD_PRELOAD", allocator);
+    command
+}
+
+fn record_with(scratch: &Scratch, flags: &str, allocator: &str) -> Run {
+    recorder_with(scratch, flags, allocator)
         .output()
         .unwrap()
         .into()
+}
+
+/// Records a program that holds on to its memory until its standard input is closed, which is done
+/// once the recorder has read a resident size of `bytes`.
+#[track_caller]
+fn record_until_resident(scratch: &Scratch, flags: &str, bytes: u64) -> Run {
+    LiveRecording::start(scratch, recorder_with(scratch, flags, ""))
+        .wait_for_resident_size(bytes)
+        .close_input()
 }
 
 fn record(scratch: &Scratch, flags: &str) -> Run {
@@ -65,7 +80,8 @@ fn total(scratch: &Scratch, flags: &str, name: &str) -> u64 {
     memory(scratch, flags)["totals"][name].as_u64().unwrap()
 }
 
-/// The C library's, and each shared one that is installed.
+/// Values of `LD_PRELOAD`: none, for the C library's allocator, and then each other allocator that
+/// is installed.
 fn allocators() -> Vec<String> {
     let shared = [
         "libjemalloc.so.2",
@@ -75,12 +91,8 @@ fn allocators() -> Vec<String> {
     let paths = shared.map(|name| format!("/usr/lib/x86_64-linux-gnu/{name}"));
     let installed: Vec<_> = paths
         .into_iter()
-        .filter(|path| Path::new(path).exists())
+        .filter(|path| available(Path::new(path).exists(), path))
         .collect();
-    assert!(
-        installed.len() == shared.len() || std::env::var_os("TRACE_TEST_ALL").is_none(),
-        "only {installed:?}"
-    );
     [vec![String::new()], installed].concat()
 }
 
@@ -90,8 +102,8 @@ fn counts_leaks_and_the_peak_are_exact_on_several_threads() {
     let program = blocks(&scratch);
     let runs = allocators()
         .into_iter()
-        .map(|allocator| (SAMPLERS[0], allocator))
-        .chain([(SAMPLERS[1], String::new())]);
+        .map(|allocator| (PERF_IF_ALLOWED, allocator))
+        .chain([(PTRACE, String::new())]);
     for (sampler, allocator) in runs {
         record_with(
             &scratch,
@@ -177,12 +189,13 @@ fn every_form_of_new_is_counted_once_and_may_throw() {
 fn forks_and_execs_are_followed() {
     let scratch = Scratch::new();
     let program = blocks(&scratch);
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         let run =
             record(&scratch, &format!("--heap {sampler} -- {program} family")).fails(7, "Recorded");
-        // Page faults are sampled too, and the kernel cannot copy a stack from a page that is not there yet.
+        // Page faults are sampled too, and the kernel cannot copy a stack from a page that is not
+        // there yet.
         let is_of_a_fault = |line: &str| {
-            sampler == SAMPLERS[0] && line.contains("could not find the outermost callers")
+            sampler == PERF_IF_ALLOWED && line.contains("could not find the outermost callers")
         };
         assert!(
             run.err
@@ -199,7 +212,7 @@ fn forks_and_execs_are_followed() {
             "{sampler}"
         );
         // Without perf events, the end of a process is noticed only some time after.
-        if sampler == SAMPLERS[0] && has_perf_events() {
+        if sampler == PERF_IF_ALLOWED && has_perf_events() {
             assert_eq!(total(&scratch, "", "peak_bytes"), 111 + 5 + MIB);
         }
     }
@@ -234,7 +247,7 @@ fn stacks_are_whole_through_signals_and_errno_is_kept() {
 fn either_side_may_be_killed() {
     let scratch = Scratch::new();
     let program = blocks(&scratch);
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         record(&scratch, &format!("--heap {sampler} -- {program} crash")).fails(137, "Recorded");
         assert_eq!(
             folded(&scratch, "--weight leaked").through("main;leak"),
@@ -283,7 +296,8 @@ fn sampled_figures_are_within_their_error_and_say_so() {
 fn resident_memory_is_explained_by_stack() {
     let scratch = Scratch::new();
     let program = blocks(&scratch);
-    record(&scratch, &format!("--heap -- {program} map")).fails(7, "resident");
+    record_until_resident(&scratch, &format!("--heap -- {program} map"), 64 * MIB)
+        .fails(7, "resident");
     let report = memory(&scratch, "");
     assert_eq!(report["totals"]["peak_bytes"], 222);
     let is_near = |bytes: u64| bytes.abs_diff(64 * MIB) < 4 * MIB;
@@ -302,8 +316,8 @@ fn resident_memory_is_explained_by_stack() {
             folded(&scratch, "--weight touched").through("main;map_and_touch") as u64
         ));
     }
-    // Any recording has the size.
-    record(&scratch, &format!("-- {program} map")).fails(7, "Recorded");
+    // A recording without --heap has the resident size too.
+    record_until_resident(&scratch, &format!("-- {program} map"), 64 * MIB).fails(7, "Recorded");
     assert!(is_near(
         memory(&scratch, "")["resident"]["other_anonymous_bytes"]
             .as_u64()

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::{folded, has_tracepoints, record};
+use super::machine::has_tracepoints;
+use super::{folded, record};
 use crate::holdups::{critical_time, legs};
 use crate::support::{Scratch, trace};
 
@@ -15,8 +16,9 @@ fn report(scratch: &Scratch, command: &str) -> Value {
 }
 
 /// Records one of `tests/programs` with its waits, if this machine allows that.
+#[track_caller]
 fn record_waits(program: &str) -> Option<Scratch> {
-    let scratch = Some(Scratch::new()).filter(has_tracepoints)?;
+    let scratch = has_tracepoints().then(Scratch::new)?;
     record(
         &scratch,
         &format!("--off-cpu -- {}", scratch.compile(program)),
@@ -82,7 +84,12 @@ fn the_critical_path_of_a_pipeline_runs_through_its_slow_stage() {
         return;
     };
     let path = report(&scratch, "critical-path");
-    let in_stage = |name: &str| critical_time(&path, |leg| leg["thread_name"] == name);
+    // How long a stage waits for a CPU depends on the machine, so only its running time counts.
+    let in_stage = |name: &str| {
+        critical_time(&path, |leg| {
+            leg["thread_name"] == name && leg["state"] == "running"
+        })
+    };
     assert!(
         in_stage("transform") > in_stage("parse") + in_stage("store"),
         "{path}"
@@ -97,7 +104,9 @@ fn the_critical_path_has_the_work_before_a_request_and_not_the_idle_driver() {
         return;
     };
     let path = report(&scratch, "critical-path --thread driver");
-    let on_device = critical_time(&path, |leg| leg["thread_name"] == "device");
+    let on_device = critical_time(&path, |leg| {
+        leg["thread_name"] == "device" && leg["state"] != "ready"
+    });
     assert!(
         (1..path["elapsed_ns"].as_u64().unwrap() / 4).contains(&on_device),
         "{path}"
@@ -111,7 +120,7 @@ fn the_critical_path_has_the_work_before_a_request_and_not_the_idle_driver() {
 #[test]
 fn the_one_long_compile_of_a_build_is_named() {
     let scratch = Scratch::new();
-    if !has_tracepoints(&scratch) {
+    if !has_tracepoints() {
         return;
     }
     scratch.script("compile", "i=0; while [ $i -lt $2 ]; do i=$((i + 1)); done");

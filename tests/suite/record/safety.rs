@@ -3,12 +3,15 @@
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 
-use super::{Started, has_samples, may_attach, record, recorder, wait_until};
+use super::live::{Started, wait_until};
+use super::machine::{may_attach, samplers};
+use super::{has_samples, record, recorder, start_recording};
 use crate::support::{Run, Scratch, trace};
 
 const ENDINGS: [&str; 5] = ["return", "exec", "thread-exec", "thread-exit", "kill"];
 
-/// The faults are races, so each ending is tried at many moments. `TRACE_TEST_ROUNDS` asks for more.
+/// Microseconds before the program ends. A hang would come from a race, so each way of ending is
+/// tried at several moments. `TRACE_TEST_ROUNDS` sets how many.
 fn delays() -> impl Iterator<Item = u32> {
     let rounds = std::env::var("TRACE_TEST_ROUNDS").map_or(3, |text| text.parse().unwrap());
     (0..rounds).map(|round: u32| 30_000 + round * 1_237 % 10_000)
@@ -48,18 +51,17 @@ fn no_ending_of_a_process_hangs_the_ptrace_sampler() {
             let mut program = Command::new(scratch.path("ending"));
             let mut target = Started(
                 program
-                    .args([ending, &(2 * delay).to_string()])
+                    .args([ending, &delay.to_string(), "-"])
+                    .stdin(Stdio::piped())
                     .spawn()
                     .unwrap(),
             );
             let flags = format!("--wall -F 5000 --call-graph fp --pid {}", target.0.id());
-            Started(
-                recorder(&scratch, &flags)
-                    .stderr(Stdio::null())
-                    .spawn()
-                    .unwrap(),
-            )
-            .end(ending);
+            let recording = start_recording(&scratch, &flags)
+                .wait_for_report("list -x", |samples| !samples.out.is_empty());
+            // The delay starts only now, or the process could end before the recorder attached.
+            drop(target.0.stdin.take());
+            recording.close_input().ok();
             let status = target.end(ending);
             assert!(
                 status.code() == Some(7) || status.signal() == Some(9),
@@ -73,8 +75,8 @@ fn no_ending_of_a_process_hangs_the_ptrace_sampler() {
 fn an_exec_by_a_second_thread_is_not_taken_for_the_end() {
     let scratch = Scratch::new();
     let program = scratch.compile("ending");
-    for sampler in ["auto", "ptrace"] {
-        let flags = format!("--sampler {sampler} --call-graph fp -- {program} relay 1000");
+    for sampler in samplers() {
+        let flags = format!("{sampler} --call-graph fp -- {program} relay 1000");
         let mut run = Started(
             recorder(&scratch, &flags)
                 .stderr(Stdio::null())

@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use super::{Started, folded, is_root, lengthen, record, samples, wait_until};
+use super::live::{LiveRecording, Started, wait_until};
+use super::machine::{has_perf_events, has_root, may_unshare, samplers};
+use super::{folded, record, samples, start_recording};
 use crate::support::{Run, Scratch, command, has, root, trace};
 
 /// Builds `sorting.c` as a distribution would: optimised, and without frame pointers.
@@ -27,34 +29,39 @@ fn build(scratch: &Scratch, name: &str, flags: &[&str]) -> String {
     scratch.word(name)
 }
 
-/// Runs with a cache of the test's own.
+/// `trace` with the words of `line`, and with a build-id cache of the test's own.
+fn with_cache(scratch: &Scratch, line: &str) -> Command {
+    let mut command = command(line);
+    command.env("PERF_BUILDID_DIR", scratch.path("cache"));
+    command
+}
+
 fn cached(scratch: &Scratch, line: &str) -> Run {
-    command(line)
-        .env("PERF_BUILDID_DIR", scratch.path("cache"))
-        .output()
-        .unwrap()
-        .into()
+    with_cache(scratch, line).output().unwrap().into()
 }
 
 #[test]
 fn optimised_code_has_whole_stacks_in_a_small_file() {
     let scratch = Scratch::new();
     let program = build(&scratch, "sorting", &[]);
-    for flags in ["", "--sampler ptrace", "--off-cpu"] {
+    let [default, ptrace] = samplers();
+    for flags in [default, ptrace, "--off-cpu"] {
         // Some of the kernel's functions have that word in their names.
-        let comparing = || folded(&scratch, "--weight samples --focus /^compare$/");
-        lengthen(400, |time| {
-            let run = record(&scratch, &format!("{flags} -- {program} {time}")).ok();
-            assert!(!run.err.contains("-fno-omit-frame-pointer"), "{}", run.err);
-            let stacks = comparing();
-            stacks.through(";main;") > 0.0 && stacks.through(";worker;") > 0.0
-        });
-        let stacks = comparing();
+        let comparing = "--weight samples --focus /^compare$/";
+        let run = start_recording(&scratch, &format!("{flags} -- {program} -"))
+            .wait_for_samples(400.0)
+            .wait_for_report(&format!("flame {comparing}"), |stacks| {
+                stacks.through(";main;") > 0.0 && stacks.through(";worker;") > 0.0
+            })
+            .close_input()
+            .ok();
+        assert!(!run.err.contains("-fno-omit-frame-pointer"), "{}", run.err);
+        let stacks = folded(&scratch, comparing);
         let all = stacks.through("");
         let rooted = stacks.through(";main;descend;sort_until;")
             + stacks.through(";worker;descend;sort_until;");
         assert_eq!(rooted, all, "{flags}: {}", stacks.out);
-        if flags.is_empty() {
+        if flags == default {
             let bytes = scratch.read("perf.data").len() as f64;
             assert!(bytes < 400.0 * samples(&scratch, "") + 8192.0, "{bytes}");
         }
@@ -91,12 +98,15 @@ fn a_stack_deeper_than_its_copy_never_gets_another_stacks_callers() {
     };
     // Under `parse`, a fiftieth of the work is at the bottom, and under `lookup` all of it.
     let at_the_bottom = |caller: &str| format!("{caller};{}spin", "walk;".repeat(51));
-    let cut = record_built("-fomit-frame-pointer", "").says("outermost callers");
-    assert_eq!(
-        [cut.through(&at_the_bottom("parse")), cut.through("lookup")],
-        [0.0; 2]
-    );
-    assert!(cut.through("main;parse;walk") > 0.0);
+    // Only the kernel's copies have a fixed size.
+    if has_perf_events() {
+        let cut = record_built("-fomit-frame-pointer", "").says("outermost callers");
+        assert_eq!(
+            [cut.through(&at_the_bottom("parse")), cut.through("lookup")],
+            [0.0; 2]
+        );
+        assert!(cut.through("main;parse;walk") > 0.0);
+    }
 
     // Frame pointers lead on from the end of the copy, and ptrace can read as much as it needs.
     for (frames, flags) in [
@@ -176,7 +186,8 @@ fn a_recording_keeps_its_names_after_a_rebuild() {
 fn a_binary_may_be_written_over_during_the_recording() {
     let scratch = Scratch::new();
     build(&scratch, "sorting", &[]);
-    // The recorder holds the copy by the time that it is emptied, and then meets the same build in another file.
+    // The recorder holds the copy by the time that it is emptied, and then meets the same build in
+    // another file.
     scratch.script(
         "again",
         r#"cd "$(dirname "$0")"; cp sorting copy; ./copy 50; sleep 0.2; : >copy; ./sorting 200"#,
@@ -194,7 +205,7 @@ fn a_binary_may_be_written_over_during_the_recording() {
 
 #[test]
 fn a_process_in_a_container_is_named_from_its_own_files() {
-    if !is_root() || !super::may_unshare() {
+    if !may_unshare() {
         return;
     }
     let scratch = Scratch::new();
@@ -217,15 +228,15 @@ fn a_process_in_a_container_is_named_from_its_own_files() {
             == 2
     });
     let file = scratch.word("perf.data");
-    for sampler in ["auto", "ptrace"] {
-        lengthen(500, |time| {
-            cached(
-                &scratch,
-                &format!("record -o {file} --sampler {sampler} --duration {time}ms --pid {pid}"),
+    for sampler in samplers() {
+        let recorder = with_cache(&scratch, &format!("record -o {file} {sampler} --pid {pid}"));
+        LiveRecording::start(&scratch, recorder)
+            .wait_for_report(
+                &format!("flame -x --weight samples --thread {pid}"),
+                |stacks| stacks.through("") > 30.0,
             )
+            .detach()
             .ok();
-            samples(&scratch, "") > 30.0
-        });
         let stacks = cached(&scratch, &format!("flame {file}")).shows(";main;descend;sort_inside");
         assert_eq!(stacks.through("sort_outside"), 0.0);
     }
@@ -233,7 +244,7 @@ fn a_process_in_a_container_is_named_from_its_own_files() {
 
 #[test]
 fn a_recording_has_its_own_boots_kernel_names_whatever_the_cache_holds() {
-    if !is_root() || !super::has_perf_events() {
+    if !has_root() || !has_perf_events() {
         return;
     }
     let scratch = Scratch::new();
@@ -243,7 +254,7 @@ fn a_recording_has_its_own_boots_kernel_names_whatever_the_cache_holds() {
         &format!("record -o {file} -- dd if=/dev/zero of=/dev/null bs=1 count=1M"),
     )
     .ok();
-    // As after a reboot, when each address is another function's.
+    // These symbols stand for those of another boot, in which each address is in another function.
     let symbols = std::fs::read_to_string("/proc/kallsyms")
         .unwrap()
         .replace("_read", "_of_another_boot");

@@ -2,18 +2,19 @@
 
 use std::process::{Command, Stdio};
 
-use super::{
-    Started, assert_unchanged, folded, has_samples, has_tracepoints, is_root, record, recorder,
-    samples, wait_until,
-};
-use crate::support::{Run, Scratch, has, trace};
+use super::live::{Started, wait_until};
+use super::machine::{has_tracepoints, may_unshare};
+use super::{assert_unchanged, folded, has_samples, record, recorder, samples, start_recording};
+use crate::support::{Run, Scratch, available, has, trace};
 
-const MODES: [&str; 3] = ["", "--wall", "--heap"];
-
-fn modes() -> impl Iterator<Item = &'static str> {
-    MODES
-        .into_iter()
-        .filter(|&mode| mode != "--heap" || cfg!(all(target_arch = "x86_64", target_env = "gnu")))
+/// The flags of the three ways to record, each of which starts the command differently.
+fn modes() -> Vec<&'static str> {
+    let has_heap_recorder = cfg!(all(target_arch = "x86_64", target_env = "gnu"));
+    let mut modes = vec!["", "--wall"];
+    if available(has_heap_recorder, "x86-64 and glibc, for --heap") {
+        modes.push("--heap");
+    }
+    modes
 }
 
 #[test]
@@ -47,7 +48,7 @@ fn limits_and_descriptors_are_inherited() {
 #[test]
 fn the_recorder_has_more_descriptors_than_the_soft_limit_allows_the_program() {
     let scratch = Scratch::new();
-    if has_tracepoints(&scratch) {
+    if has_tracepoints() {
         assert_unchanged(
             &scratch,
             "ulimit -Sn 16;",
@@ -60,26 +61,27 @@ fn the_recorder_has_more_descriptors_than_the_soft_limit_allows_the_program() {
 #[test]
 fn calls_that_would_not_restart_are_sampled_with_whole_stacks_and_never_fail() {
     let scratch = Scratch::new();
-    // Without optimisation, each function's caller is found through the frame pointer, which a sleeper does not show.
+    // Without optimisation, each function's caller is found through the frame pointer, which a
+    // sleeper does not show.
     let program = scratch.compile("interruptible");
     for flags in [
         "--wall",
         "--wall --call-graph fp",
         "--wall --call-graph dwarf",
     ] {
-        assert_eq!(
-            record(&scratch, &format!("-F 5000 {flags} -- {program}"))
-                .ok()
-                .out,
-            "0 failed\n",
+        let has_every_wait = |stacks: Run| {
+            ["wait_for_input", "wait_for_signal", "wait_for_peer"]
+                .iter()
+                .all(|function| stacks.through(&format!("main;{function};")) > 0.0)
+        };
+        let run = start_recording(&scratch, &format!("-F 5000 {flags} -- {program} -"))
+            .wait_for_report("flame --weight samples", has_every_wait)
+            .close_input();
+        assert_eq!(run.ok().out, "0 failed\n", "{flags}");
+        assert!(
+            has_every_wait(folded(&scratch, "--weight samples")),
             "{flags}"
         );
-        for function in ["wait_for_input", "wait_for_signal", "wait_for_peer"] {
-            assert!(
-                samples(&scratch, &format!("main;{function};")) > 0.0,
-                "{flags} {function}"
-            );
-        }
     }
     assert_eq!(
         record(&scratch, &format!("-F 5000 --sampler ptrace -- {program}"))
@@ -278,7 +280,7 @@ fn a_full_disk_keeps_what_was_written_and_says_so() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");
     // A limit on the size of files stands in for the disk where we may not mount one.
-    let (prepare, cause) = match is_root() && super::may_unshare() {
+    let (prepare, cause) = match may_unshare() {
         true => ("mount -t tmpfs -o size=32k none small", "no storage space"),
         false => ("ulimit -f 64", "file too large"),
     };

@@ -6,12 +6,12 @@ use crate::support::{fed, stacks, trace};
 const SAMPLE: &str = "jdk.ObjectAllocationSample";
 const LIVE: &str = "profiler.LiveObject";
 
-/// Of a program that keeps 40 MB in `hoard` and drops 200 MB in `churn`. `jfr print` lists 68 live objects, each of
-/// which was sampled with a weight of 524,287 bytes.
+/// Of a program that keeps 40 MB in `hoard` and drops 200 MB in `churn`. `jfr print` lists 68 live
+/// objects, each of which was sampled with a weight of 524,287 bytes.
 const LIVE_OBJECTS: &str = "tests/data/java/live-objects.jfr.gz";
 
-/// `Threads.java` allocates 40, 20 and 20 MB in these methods. The figures are the sums from `jfr print`, without the
-/// three weights of over 300 MB.
+/// `Threads.java` allocates 40, 20 and 20 MB in these methods. The figures are the sums from `jfr
+/// print`, without the three weights of over 300 MB.
 #[test]
 fn what_threads_allocated_before_the_recording_is_left_out() {
     let run = trace("flame --strict --weight requested tests/data/java/threads.jfr.gz");

@@ -1,4 +1,5 @@
-//! async-profiler's events of native code. The recording is of `Native.java`, and the figures are from `jfrconv`.
+//! async-profiler's events of native code. The recording is of `Native.java`, and the figures are
+//! from `jfrconv`.
 
 use crate::support::{fed, stacks, trace};
 

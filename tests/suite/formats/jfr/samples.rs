@@ -3,8 +3,8 @@
 use super::writer::{Chunk, Event};
 use crate::support::{Scratch, fed, stacks, trace};
 
-/// `jfr print` lists 110 samples of 10 ms, 65 of them in zlib, and 3 that were lost. Its 56 execution samples have none
-/// in zlib.
+/// `jfr print` lists 110 samples of 10 ms, 65 of them in zlib, and 3 that were lost. Its 56
+/// execution samples have none in zlib.
 const CPU_TIME: &str = "tests/data/java/cpu-time.jfr.gz";
 const SAMPLE: &str = "jdk.CPUTimeSample";
 const LOST: &str = "jdk.CPUTimeSamplesLost";
@@ -95,7 +95,8 @@ fn lost_cpu_time_samples_fail_a_budget_of_time_but_not_one_of_the_heap() {
     trace(&format!("memory --fail-above 1MiB {lossy}")).ok();
 }
 
-/// `jfr print` has a batch of 98 samples that starts at 797.234979 and spans 970 ms, so 50 lie in any half second of it.
+/// `jfr print` has a batch of 98 samples that starts at 797.234979 and spans 970 ms, so 50 lie in
+/// any half second of it.
 #[test]
 fn a_slice_of_a_real_batch_has_its_share_of_the_samples() {
     let samples =

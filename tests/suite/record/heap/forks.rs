@@ -1,11 +1,12 @@
 //! Each child's calls go to its own process, whatever id it has for itself.
 
-use super::super::{assert_unchanged, is_root, may_unshare, not_seen};
-use super::{SAMPLERS, build, total};
+use super::super::machine::{is_root, may_unshare, samplers};
+use super::super::{assert_unchanged, not_seen};
+use super::{build, total};
 use crate::support::{Scratch, has};
 
-/// The ways in which `forks.c` starts children, each with the blocks that `hold` leaks. A block that is held until an
-/// `exec` is no leak.
+/// The ways in which `forks.c` starts children, each with the blocks that `hold` leaks. A block
+/// that is held until an `exec` is no leak.
 const WAYS: [(&str, u64); 10] = [
     ("plain", 1),
     ("short", 1),
@@ -25,10 +26,11 @@ fn forks() -> Scratch {
     scratch
 }
 
-/// Records `command` with and without perf events. It runs `forks.c` as many times as `copies` says.
+/// Records `command` with and without perf events. It runs `forks.c` as many times as `copies`
+/// says.
 #[track_caller]
 fn assert_exact(scratch: &Scratch, caller: &str, command: &str, copies: u64, leaks: u64) {
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         let run = assert_unchanged(scratch, caller, &format!("--heap {sampler}"), command)
             .ok()
             .shows("done");
@@ -78,7 +80,7 @@ fn children_that_end_while_they_are_looked_at_are_no_gap() {
 
 #[test]
 fn a_child_in_a_pid_namespace_is_found_while_other_processes_start() {
-    if !is_root() || !may_unshare() {
+    if !may_unshare() {
         return;
     }
     let scratch = forks();
@@ -98,7 +100,7 @@ fn a_child_in_a_pid_namespace_is_found_while_other_processes_start() {
 
 #[test]
 fn children_with_the_same_id_in_two_namespaces_are_told_apart() {
-    if !is_root() || !may_unshare() {
+    if !may_unshare() {
         return;
     }
     let scratch = forks();

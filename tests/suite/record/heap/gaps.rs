@@ -1,9 +1,12 @@
 //! What `--heap` could not see is stored, and no budget passes on it.
 
-use super::super::{folded, has_perf_events, not_seen, wait_until};
-use super::{SAMPLERS, build, memory, record};
+use super::super::live::wait_until;
+use super::super::machine::{has_perf_events, samplers};
+use super::super::{folded, not_seen};
+use super::{MIB, build, memory, record, record_until_resident};
 use crate::support::{Run, Scratch, trace};
 
+/// Checks the recording against a budget for leaks, which `flags` gives.
 fn gate(scratch: &Scratch, flags: &str) -> Run {
     trace(&format!(
         "memory --leaks {flags} {}",
@@ -15,11 +18,11 @@ fn gate(scratch: &Scratch, flags: &str) -> Run {
 fn a_daemons_heap_is_recorded_with_a_duration_and_is_a_gap_without() {
     let scratch = Scratch::new();
     let program = scratch.compile("family");
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         let go = scratch.write("go", "");
         record(
             &scratch,
-            &format!("--heap {sampler} --duration 100s -- {program} daemon {go}"),
+            &format!("--heap {sampler} --duration 900s -- {program} daemon {go}"),
         )
         .ok();
         assert_eq!(
@@ -45,11 +48,11 @@ fn a_daemons_heap_is_recorded_with_a_duration_and_is_a_gap_without() {
 fn a_recording_does_not_end_between_one_fork_of_a_daemon_and_the_next() {
     let scratch = Scratch::new();
     let program = scratch.compile("family");
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         let go = scratch.write("go", "");
         record(
             &scratch,
-            &format!("--heap {sampler} --duration 100s -- {program} elusive-daemon {go}"),
+            &format!("--heap {sampler} --duration 900s -- {program} elusive-daemon {go}"),
         )
         .ok();
         assert_eq!(
@@ -89,14 +92,18 @@ fn a_stopped_recorder_does_not_stall_a_sampled_program_and_counts_what_was_dropp
 fn an_allocator_without_a_known_symbol_is_found_by_the_memory_that_no_block_explains() {
     let scratch = Scratch::new();
     let program = build(&scratch, "cc", "hoard.c", &["-fno-builtin", "-s"]);
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         for (source, is_mapped) in [
             ("sbrk", false),
             ("static", false),
             ("brief", true),
             ("mmap", true),
         ] {
-            record(&scratch, &format!("--heap {sampler} -- {program} {source}")).ok();
+            let flags = format!("--heap {sampler} -- {program} {source}");
+            match source {
+                "brief" => record(&scratch, &flags).ok(),
+                _ => record_until_resident(&scratch, &flags, 40 * MIB).ok(),
+            };
             let gap = &memory(&scratch, "")["not_seen"][0];
             assert_eq!(gap["is_mapped"], is_mapped, "{sampler} {source}: {gap}");
             assert!(
@@ -108,10 +115,15 @@ fn an_allocator_without_a_known_symbol_is_found_by_the_memory_that_no_block_expl
                 .ok()
                 .shows("Leaked: nothing in the part that was recorded");
         }
-        // The mappings themselves are all there.
+        // The calls to mmap were all recorded, so a budget on those can pass.
         gate(&scratch, "-t mmap --fail-above 1GiB").ok();
         for source in ["malloc", "shared"] {
-            record(&scratch, &format!("--heap {sampler} -- {program} {source}")).ok();
+            record_until_resident(
+                &scratch,
+                &format!("--heap {sampler} -- {program} {source}"),
+                40 * MIB,
+            )
+            .ok();
             gate(&scratch, "--fail-above 1MiB").ok();
         }
     }
@@ -134,7 +146,12 @@ fn a_gap_in_the_heap_leaves_a_budget_on_cpu_time_alone() {
     }
     let scratch = Scratch::new();
     let program = build(&scratch, "cc", "hoard.c", &["-fno-builtin"]);
-    record(&scratch, &format!("--heap -e cpu-clock -- {program} mmap")).ok();
+    record_until_resident(
+        &scratch,
+        &format!("--heap -e cpu-clock -- {program} mmap"),
+        40 * MIB,
+    )
+    .ok();
     assert_eq!(not_seen(&scratch), ["unexplained_memory"]);
     let file = scratch.word("perf.data");
     trace(&format!("diff --fail-above 5% {file} {file}")).ok();
@@ -154,7 +171,7 @@ fn a_brief_static_child_is_a_gap_for_every_weight_of_the_calls() {
         &["-fno-builtin", "-fno-inline", "-static"],
     );
     let file = scratch.word("perf.data");
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         record(
             &scratch,
             &format!("--heap {sampler} -- sh -c '$0; :' {program}"),

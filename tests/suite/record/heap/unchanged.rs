@@ -1,10 +1,12 @@
-//! A program under `--heap` behaves as it does alone, wherever it runs and whatever it allocates with.
+//! A program under `--heap` behaves as it does alone, wherever it runs and whatever it allocates
+//! with.
 
 use std::os::unix::fs::PermissionsExt;
 
-use super::super::{assert_unchanged, folded, has_perf_events, is_root, may_unshare, not_seen};
-use super::{SAMPLERS, allocators, build, build_as, record};
-use crate::support::{Scratch, has, trace};
+use super::super::machine::{has_perf_events, has_root, may_unshare, samplers};
+use super::super::{assert_unchanged, folded, not_seen};
+use super::{allocators, build, build_as, record};
+use crate::support::{Scratch, available, has, trace};
 
 fn confined(scratch: &Scratch) {
     build(
@@ -42,7 +44,7 @@ fn assert_whole(scratch: &Scratch, caller: &str, flags: &str, command: &str) {
 fn a_child_is_recorded_without_a_system_call_a_clock_or_a_descriptor() {
     let scratch = Scratch::new();
     confined(&scratch);
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         for how in [
             "filter",
             "strict",
@@ -121,12 +123,12 @@ fn calls_from_and_after_a_handler_that_interrupts_the_allocator_are_recorded() {
 
 #[test]
 fn children_in_other_namespaces_are_recorded() {
-    if !is_root() || !may_unshare() {
+    if !may_unshare() {
         return;
     }
     let scratch = Scratch::new();
     confined(&scratch);
-    for sampler in SAMPLERS {
+    for sampler in samplers() {
         for namespace in [
             "--net --ipc",
             "--time --monotonic 1000 --fork",
@@ -192,7 +194,7 @@ fn a_faked_clock_changes_nothing() {
 
 #[test]
 fn a_program_that_changes_user_is_recorded_and_gets_no_error_from_the_loader() {
-    if !is_root() || !has("setpriv") {
+    if !has_root() || !has("setpriv") {
         return;
     }
     let scratch = Scratch::new();
@@ -286,11 +288,7 @@ fn the_ring_leaves_room_to_lock_all_memory_under_the_usual_limit() {
 #[test]
 fn an_allocator_that_matches_new_with_delete_does_not_object() {
     let checking = "/usr/lib/x86_64-linux-gnu/libtcmalloc_minimal_debug.so.4";
-    if !has("c++")
-        || !allocators()
-            .iter()
-            .any(|allocator| allocator.contains("tcmalloc"))
-    {
+    if !has("c++") || !available(std::fs::exists(checking).unwrap(), checking) {
         return;
     }
     let scratch = Scratch::new();
@@ -387,8 +385,10 @@ fn a_child_that_cannot_load_the_library_hears_nothing_of_it_and_is_named_with_th
         build_as(&scratch, "of-musl", "musl-gcc", "hoard.c", &[]);
         assert_left_out("./of-musl malloc", "uses musl");
     }
-    if std::fs::exists("/lib32/libc.so.6").unwrap() || std::env::var_os("TRACE_TEST_ALL").is_some()
-    {
+    if available(
+        std::fs::exists("/lib32/libc.so.6").unwrap(),
+        "a 32-bit C library",
+    ) {
         // The C library prints its version when it is run.
         assert_left_out("/lib32/libc.so.6", "not a 64-bit x86 program");
         assert_left_out(
@@ -396,7 +396,7 @@ fn a_child_that_cannot_load_the_library_hears_nothing_of_it_and_is_named_with_th
             "not a 64-bit x86 program",
         );
     }
-    if is_root() {
+    if has_root() {
         scratch.script(
             "jail",
             "for file in $(ldd program | grep -v trace-heap | grep -o '/[^ ]*'); do cp --parents $file .; done; exec chroot . /program none",
