@@ -73,18 +73,10 @@ impl Reading {
         let may_lack_callers = self.format == "Chrome trace";
         // The tables that name a frame or its module may be at the end of the file.
         let is_unnamed = |frame: &str| frame.starts_with('[');
-        // One bad line in folded stacks with two counts makes the first count a part of each name.
-        let has_count_in_name = |part: &str, whole: &str| {
-            let rest = part
-                .strip_prefix(whole)
-                .and_then(|rest| rest.strip_prefix(' '));
-            self.format == "folded stacks" && rest.is_some_and(|rest| rest.parse::<u64>().is_ok())
-        };
         let is_same = |part: &[String], whole: &[String]| {
             (part.len() == whole.len() || (may_lack_callers && part.len() < whole.len()))
-                && (part.iter().rev().zip(whole.iter().rev())).all(|(part, whole)| {
-                    part == whole || is_unnamed(part) || has_count_in_name(part, whole)
-                })
+                && (part.iter().rev().zip(whole.iter().rev()))
+                    .all(|(part, whole)| part == whole || is_unnamed(part))
         };
         let excess = |(stack, &samples): (&Vec<String>, &u64)| {
             if whole.stacks.get(stack).is_some_and(|&most| samples <= most) {
@@ -110,13 +102,13 @@ fn cut_lengths(whole: &[u8]) -> Vec<usize> {
     lengths
 }
 
-/// Checks every cut of one recording, and returns what is wrong.
-fn faults_of_cuts(bytes: &[u8]) -> Vec<String> {
+/// Cuts one recording to each of `lengths`, which are in order, and returns what is wrong.
+fn faults_of_cuts(bytes: &[u8], lengths: Vec<usize>) -> Vec<String> {
     let whole = Reading::of(bytes).unwrap();
     let mut faults = Vec::new();
     // The events and the samples of the previous cut, which is shorter.
     let mut previous = (0, 0);
-    for length in cut_lengths(bytes) {
+    for length in lengths {
         let mut check = |holds: bool, fault: String| {
             if !holds {
                 faults.push(format!(
@@ -205,8 +197,16 @@ fn a_cut_file_gives_an_error_or_a_true_part_of_the_whole() {
     let mut faults = Vec::new();
     for path in recording_files() {
         let bytes = read(&path);
+        let mut lengths = cut_lengths(&bytes);
+        // A file has two columns of counts only if every line has. After a cut inside a line it is
+        // read as having one, and the first count becomes a part of a name.
+        if path.ends_with("two-column.folded") {
+            for length in &mut lengths {
+                *length = memchr::memrchr(b'\n', &bytes[..*length]).unwrap() + 1;
+            }
+        }
         faults.extend(
-            faults_of_cuts(&bytes)
+            faults_of_cuts(&bytes, lengths)
                 .iter()
                 .map(|fault| format!("{path}: {fault}")),
         );
