@@ -332,14 +332,7 @@ fn the_terminal_is_restored_on_every_exit() {
     terminal.sees("trace top samples/perf.data --mine");
     for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGINT] {
         let mut terminal = Terminal::explore_with("samples/perf.data", |command| {
-            // The tests may have been started with the signal ignored, as by nohup.
-            // SAFETY: `signal` may be called between `fork` and `exec`.
-            unsafe {
-                std::os::unix::process::CommandExt::pre_exec(command, move || {
-                    libc::signal(signal, libc::SIG_DFL);
-                    Ok(())
-                });
-            }
+            crate::support::unignore_signal(command, signal);
         });
         // SAFETY: the call takes no pointer, and the process is our own child, not yet waited for.
         unsafe { libc::kill(terminal.child.id() as i32, signal) };

@@ -246,7 +246,7 @@ fn ctrl_c_gives_a_complete_file() {
     let scratch = Scratch::new();
     let flags = format!("-- {} 60000", scratch.compile("split"));
     let mut recorder = Started(
-        recorder(&scratch, &flags)
+        crate::support::unignore_signal(&mut recorder(&scratch, &flags), libc::SIGINT)
             .stderr(Stdio::null())
             .spawn()
             .unwrap(),

@@ -64,6 +64,20 @@ pub fn command(line: &str) -> Command {
     command
 }
 
+/// Gives `signal` its default action in `command`, even if the tests were started with it ignored,
+/// as they are by nohup or as a shell's background job.
+#[cfg(unix)]
+pub fn unignore_signal(command: &mut Command, signal: i32) -> &mut Command {
+    use std::os::unix::process::CommandExt;
+    // SAFETY: `signal` may be called between `fork` and `exec`.
+    unsafe {
+        command.pre_exec(move || {
+            libc::signal(signal, libc::SIG_DFL);
+            Ok(())
+        })
+    }
+}
+
 /// How a process ended and what it printed. Its methods are assertions that can be chained: `says`
 /// looks in standard error, and `shows` in standard output.
 #[derive(Debug)]

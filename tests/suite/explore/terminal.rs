@@ -124,17 +124,10 @@ impl Terminal {
         self.emulator
             .screen_mut()
             .set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
+        let size = size(columns, rows);
         // SAFETY: the descriptor is open, and the call only reads the size that it is pointed to.
-        assert_eq!(
-            unsafe {
-                libc::ioctl(
-                    self.master.as_raw_fd(),
-                    libc::TIOCSWINSZ,
-                    &size(columns, rows),
-                )
-            },
-            0
-        );
+        let status = unsafe { libc::ioctl(self.master.as_raw_fd(), libc::TIOCSWINSZ, &size) };
+        assert_eq!(status, 0);
         self
     }
 

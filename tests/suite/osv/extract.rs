@@ -49,7 +49,9 @@ fn a_signal_ends_gdb_and_leaves_nothing_behind() {
         let [tools, folder] = [(); 2].map(|()| Scratch::new());
         let wait = r#"trap 'touch "$0.detached"; exit' TERM; touch "$0.ready"; for i in $(seq 600); do sleep 0.1; done"#;
         tools.script("gdb", &format!("{SAVE}; {wait}"));
-        let mut extract = extractor(&tools, &folder).spawn().unwrap();
+        let mut extract = crate::support::unignore_signal(&mut extractor(&tools, &folder), signal)
+            .spawn()
+            .unwrap();
         while !tools.path("gdb.ready").exists() {
             assert_eq!(extract.try_wait().unwrap(), None);
             std::thread::sleep(Duration::from_millis(10));
