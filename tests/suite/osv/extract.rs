@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::support::{Run, Scratch, command, root};
 
-/// The start of a script that stands in for gdb. It saves a trace, as gdb does even after most failures.
+/// The start of a script that stands in for gdb. It saves a trace, as gdb does even after most
+/// failures.
 const SAVE: &str = r#"for last; do :; done; file=${last#osv trace save }; echo new >"$file""#;
 
 /// `extract` in `folder`, with the script `gdb` of `tools`.
@@ -48,7 +49,9 @@ fn a_signal_ends_gdb_and_leaves_nothing_behind() {
         let [tools, folder] = [(); 2].map(|()| Scratch::new());
         let wait = r#"trap 'touch "$0.detached"; exit' TERM; touch "$0.ready"; for i in $(seq 600); do sleep 0.1; done"#;
         tools.script("gdb", &format!("{SAVE}; {wait}"));
-        let mut extract = extractor(&tools, &folder).spawn().unwrap();
+        let mut extract = crate::support::unignore_signal(&mut extractor(&tools, &folder), signal)
+            .spawn()
+            .unwrap();
         while !tools.path("gdb.ready").exists() {
             assert_eq!(extract.try_wait().unwrap(), None);
             std::thread::sleep(Duration::from_millis(10));
