@@ -114,7 +114,7 @@ fn aggregate_events(
     Ok(AnalysisResult {
         aggregate: Aggregate::Events(weighted),
         run: RunReport::new(catalog, &selector),
-        empty_reason: empty_reason,
+        empty_reason,
     })
 }
 

@@ -52,7 +52,7 @@ impl<'p> Section<'p> {
     /// As [`Profile::tree`], for this section.
     pub fn tree(&self, orientation: Orientation) -> Tree<'p> {
         Tree::new(
-            &self.profile,
+            self.profile,
             self.samples.clone(),
             &TreeOptions {
                 orientation,

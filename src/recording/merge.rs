@@ -172,7 +172,7 @@ impl InputMerger {
         other.locations.iter().map(adopt).collect()
     }
 
-    pub fn finish(mut self, retain: Retain, has_names: bool) -> Recording {
+    pub fn finish(mut self, retain: Retain, is_symbolized: bool) -> Recording {
         self.code.merge_partly_known_functions();
         self.stacks.seal();
         Recording {
@@ -180,7 +180,7 @@ impl InputMerger {
             stacks: self.stacks,
             sources: self.sources,
             retain,
-            is_symbolized: has_names,
+            is_symbolized,
             cache: DerivedCache::default(),
         }
     }

@@ -50,7 +50,7 @@ pub fn write_folded(
 ) -> Result<u64> {
     let escape = |name: &str| folded_name(name, for_terminal);
     let folded = Folded::new(
-        &profile,
+        profile,
         folding.orientation,
         folding.order,
         folding.frame_text,
@@ -79,7 +79,7 @@ pub fn write_svg(
     let mut lines = FlameLines::default();
     if folding.order == FoldedOrder::Time {
         let folded = Folded::new(
-            &profile,
+            profile,
             folding.orientation,
             FoldedOrder::Time,
             FrameText::Labels,

@@ -18,7 +18,7 @@ use crate::reports::heap::growth::StackGrowth;
 /// Writes the totals of the whole heap, one on each line. Those that the input cannot tell are left
 /// out.
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
-    let heap = HeapFigures::new(&profile, total_usage(&profile));
+    let heap = HeapFigures::new(profile, total_usage(profile));
     let facts = &profile.series.heap_facts;
     let size_text = |count: u64| match facts.sample_interval {
         Some(_) if count == 0 => "none sampled".to_owned(),
@@ -171,7 +171,7 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
         paint.dim(format_args!("By {}:", profile.weight()))
     )?;
     draw(out, tree, &|node| {
-        let heap = HeapFigures::new(&profile, uses[node.index()]);
+        let heap = HeapFigures::new(profile, uses[node.index()]);
         let (main, share) = node_figures(profile, node, tree.root());
         let others = [
             (Weight::Requested, heap.requested_bytes),
@@ -247,7 +247,7 @@ pub fn write_json(
     });
     JsonEnvelope::open(out)?
         .weight_and_unit(profile)?
-        .field("totals", HeapFigures::new(&profile, total_usage(&profile)))?
+        .field("totals", HeapFigures::new(profile, total_usage(profile)))?
         .field("allocator_model", facts.model)?
         .field("sample_interval_bytes", facts.sample_interval)?
         .field("resident", facts.resident)?
@@ -267,7 +267,7 @@ fn node_rows<'t>(tree: &'t Tree<'t>) -> impl Iterator<Item = (NumberedNode<'t>, 
     numbered_nodes(tree, 0).map(move |row| {
         (
             row,
-            HeapFigures::new(&tree.profile(), uses[row.node.index()]),
+            HeapFigures::new(tree.profile(), uses[row.node.index()]),
         )
     })
 }

@@ -59,12 +59,7 @@ pub fn sorted_trees<'p>(
     let mut trees: Vec<_> = profile
         .sections()
         .into_iter()
-        .map(|section| {
-            (
-                section.group,
-                Tree::new(&profile, section.samples, &options),
-            )
-        })
+        .map(|section| (section.group, Tree::new(profile, section.samples, &options)))
         .collect();
     trees.sort_by_key(|(group, _)| &group.frame);
     trees

@@ -178,9 +178,9 @@ impl HeapAggregator {
             (
                 row,
                 HeapRow {
-                    usage: usage,
+                    usage,
                     size,
-                    usable_size: usable_size,
+                    usable_size,
                     alignment,
                     allocator,
                     growth,

@@ -138,7 +138,7 @@ impl SnapshotAggregator {
                 self.push(
                     row,
                     HeapRow {
-                        usage: usage,
+                        usage,
                         size,
                         usable_size: size,
                         ..HeapRow::default()
@@ -258,7 +258,7 @@ impl SnapshotAggregator {
                 None => self.push(
                     row,
                     HeapRow {
-                        usage: usage,
+                        usage,
                         ..HeapRow::default()
                     },
                 ),

@@ -267,13 +267,13 @@ impl ScheduleBuilder {
         // Clocks that differ between CPUs can make two waits of a thread overlap.
         let start = track.last_resumed().max(time.start);
         track.pauses.push(Pause {
-            location: location,
+            location,
             time: TimeRange {
                 start,
                 end: time.end.max(start),
             },
             kind,
-            attribution: attribution,
+            attribution,
             waker,
         });
     }

@@ -22,6 +22,7 @@ use crate::model::Weight;
 // struct of flags would then replace that description, so those structs have plain comments.
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
+#[allow(clippy::large_enum_variant, reason = "there is one value in a process")]
 pub enum Command {
     /// Show what matters in a recording, on one screen; `trace FILE` does the same
     #[command(

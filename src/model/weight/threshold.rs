@@ -69,7 +69,7 @@ impl Threshold {
                     unit.name()
                 )))
             }
-            _ => Ok(()),
+            Self::Percent(_) | Self::Absolute(..) => Ok(()),
         }
     }
 

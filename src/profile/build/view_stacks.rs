@@ -68,8 +68,8 @@ impl ViewStacks {
         };
         let mut symbolized = symbolize_stacks(recording, format, sources, policies)?;
         let wait_detail = view.request().options().detail.waits;
-        let mut classifier =
-            (wait_detail.is_wanted() || view.critical_path).then(|| StackClassifier::new(recording));
+        let mut classifier = (wait_detail.is_wanted() || view.critical_path)
+            .then(|| StackClassifier::new(recording));
         let mut wait_outcomes = None;
         if let Some(classifier) = &mut classifier {
             let WaitStacks {

@@ -29,7 +29,7 @@ pub struct WaitStacks {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct WaitStackParts {
     waiter: Option<ProfileStackId>,
-    cause: Option<EntryId>,
+    wait_reason: Option<EntryId>,
     woken_by: Option<EntryId>,
     waker: Option<ProfileStackId>,
     /// Whether the waker is an interrupt. Its stack then goes on into the code that was
@@ -91,11 +91,11 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
     ) -> Result<StackOutcome> {
         let outcomes = self.symbolized.outcomes(weights.policy(row));
         let plain = outcomes[row.stack.index()];
-        let cause = self.classifier.wait_reason(row.stack, link);
+        let wait_reason = self.classifier.wait_reason(row.stack, link);
         // Every segment of a critical path counts, as does every wait for a lock, even without a
         // stack.
         let is_counted = if self.wait_detail.locks {
-            cause.is_lock()
+            wait_reason.is_lock()
         } else {
             plain.stack.is_some() || self.is_critical
         };
@@ -105,10 +105,10 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
                 ..plain
             });
         }
-        let marker = self.cause_marker(cause, link.phase);
+        let marker = self.cause_marker(wait_reason, link.phase);
         let mut parts = WaitStackParts {
             waiter: plain.stack,
-            cause: marker,
+            wait_reason: marker,
             woken_by: None,
             waker: None,
             is_interrupt: false,
@@ -119,7 +119,7 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
             let catalog = &weights.source.catalog;
             let waker = link
                 .holder
-                .filter(|_| cause == WaitReason::Mutex)
+                .filter(|_| wait_reason == WaitReason::Mutex)
                 .or(link.waker);
             let source = waker.map(|waker| self.classifier.wake_source(catalog, &waker));
             let text = match waker.zip(source) {
@@ -127,7 +127,7 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
                     format!("[woken by {}]", waker_name(catalog, waker, source))
                 }
                 None if link.is_unended => "[never woken]".to_owned(),
-                None => unrecorded_waker(cause, weights.records_wakes)
+                None => unrecorded_waker(wait_reason, weights.records_wakes)
                     .map_or("[waker unknown]".to_owned(), |name| {
                         format!("[woken by {name}]")
                     }),
@@ -143,15 +143,18 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
     }
 
     /// The marker for the wait reason, if the view shows reasons or the frames alone would mislead.
-    fn cause_marker(&mut self, cause: WaitReason, phase: ThreadPhase) -> Option<EntryId> {
+    fn cause_marker(&mut self, wait_reason: WaitReason, phase: ThreadPhase) -> Option<EntryId> {
         let text = match phase {
-            _ if self.wait_detail.reasons || self.wait_detail.locks => format!("[{cause}]"),
-            ThreadPhase::Ready if self.is_critical => format!("[{cause}]"),
+            _ if self.wait_detail.reasons || self.wait_detail.locks => format!("[{wait_reason}]"),
+            ThreadPhase::Ready if self.is_critical => format!("[{wait_reason}]"),
             ThreadPhase::Unsampled => "[running, not sampled]".to_owned(),
             ThreadPhase::Unknown => "[cause unknown]".to_owned(),
             _ => return None,
         };
-        Some(self.entries.marker(&text, WaitMarker::WaitReason(cause)))
+        Some(
+            self.entries
+                .marker(&text, WaitMarker::WaitReason(wait_reason)),
+        )
     }
 
     fn stack_of(&mut self, parts: WaitStackParts) -> Result<ProfileStackId> {
@@ -210,8 +213,8 @@ pub fn waker_name(catalog: &Catalog, waker: Waker, source: WakeSource) -> String
 
 /// A guess at what ended a wait for which no wake-up was recorded. The kernel reports a wake-up
 /// from outside the recorded threads only by chance. `None` if the input has no wake-ups at all.
-pub fn unrecorded_waker(cause: WaitReason, records_wakes: bool) -> Option<&'static str> {
-    records_wakes.then_some(match cause {
+pub fn unrecorded_waker(wait_reason: WaitReason, records_wakes: bool) -> Option<&'static str> {
+    records_wakes.then_some(match wait_reason {
         WaitReason::Sleep => "a timer",
         WaitReason::Disk => "an interrupt",
         WaitReason::Join => "the end of a thread",
@@ -235,15 +238,15 @@ impl<'s> SplitWaitStack<'s> {
             .iter()
             .position(|id| marker(id) == Some(WaitMarker::Waker));
         let rest = &stack[woken_at.map_or(0, |at| at + 1)..];
-        let cause = match rest.first().and_then(marker) {
-            Some(WaitMarker::WaitReason(cause)) => Some(cause),
+        let wait_reason = match rest.first().and_then(marker) {
+            Some(WaitMarker::WaitReason(wait_reason)) => Some(wait_reason),
             _ => None,
         };
         Self {
             waker: &stack[..woken_at.unwrap_or(0)],
             woken_by: woken_at.map(|at| stack[at]),
-            wait_reason: cause,
-            waiter: &rest[usize::from(cause.is_some())..],
+            wait_reason,
+            waiter: &rest[usize::from(wait_reason.is_some())..],
         }
     }
 }

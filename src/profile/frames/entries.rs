@@ -126,7 +126,7 @@ impl EntryTable {
     /// A table that lacks even [`UNKNOWN`](Self::UNKNOWN) and [`HIDDEN`](Self::HIDDEN).
     pub fn empty(format: FrameFormat) -> Self {
         Self {
-            format: format,
+            format,
             texts: Strings::default(),
             entries: Interner::default(),
             infos: Vec::new(),

@@ -120,7 +120,7 @@ impl FrameFormat {
             file,
             line,
             address,
-            wait_reason: cause,
+            wait_reason,
         }: FramePosition<'_>,
     ) -> Cow<'a, str> {
         let is_address = name.starts_with("0x");
@@ -129,13 +129,14 @@ impl FrameFormat {
                 format!("{name} {file}:{line}").into()
             }
             Granularity::Cause => {
-                let cause = cause.map_or(String::new(), |cause| format!("{cause} in "));
+                let wait_reason =
+                    wait_reason.map_or(String::new(), |wait_reason| format!("{wait_reason} in "));
                 let place = if line > 0 {
                     format!(" {}:{line}", base_name(file))
                 } else {
                     String::new()
                 };
-                format!("{cause}{name}{place}").into()
+                format!("{wait_reason}{name}{place}").into()
             }
             Granularity::Address if address > 0 && !is_address => {
                 format!("{address:#x} {name}").into()

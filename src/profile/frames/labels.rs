@@ -25,7 +25,7 @@ struct Qualifiers {
     /// Whether to add the enclosing namespaces and classes.
     scope: bool,
     /// Whether to add the module's name.
-    home: bool,
+    module_name: bool,
     declaration: DeclarationDetail,
     /// Whether to add the function's first address.
     start: bool,
@@ -39,7 +39,7 @@ const QUALIFIER_STEPS: [fn(Qualifiers) -> Qualifiers; 6] = [
         ..so_far
     },
     |so_far| Qualifiers {
-        home: true,
+        module_name: true,
         ..so_far
     },
     |so_far| Qualifiers {
@@ -97,7 +97,7 @@ impl<'a> LabelledFunction<'a> {
     fn label(&self, qualifiers: Qualifiers) -> Cow<'_, str> {
         let FunctionIdentity {
             scope,
-            module_name: home,
+            module_name,
             declared,
             start,
             ..
@@ -108,9 +108,9 @@ impl<'a> LabelledFunction<'a> {
             name = format!("{}::{name}", text(scope)).into();
         }
         let mut parts = Vec::new();
-        if qualifiers.home && !text(home).is_empty() {
+        if qualifiers.home && !text(module_name).is_empty() {
             // The kernel and the vdso have brackets of their own.
-            parts.push(text(home).trim_matches(['[', ']']).to_owned());
+            parts.push(text(module_name).trim_matches(['[', ']']).to_owned());
         }
         if qualifiers.declaration > DeclarationDetail::None && !text(declared.file).is_empty() {
             let file = if qualifiers.declaration == DeclarationDetail::Path {

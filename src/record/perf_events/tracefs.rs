@@ -68,8 +68,8 @@ impl Tracefs {
 fn detached_mount() -> Option<OwnedFd> {
     const CLOSE_ON_EXEC: u32 = 1;
     const CREATE: u32 = 6;
-    // SAFETY: each descriptor is new, so nothing else owns it.
     let own = |descriptor: libc::c_long| {
+        // SAFETY: each descriptor is new, so nothing else owns it.
         (descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
     };
     // SAFETY: the only pointers are to a string with a zero at its end, or null where the calls

@@ -19,7 +19,7 @@ pub fn write_folded(
     let profile = &comparison.profile;
     let escape = |name: &str| folded_name(name, for_terminal);
     let folded = Folded::new(
-        &profile,
+        profile,
         Orientation::CallersFirst,
         FoldedOrder::Text,
         FrameText::Names,

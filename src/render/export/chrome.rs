@@ -215,7 +215,7 @@ pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
         tid: 0,
     };
     for profile in profiles {
-        for (thread, samples) in samples_by_thread(&profile) {
+        for (thread, samples) in samples_by_thread(profile) {
             let (spans, points): (Vec<_>, Vec<_>) = samples
                 .into_iter()
                 .partition(|&index| profile.sample(index).is_span);

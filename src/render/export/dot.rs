@@ -91,7 +91,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, min_weight: u64) -> Result<
             lines.concat()
         )?;
     }
-    for (call, weight) in call_edges(&profile) {
+    for (call, weight) in call_edges(profile) {
         let caller = call.caller.index();
         let callee = call.callee.index();
         if is_shown[caller] && is_shown[callee] && weight >= min_weight / 5 {

@@ -45,7 +45,7 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
     } else {
         "none"
     };
-    let mut threads = samples_by_thread(&profile);
+    let mut threads = samples_by_thread(profile);
     threads.sort_by_key(|(_, samples)| std::cmp::Reverse(profile.sum(samples)));
     let profiles = threads.iter().map(|(thread, samples)| {
         // Neighbouring samples that have the same stack are written as one.
@@ -90,7 +90,7 @@ pub fn write_speedscope(out: &mut dyn Write, profile: &Profile) -> Result<()> {
 /// Writes gprof2dot's JSON, with one event for each distinct stack. gprof2dot ignores the `unit`,
 /// which is there so that `trace` can read the file back.
 pub fn write_gprof2dot(out: &mut dyn Write, profile: &Profile) -> Result<()> {
-    let stacks = stack_weights(&profile).filter(|&(_, weight)| weight > 0);
+    let stacks = stack_weights(profile).filter(|&(_, weight)| weight > 0);
     let events = stacks.map(|(stack, weight)| {
         let entries = profile.tables.stacks.frames(stack).map(|entry| entry.0);
         object! { callchain: streamed(entries), cost: [profile.unit().amount(weight)] }

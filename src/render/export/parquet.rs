@@ -71,7 +71,7 @@ pub fn write(files: [&File; 3], profile: &Profile) -> Result<()> {
         let entries = (0u32..).zip(tables.stacks.frames(ProfileStackId(stack)));
         stack_rows.extend(entries.map(|(depth, entry)| [stack, depth, entry.0]));
     }
-    let exported_frames = exported_frames(&profile);
+    let exported_frames = exported_frames(profile);
     let stacks = [
         ("stack_id", Number(&|row| Some(stack_rows[row][0].into()))),
         ("depth", Number(&|row| Some(stack_rows[row][1].into()))),

@@ -64,7 +64,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
         .any(|thread| thread.is_id_shared)
         .then(|| text("pid"));
     add_times_and_period(&mut file, profile, &mut strings);
-    let frames = exported_frames(&profile);
+    let frames = exported_frames(profile);
 
     // In pprof, a location is one real frame together with the frames that are inlined into it.
     // Ids start at 1, since 0 means none.

@@ -42,7 +42,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
             escape_controls(module)
         )
     };
-    let lines: Vec<_> = exported_frames(&profile).iter().map(frame_line).collect();
+    let lines: Vec<_> = exported_frames(profile).iter().map(frame_line).collect();
     let mut samples = profile.nonzero_samples();
     samples.sort_by_key(|&index| profile.sample(index).time);
     for index in samples {

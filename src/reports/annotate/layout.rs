@@ -153,7 +153,7 @@ impl Annotation {
             kind: AnnotationRowKind::Source,
             own: weights.own,
             total: weights.total,
-            position: position,
+            position,
             text,
         });
         for callee in callees

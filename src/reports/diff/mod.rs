@@ -195,7 +195,7 @@ impl Comparison {
             .count();
         // One false alarm in a hundred comparisons, however many functions each has (Bonferroni's
         // bound).
-        let bar = (2.0 * (functions.max(1) as f64 / 0.01).ln()).sqrt();
+        let z_threshold = (2.0 * (functions.max(1) as f64 / 0.01).ln()).sqrt();
         let shifts = Map::default();
         Ok(Self {
             profile,
@@ -205,7 +205,7 @@ impl Comparison {
             is_normalized: false,
             shifts,
             scale: 1.0,
-            z_threshold: bar,
+            z_threshold,
         })
     }
 

@@ -11,21 +11,19 @@ pub struct SamplingNoise {
     /// What the earlier weights have been multiplied by.
     scale: f64,
     /// How many standard deviations a change must reach.
-    bar: f64,
+    z_threshold: f64,
 }
 
 impl SamplingNoise {
     pub fn of(comparison: &Comparison) -> Self {
         let Comparison {
-            scale,
-            z_threshold: bar,
-            ..
+            scale, z_threshold, ..
         } = *comparison;
         Self {
             totals: comparison.mean_totals(),
             variances: comparison.variances(),
             scale,
-            bar,
+            z_threshold,
         }
     }
 
@@ -77,7 +75,7 @@ mod tests {
             totals,
             variances: [1.0; 2],
             scale: 1.0,
-            bar: 4.0,
+            z_threshold: 4.0,
         };
         sampling.growth_beyond_machine(Delta {
             before: part[0],

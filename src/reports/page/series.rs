@@ -139,14 +139,14 @@ impl ReportData {
         let is_heap_possible =
             !view.critical_path && heap_view.request().check(&Weight::Requested).is_ok();
         let heap = if opens_on_heap || has_heap && is_heap_possible {
-            analyse_each(&recording, &heap_view)?
+            analyse_each(recording, &heap_view)?
         } else {
             Vec::new()
         };
         let of_events = if opens_on_heap {
             Vec::new()
         } else {
-            analyse_each(&recording, view)?
+            analyse_each(recording, view)?
         };
         let own = if opens_on_heap { &heap } else { &of_events };
         let asked = view.events.weight.clone().filter(Weight::is_heap);
@@ -428,7 +428,7 @@ impl SeriesBuilder<'_> {
                 }
                 _ => Cow::Borrowed(&**result),
             });
-        Ok(profile_of(&self.recording, &view, &results.collect::<Vec<_>>())?.profile)
+        Ok(profile_of(self.recording, &view, &results.collect::<Vec<_>>())?.profile)
     }
 }
 

@@ -62,8 +62,8 @@ impl CriticalPath {
                 "the segments of a path add up to its length, so none can be left out by its stack";
             return Err(Error::usage(error).with_hint("--focus and --ignore do not apply"));
         }
-        let results = analyse_each(&recording, view)?;
-        let profile = profile_of(&recording, view, &results)?.profile;
+        let results = analyse_each(recording, view)?;
+        let profile = profile_of(recording, view, &results)?.profile;
         let mut path = CriticalPath {
             segments: Vec::new(),
             threads: Vec::new(),

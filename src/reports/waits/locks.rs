@@ -160,11 +160,11 @@ impl LockReport {
 
     /// Groups the recording's waits by lock. `view` must come from [`LockReport::view`].
     pub(crate) fn new(recording: &Recording, view: &View) -> Result<Self> {
-        let results = analyse_each(&recording, view)?;
+        let results = analyse_each(recording, view)?;
         let ProfileWithOrigins {
             mut profile,
             origins,
-        } = profile_of(&recording, view, &results)?;
+        } = profile_of(recording, view, &results)?;
         let entries = &profile.tables.entries;
         let mut classifier = StackClassifier::new(recording);
         let mut keys = Vec::new();

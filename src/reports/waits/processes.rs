@@ -56,7 +56,7 @@ impl ProcessTree {
             let error = Error::usage("a choice of events does not apply to the tree of processes");
             return Err(error.with_hint("leave out -t, --where, --pair and --slower-than"));
         }
-        let results = analyse_each(&recording, view)?;
+        let results = analyse_each(recording, view)?;
         let AnalysisResult {
             aggregate: Aggregate::Schedule(schedule),
             run,

@@ -1,6 +1,6 @@
 //! What each key does.
 
-use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::Explorer;
 use super::popups::Popup;

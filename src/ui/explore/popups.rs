@@ -1,7 +1,7 @@
 //! What opens over a pane: the keys, the command, the warnings, and lists to choose from.
 
+use crossterm::event::KeyCode;
 use ratatui::buffer::Buffer;
-use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Clear, Widget};

@@ -135,7 +135,7 @@ impl ViewData {
         let compute = || {
             let samples = profile.passing_through(profile.nonzero_samples(), |row| row == function);
             let table = |relation| {
-                let mut rows: Vec<_> = top::functions(&profile, &samples, relation)
+                let mut rows: Vec<_> = top::functions(profile, &samples, relation)
                     .iter()
                     .map(|row| weights(profile, row))
                     .collect();

@@ -286,7 +286,7 @@ impl DiffArgs {
             keep,
             ..TreeOptions::default()
         };
-        let mut tree = Tree::new(&profile, profile.nonzero_samples(), &options);
+        let mut tree = Tree::new(profile, profile.nonzero_samples(), &options);
         tree.sort_by_key(|node| -comparison.delta_of(node.samples()).change().abs());
         Ok(tree)
     }

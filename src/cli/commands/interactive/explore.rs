@@ -53,7 +53,7 @@ impl ExploreArgs {
         let has_colour = console
             .paint(anstream::AutoStream::choice(&std::io::stdout()))
             .0;
-        ratatui::crossterm::style::force_color_output(true);
+        crossterm::style::force_color_output(true);
         let recording = Arc::new(with_progress(&inputs.progress, || {
             load(inputs, Retain::everything())
         })?);

@@ -157,7 +157,7 @@ impl AnnotateArgs {
         }
         let mut chosen = Vec::new();
         for name in &self.functions {
-            let mut called = functions_named(&profile, &functions, name);
+            let mut called = functions_named(profile, &functions, name);
             if called.is_empty() && profile.why_empty().is_none() {
                 let part = name.to_lowercase();
                 let labels = functions.iter().map(|function| function.label());

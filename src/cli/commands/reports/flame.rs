@@ -129,7 +129,7 @@ impl FlameArgs {
                 "--flame-chart needs times, and this input has none",
             ));
         }
-        let floor = self
+        let minimum = self
             .pruning
             .floor(&profile, profile.sum(&profile.nonzero_samples()))?;
         let order = if self.flame_chart {
@@ -137,7 +137,7 @@ impl FlameArgs {
         } else {
             FoldedOrder::Text
         };
-        let wording = if self.labels {
+        let frame_text = if self.labels {
             FrameText::Labels
         } else {
             FrameText::Names
@@ -145,8 +145,8 @@ impl FlameArgs {
         let folding = FoldOptions {
             orientation,
             order,
-            frame_text: wording,
-            minimum: floor,
+            frame_text,
+            minimum,
         };
         match format {
             FlameFormat::Svg if profile.why_empty().is_some() => output.skip(console),

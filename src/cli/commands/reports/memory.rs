@@ -116,7 +116,7 @@ fn sort_groups(tree: &mut Tree<'_>, sort: GroupOrder) {
         (Some(_), GroupOrder::Count) => (None, Reverse(node.hits())),
         (Some(_), GroupOrder::Unused) => (
             None,
-            Reverse((usage_of(&profile, node.samples()).wasted_percent() * 1e9) as u64),
+            Reverse((usage_of(profile, node.samples()).wasted_percent() * 1e9) as u64),
         ),
     });
 }
@@ -167,12 +167,12 @@ impl MemoryArgs {
         let floor = self.floor(&mut profile, &facets)?;
         console.note_profile(&profile);
         let keep = &|sum: WeightSum, _, _| sum.reaches(floor);
-        let most_levels = self.pruning.level_limit();
+        let max_levels = self.pruning.level_limit();
         let options = TreeOptions {
             orientation,
             collapse: Collapse::Equal,
             facets: &facets,
-            max_levels: most_levels,
+            max_levels,
             keep,
             ..TreeOptions::default()
         };
@@ -260,7 +260,7 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
     let facts = &profile.series.heap_facts;
     let weight = profile.weight();
     limit.check(unit)?;
-    let used = total_usage(&profile);
+    let used = total_usage(profile);
     if profile.series.heap.is_empty() || !facts.supports(weight) {
         if profile.is_incomplete() {
             return Ok(Vec::new());
@@ -352,11 +352,11 @@ impl MemoryAnalyzerArgs {
                 .as_ref()
                 .is_none_or(|least| sum.hits as f64 >= least.to_weight(group.hits, &Unit::SAMPLES)),
         };
-        let most_frames = Some(self.max_levels).filter(|&levels| levels > 0);
+        let max_frames = Some(self.max_levels).filter(|&levels| levels > 0);
         let options = TreeOptions {
             collapse: Collapse::OnlyChild,
             facets: &facets,
-            max_frames: most_frames,
+            max_frames,
             keep,
             ..TreeOptions::default()
         };

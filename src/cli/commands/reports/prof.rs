@@ -54,11 +54,11 @@ impl ProfArgs {
                 Collapse::Never
             };
             let keep = &|sum: crate::analysis::WeightSum, _, _| sum.reaches(floor);
-            let most_levels = self.pruning.level_limit();
+            let max_levels = self.pruning.level_limit();
             let options = TreeOptions {
                 orientation,
                 collapse,
-                max_levels: most_levels,
+                max_levels,
                 keep,
                 ..TreeOptions::default()
             };

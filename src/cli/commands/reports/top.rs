@@ -145,7 +145,7 @@ impl TopArgs {
             .under
             .iter()
             .chain(&self.callers)
-            .map(|name| (name, rows_named(&profile, name)))
+            .map(|name| (name, rows_named(profile, name)))
             .collect();
         for (name, _) in named
             .iter()
