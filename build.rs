@@ -1,4 +1,5 @@
-//! Builds the library that `trace record --heap` preloads, which then travels inside the `trace` binary.
+//! Builds the library that `trace record --heap` preloads, which then travels inside the `trace`
+//! binary.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -14,7 +15,8 @@ fn main() {
     if !has_recorder || variable("TARGET") != "x86_64-unknown-linux-gnu" {
         return std::fs::write(library, []).expect("cannot write in OUT_DIR");
     }
-    // Neither the profile nor RUSTFLAGS apply: a sanitiser or coverage counters must not get into the recorded program.
+    // Neither the profile nor RUSTFLAGS apply: a sanitiser or coverage counters must not get into
+    // the recorded program.
     let mut rustc = Command::new(variable("RUSTC"));
     rustc.args([
         SOURCE,
@@ -30,7 +32,8 @@ fn main() {
         "-Cforce-unwind-tables",
         "-Cstrip=debuginfo",
     ]);
-    // `initfirst` runs its constructor before all others. `defs` makes it an error to call a function of the C library.
+    // `initfirst` runs its constructor before all others. `defs` makes it an error to call a
+    // function of the C library.
     rustc.args([
         "-Clink-arg=-nostartfiles",
         "-Clink-arg=-Wl,--build-id,-Bsymbolic,-z,initfirst,-z,defs",

@@ -1,5 +1,6 @@
-//! What the benchmark records: three threads that make up, print, parse and index nested documents, argv[1] each,
-//! at most argv[2] deep. It is recursive and allocates a lot, so its recordings have many distinct stacks.
+//! What the benchmark records: three threads that make up, print, parse and index nested documents,
+//! argv[1] each, at most argv[2] deep. It is recursive and allocates a lot, so its recordings have
+//! many distinct stacks.
 
 use std::collections::BTreeMap;
 use std::iter::Peekable;

@@ -1,4 +1,5 @@
-//! Reads a recording, keeps its second half, and prints the calls that have a tenth of the weight or more.
+//! Reads a recording, keeps its second half, and prints the calls that have a tenth of the weight
+//! or more.
 //!
 //! `cargo run --example hot_paths -- samples/perf.data`
 

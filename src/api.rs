@@ -1,6 +1,7 @@
 //! The public methods of [`Recording`], and those of [`Profile`] that give a report.
 //!
-//! Each is one call into a layer above its type's own, which is why it cannot stand beside the type.
+//! Each is one call into a layer above its type's own, which is why it cannot stand beside the
+//! type.
 
 use std::io::{self, Write};
 

@@ -1,9 +1,11 @@
-//! Call trees, flame graphs, and leak and waste reports from perf, OSv, heaptrack, pprof and other recordings.
+//! Call trees, flame graphs, and leak and waste reports from perf, OSv, heaptrack, pprof and other
+//! recordings.
 //!
-//! [`load`] reads some [`Inputs`] once, into a [`Recording`]. A [`View`] says which slice of that to keep and what to
-//! count, and [`Recording::view`] answers it, with no I/O, as a [`Profile`]. That has a [`Tree`], a
-//! [table of functions](Profile::functions), [sections](Profile::sections), [heap totals](Profile::heap_totals) and
-//! [folded stacks](Profile::write_folded). Two profiles make a [`Comparison`].
+//! [`load`] reads some [`Inputs`] once, into a [`Recording`]. A [`View`] says which slice of that
+//! to keep and what to count, and [`Recording::view`] answers it, with no I/O, as a [`Profile`].
+//! That has a [`Tree`], a [table of functions](Profile::functions), [sections](Profile::sections),
+//! [heap totals](Profile::heap_totals) and [folded stacks](Profile::write_folded). Two profiles
+//! make a [`Comparison`].
 //!
 //! ```
 //! use trace::{Comparison, Inputs, Retain, View};
@@ -19,7 +21,8 @@
 //! # Ok::<(), trace::Error>(())
 //! ```
 //!
-//! For a single question, a [`Query`] does both steps, and its memory does not grow with the length of the input.
+//! For a single question, a [`Query`] does both steps, and its memory does not grow with the length
+//! of the input.
 //!
 //! ```
 //! use trace::{Orientation, Query};

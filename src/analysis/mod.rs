@@ -23,17 +23,18 @@
 //!
 //! Suppose that the user asks where thread 7 waited, in a perf.data file with context switches.
 //!
-//! 1. The view becomes a [`AnalysisRequest::Weights`], with the weight `wait` and an [`EventFilter`] that
-//!    names the thread. [`AnalysisRequest::run`] checks the options, and chooses the analysis from the
-//!    weight's family: here, the `EventAggregator` of `samples/`.
+//! 1. The view becomes an [`AnalysisRequest::Weights`], with the weight `wait` and an
+//!    [`EventFilter`] that names the thread. [`AnalysisRequest::run`] checks the options, and
+//!    chooses the analysis from the weight's family: here, the `EventAggregator` of `samples/`.
 //! 2. A [`Driver`] has the [`EventSource`] read the input. Each event goes first to the
 //!    [`EventSelector`], which notes its time and kind, and then to the aggregator. Events that the
 //!    filter excludes go there too, since a wait may begin before the time slice.
 //! 3. Thread 7 is switched out at 10 ms and in again at 14 ms. At the second event, `waits/` yields
 //!    a [`Span`] of 4 ms, with the stack on which the thread blocked. The selector confirms that
 //!    the span passes the filter.
-//! 4. The aggregator clips the span to the time slice, and adds it to a `StackCounter` as a [`StackRow`]
-//!    with one hit and a weight of 4,000,000 ns. Later waits on that stack add to that row.
+//! 4. The aggregator clips the span to the time slice, and adds it to a `StackCounter` as a
+//!    [`StackRow`] with one hit and a weight of 4,000,000 ns. Later waits on that stack add to that
+//!    row.
 //! 5. When the input ends, waits that are still open are closed and counted. The rows are returned
 //!    as [`Aggregate::Events`] in an [`AnalysisResult`], from which `profile` builds a view.
 

@@ -1,8 +1,8 @@
 //! Turns bytes into events: opens an input, decompresses it, recognises its format by its content,
 //! and reads it.
 //!
-//! To add a format, write a module under [`formats`] that defines a [`InputFormat`], and list that in
-//! [`recognition`].
+//! To add a format, write a module under [`formats`] that defines an [`InputFormat`], and list that
+//! in [`recognition`].
 
 mod foreign;
 pub(crate) mod formats;

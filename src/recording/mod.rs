@@ -23,9 +23,9 @@
 //!
 //! # What is kept of the events
 //!
-//! Each input becomes one [`RecordedInput`], and [`Retain`] chooses what that keeps. It may be every
-//! event, in a log that any analysis can replay. Or it may be only the sums that one view needs, so
-//! that memory follows the number of distinct stacks and not the length of the input.
+//! Each input becomes one [`RecordedInput`], and [`Retain`] chooses what that keeps. It may be
+//! every event, in a log that any analysis can replay. Or it may be only the sums that one view
+//! needs, so that memory follows the number of distinct stacks and not the length of the input.
 
 mod event_log;
 mod file_events;

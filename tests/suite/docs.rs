@@ -1,4 +1,5 @@
-//! Runs the manual's examples: each `$ COMMAND` of a `console` block must succeed and print the lines under it.
+//! Runs the manual's examples: each `$ COMMAND` of a `console` block must succeed and print the
+//! lines under it.
 #![cfg(unix)]
 
 use std::process::{Command, Stdio};

@@ -14,6 +14,7 @@ mod fixtures;
 mod formats;
 mod functions;
 mod holdups;
+mod layers;
 mod limits;
 mod memory;
 mod network;

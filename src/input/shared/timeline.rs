@@ -20,7 +20,7 @@ const ROUNDING_NANOSECONDS: u64 = 1000;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CallSite(pub u32);
 
-/// Whether an [`TrackItem`] is a span, an instant or a sample, and where its stack comes from.
+/// Whether a [`TrackItem`] is a span, an instant or a sample, and where its stack comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TrackItemKind {
     /// A span, whose callers are the spans that are open at its start.
@@ -56,7 +56,7 @@ pub struct TrackItem {
     pub shape: TrackItemKind,
 }
 
-/// An [`TrackItem`] as plain bytes for the sorter. Its fields are in the order of the sort.
+/// A [`TrackItem`] as plain bytes for the sorter. Its fields are in the order of the sort.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 struct SortableItem {

@@ -1,8 +1,8 @@
 //! The layout of a pack, and the files of one that has been opened.
 //!
 //! A pack bundles a recording with the binaries and sources that are needed to read it on another
-//! machine. It is a tar archive: a [`PackManifest`], and then the folders that [`PackedFiles`] names.
-//! No member is ever extracted under its own name, so a hostile path in it can do no harm.
+//! machine. It is a tar archive: a [`PackManifest`], and then the folders that [`PackedFiles`]
+//! names. No member is ever extracted under its own name, so a hostile path in it can do no harm.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};

@@ -62,8 +62,8 @@ impl Default for UnnamedShares {
 }
 
 impl UnnamedShares {
-    /// Adds `module`, an index into [`RecordedInput::unnamed`], to `set`. A set that is full stays as it
-    /// is.
+    /// Adds `module`, an index into [`RecordedInput::unnamed`], to `set`. A set that is full stays
+    /// as it is.
     #[inline]
     pub fn with(&mut self, set: ModuleSet, module: usize) -> ModuleSet {
         let size = self.sets[set.0 as usize].size;

@@ -9,8 +9,8 @@ use crate::model::{
 };
 
 ids! {
-    /// A frame of a profile's stacks, as an index into [`EntryTable`]. A row is known by the id of its
-    /// first entry.
+    /// A frame of a profile's stacks, as an index into [`EntryTable`]. A row is known by the id of
+    /// its first entry.
     EntryId,
     /// A function as a view counts it. Merging or shortening names can give several of the
     /// recording's functions the same [`FunctionKey`].

@@ -1,7 +1,8 @@
 //! Writes a profile in other tools' formats. speedscope's and gprof2dot's are short enough to be
 //! here, and each of the others has a module.
 //!
-//! [`settle_stacks`](crate::reports::call_graph::settle_stacks) must have been called on a profile before it is exported.
+//! [`settle_stacks`](crate::reports::call_graph::settle_stacks) must have been called on a profile
+//! before it is exported.
 
 pub(crate) mod chrome;
 pub(crate) mod dot;
