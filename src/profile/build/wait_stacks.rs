@@ -172,7 +172,7 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
         if parts.is_interrupt {
             frames.truncate(self.interrupt_depth(&frames));
         }
-        frames.extend(parts.woken_by.into_iter().chain(parts.cause));
+        frames.extend(parts.woken_by.into_iter().chain(parts.wait_reason));
         frames.extend(frames_of(parts.waiter));
         if frames.is_empty() {
             frames.push(EntryTable::UNKNOWN);

@@ -108,7 +108,7 @@ impl<'a> LabelledFunction<'a> {
             name = format!("{}::{name}", text(scope)).into();
         }
         let mut parts = Vec::new();
-        if qualifiers.home && !text(module_name).is_empty() {
+        if qualifiers.module_name && !text(module_name).is_empty() {
             // The kernel and the vdso have brackets of their own.
             parts.push(text(module_name).trim_matches(['[', ']']).to_owned());
         }

@@ -31,7 +31,7 @@ impl SamplingNoise {
     pub fn explains(&self, change: Delta) -> bool {
         let variance = change.before as f64 * self.scale * self.variances[0]
             + change.after as f64 * self.variances[1];
-        change.change().abs() as f64 <= self.bar * variance.sqrt()
+        change.change().abs() as f64 <= self.z_threshold * variance.sqrt()
     }
 
     /// How much of the growth of a `part` of the total no change of the machine's speed explains.
@@ -62,7 +62,7 @@ impl SamplingNoise {
         let pooled = (before + after) / (total_before + total_after);
         let per_sample = self.variances[0] / total_before + self.variances[1] / total_after;
         after / total_after - before / total_before
-            > self.bar * (pooled * (1.0 - pooled) * per_sample).sqrt()
+            > self.z_threshold * (pooled * (1.0 - pooled) * per_sample).sqrt()
     }
 }
 
