@@ -4,7 +4,7 @@ use super::{HeapWeights, RunReport, Schedule, WeightedRows};
 use crate::diagnostics::{EmptyReason, Result};
 use crate::model::{Catalog, StackId, Weight};
 
-/// The result of running a [`Request`](super::Request) on one input.
+/// The result of running an [`AnalysisRequest`](super::AnalysisRequest) on one input.
 #[derive(Debug, Clone)]
 pub struct AnalysisResult {
     pub aggregate: Aggregate,

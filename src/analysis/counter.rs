@@ -189,9 +189,10 @@ impl StackCounter {
         let mut row_indices: Map<_, usize> = Map::default();
         for row in std::mem::take(&mut self.rows) {
             let mut hits = row.hits;
+            let cpu = self.detail.coarsen(row).cpu;
             bins.share(row.time, row.weight, row.is_span, |bin, weight| {
                 let index = *row_indices
-                    .entry((row.stack, row.thread, self.detail.key(&row), bin))
+                    .entry((row.stack, row.kind, row.thread, cpu, row.label, bin))
                     .or_insert_with(|| {
                         self.rows.push(StackRow {
                             hits: 0,

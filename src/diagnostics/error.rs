@@ -62,7 +62,8 @@ enum ErrorDetail {
 /// A failure, with a message that names the file, the position in it and the cause.
 ///
 /// If the operating system or another library reported the failure first,
-/// [`source`](std::error::Error::source) gives that error, for example an [`io::Error`].
+/// [`source`](std::error::Error::source) gives that error, for example an [`io::Error`]. The
+/// message already includes its text.
 #[derive(Debug)]
 pub struct Error(Box<ErrorDetail>);
 
@@ -155,6 +156,9 @@ impl Error {
             ErrorDetail::Hinted { inner, hint } => format!("{}; {hint}", inner.message_with_hint()),
             ErrorDetail::Within { context, inner } => {
                 format!("{context}: {}", inner.message_with_hint())
+            }
+            ErrorDetail::Caused { inner, source } => {
+                format!("{}: {source}", inner.message_with_hint())
             }
             detail => detail.to_string(),
         }

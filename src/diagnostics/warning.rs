@@ -129,6 +129,26 @@ impl Warning {
         )
     }
 
+    /// Removes from all of `lists` each note that a filter matched nothing, unless all have it.
+    pub(crate) fn keep_shared_filter_notes(mut lists: Vec<&mut Vec<Self>>) {
+        let is_shared = |note: &Self| lists.iter().all(|list| list.contains(note));
+        let all = lists.iter().flat_map(|list| list.iter());
+        let unshared = all.filter(|note| note.is_about_unmatched_filter() && !is_shared(note));
+        let unshared: Vec<_> = unshared.cloned().collect();
+        for list in &mut lists {
+            list.retain(|warning| !unshared.contains(warning));
+        }
+    }
+
+    /// Whether a larger share of stacks lacks symbols than `other` says.
+    pub(crate) fn is_worse_than(&self, other: &Self) -> bool {
+        let share = |warning: &Self| match *warning.notice {
+            Notice::Symbol(SymbolNotice::UnnamedFrames { percent, .. }) => percent,
+            _ => 0.0,
+        };
+        share(self) > share(other)
+    }
+
     /// Whether, in another run of the same program, this says what `earlier` did but for its
     /// figures. That holds only for notes and for missing symbols, which are about the program.
     /// Any other warning is about damage to one run, and the reader needs to see each.

@@ -127,3 +127,24 @@ impl Conventions {
         offered.any(|offer| offer == weight || (offer.is_heap() && weight.is_heap()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The explorer and the page would never offer a weight that no format lists.
+    #[test]
+    fn some_format_offers_each_weight() {
+        let formats = [Conventions::LINUX_EVENTS, Conventions::OSV_EVENTS];
+        // A weight that counts one named event is offered as that event.
+        for weight in Weight::ALL
+            .iter()
+            .filter(|weight| weight.event_name().is_none())
+        {
+            assert!(
+                formats.iter().any(|format| format.offers(weight)),
+                "{weight}"
+            );
+        }
+    }
+}

@@ -14,19 +14,20 @@ pub const MAX_WRAPPERS: usize = 4;
 /// The most frames in all the distinct stacks of one input together. Formats that share stack
 /// prefixes can describe far more frames than they have bytes.
 pub const MAX_TOTAL_FRAMES: usize = 1 << 28;
-/// The base allowance for the frames of all distinct stacks, in a format that shares frames among
-/// stacks.
+/// In a format that shares frames among stacks, a small file can expand to huge stacks. Its
+/// distinct stacks may have this many frames in all, plus [`EXPANSION_PER_BYTE`] for each byte.
 pub const BASE_EXPANDED_FRAMES: u64 = 1 << 25;
-/// The base allowance for repeated text, in a format that shares names among stacks.
+/// In a format that shares names among stacks, the repeated text may be this long, plus
+/// [`EXPANSION_PER_BYTE`] for each byte of the input.
 pub const BASE_EXPANDED_TEXT_BYTES: u64 = 1 << 30;
-/// How much the allowances for expanded frames and text grow with each byte of the input.
+/// How much the limits on expanded frames and text grow with each byte of the input.
 pub const EXPANSION_PER_BYTE: u64 = 16;
 /// A name longer than this counts as repeated text each time that it is in a stack.
 pub const LONG_NAME_BYTES: usize = 1 << 14;
-/// The most modules without symbols that one stack is counted against, starting from its outermost
-/// frame.
+/// The warning about unnamed frames tracks at most this many modules for one stack, from its
+/// outermost frame inwards.
 pub const MAX_UNNAMED_MODULES: usize = 256;
-/// The highest CPU number that gets a column of its own.
+/// The highest CPU number that gets a column in `trace cpu-load`.
 pub const MAX_CPUS: u32 = 1 << 16;
 /// The most memory mappings that all the recorded processes may have at one time.
 pub const MAX_MAPPINGS: usize = 1 << 22;

@@ -147,11 +147,11 @@ impl TimeSlice {
         let (message, hint) = match (self.since, self.until, self.period) {
             (Some(_), Some(_), Some(_)) => (
                 "a slice of time cannot have a length as well as both ends",
-                "--period cannot be used when both --since and --until are given",
+                "leave out one of --since, --until and --period",
             ),
             (None, None, Some(_)) => (
                 "the slice of time has a length but no start or end",
-                "--period needs --since or --until to count from",
+                "add --since or --until for --period to count from",
             ),
             (Some(At(a)), Some(At(b)), _)
             | (Some(AfterStart(a)), Some(AfterStart(b)), _)

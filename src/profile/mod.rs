@@ -463,18 +463,8 @@ pub(crate) fn rescale_weight(weight: u64, factor: u64) -> Result<u64> {
 /// For a report that shows several profiles: keeps the note that a filter matched nothing only if
 /// it matched nothing in any of them.
 pub(crate) fn keep_shared_filter_notes(profiles: &mut [Profile]) {
-    let shown = || {
-        profiles
-            .iter()
-            .filter(|profile| profile.why_empty.is_none())
-    };
-    let is_shared = |note: &Warning| shown().all(|profile| profile.warnings.contains(note));
-    let notes = shown().flat_map(|profile| &profile.warnings);
-    let unshared = notes.filter(|note| note.is_about_unmatched_filter() && !is_shared(note));
-    let unshared: Vec<_> = unshared.cloned().collect();
-    for profile in profiles {
-        profile
-            .warnings
-            .retain(|warning| !unshared.contains(warning));
-    }
+    let shown = profiles
+        .iter_mut()
+        .filter(|profile| profile.why_empty.is_none());
+    Warning::keep_shared_filter_notes(shown.map(|profile| &mut profile.warnings).collect());
 }

@@ -47,20 +47,55 @@ pub struct FrameLimit {
     pub direction: Orientation,
 }
 
+/// What the rules that are set may do. Whatever none of them does is skipped.
+struct RuleEffects {
+    drops_stacks: bool,
+    hides_by_name: bool,
+    hides_by_path: bool,
+    shortens_stacks: bool,
+}
+
 impl StackRules {
+    /// Every field is named here, so that a new rule does not compile until it has an effect. One
+    /// that had none would be ignored.
+    #[inline]
+    fn effects(&self) -> RuleEffects {
+        let Self {
+            focus,
+            ignore,
+            hide,
+            hide_in,
+            only_in,
+            mine,
+            collapse_modules,
+            collapse_recursion,
+            root,
+            max_frames,
+            library_callers,
+            // These two are applied before and after the filter.
+            no_strip: _,
+            suppressions: _,
+        } = self;
+        RuleEffects {
+            drops_stacks: !focus.is_empty() || !ignore.is_empty() || root.is_some(),
+            hides_by_name: !hide.is_empty(),
+            hides_by_path: !hide_in.is_empty() || !only_in.is_empty() || *mine,
+            shortens_stacks: *collapse_modules
+                || *collapse_recursion
+                || root.is_some()
+                || max_frames.is_some()
+                || *library_callers,
+        }
+    }
+
     /// Whether some stacks may be left out.
     pub fn filters_stacks(&self) -> bool {
-        !self.focus.is_empty() || !self.ignore.is_empty() || self.root.is_some()
+        self.effects().drops_stacks
     }
 
     /// Whether the stacks that are kept may lose frames.
     pub fn changes_stacks(&self) -> bool {
-        self.hides_frames()
-            || self.collapse_modules
-            || self.collapse_recursion
-            || self.root.is_some()
-            || self.max_frames.is_some()
-            || self.library_callers
+        self.hides_frames() || self.effects().shortens_stacks
     }
 
     /// The lists in which a pattern that matches nothing gets a note.
@@ -86,12 +121,12 @@ impl StackRules {
     }
 
     pub fn hides_frames(&self) -> bool {
-        !self.hide.is_empty() || self.needs_paths()
+        self.effects().hides_by_name || self.needs_paths()
     }
 
     /// Whether any rule looks at the paths of modules or source files.
     pub fn needs_paths(&self) -> bool {
-        !self.hide_in.is_empty() || !self.only_in.is_empty() || self.mine
+        self.effects().hides_by_path
     }
 }
 

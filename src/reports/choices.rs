@@ -28,7 +28,7 @@ impl WeightChoice {
     }
 
     /// A copy of `view` with this choice applied, and without options that only suit other weights.
-    pub fn of(&self, view: &View) -> View {
+    pub fn applied_to(&self, view: &View) -> View {
         let mut view = view.clone().weight(self.weight.clone());
         view.events.filter.event = self.event.clone().or(view.events.filter.event);
         if !self.weight.is_heap() {
@@ -49,7 +49,7 @@ struct ChoiceTotal {
 /// The choices that have something to show among the events that `view` selects.
 #[cfg_attr(
     not(feature = "explore"),
-    allow(dead_code, reason = "the page has looked at the heap already")
+    allow(dead_code, reason = "only the explorer calls this")
 )]
 pub(crate) fn available(recording: &Recording, view: &View) -> Vec<WeightChoice> {
     let of_heap = view
@@ -74,11 +74,11 @@ pub(crate) fn available_given_heap(
     let view = &view.clone().wakers(false).critical(false);
     let offered = Weight::ALL.iter().filter(|weight| recording.offers(weight));
     let mut weights: Vec<_> = offered.cloned().collect();
-    let own = recording
+    let default_weight = recording
         .sources
         .first()
         .map(|source| &source.catalog.conventions.default_weight);
-    weights.sort_by_key(|weight| Some(weight) != own);
+    weights.sort_by_key(|weight| Some(weight) != default_weight);
     let (of_heap, of_events): (Vec<_>, Vec<_>) = weights.into_iter().partition(Weight::is_heap);
     let mut candidates = Vec::new();
     for event in event_names(recording, view) {
@@ -99,6 +99,7 @@ pub(crate) fn available_given_heap(
         .par_iter()
         .map(|choice| total_of(recording, choice, view))
         .collect();
+    // A choice whose total equals that of an earlier one is dropped, unless it names another event.
     let is_new = |index: usize| {
         let is_like = |earlier: usize| {
             totals[earlier] == totals[index]
@@ -135,7 +136,7 @@ fn results_with_rows<'p>(
 
 /// The total of `choice`, or `None` if it is zero or adds nothing to another weight.
 fn total_of(recording: &Recording, choice: &WeightChoice, view: &View) -> Option<ChoiceTotal> {
-    let results = results_with_rows(recording, &choice.of(view).request());
+    let results = results_with_rows(recording, &choice.applied_to(view).request());
     let weighted = || {
         results
             .iter()
@@ -178,8 +179,8 @@ fn heap_choices(weights: Vec<Weight>, results: &[Cow<'_, AnalysisResult>]) -> Ve
         .collect()
 }
 
-/// The choice that counts only the sampler's ticks, if `view` would otherwise add them to other
-/// tracepoints. The explorer and the page open on it.
+/// The choice that counts only OSv's `sampler_tick` events, which are its CPU samples, if `view`
+/// would otherwise add them to other tracepoints. The explorer and the page open on it.
 pub(crate) fn sampler_ticks(recording: &Recording, view: &View) -> Option<WeightChoice> {
     let weight = view
         .request()

@@ -207,3 +207,9 @@ fn parquet_has_a_row_for_each_event() {
         trace("flame --weight samples samples/perf.data").through("")
     );
 }
+
+#[test]
+fn touched_bytes_are_exported_under_the_name_of_their_unit() {
+    let text = "app 1 1.000001: 4096 touched:\n\t10 fill (/bin/app)\n\n";
+    crate::support::fed("convert --weight touched --format perf-script", text).shows("4096 bytes:");
+}

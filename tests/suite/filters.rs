@@ -311,12 +311,14 @@ fn a_filter_that_matches_anywhere_in_a_report_gets_no_note() {
         // This function runs only in the second half.
         "diff --before ..30% --after 30%.. --hide merge_runs samples/perf.data",
         "top --thread parser samples/perf.data samples/waits.data",
+        // This one is on the stacks of waits, which the page has beside the samples.
+        "report --hide await_timer samples/waits.data",
         // The overview adds patterns of its own.
         "overview samples/heaptrack.zst",
         "overview samples/cpu.trace",
     ] {
         let run = trace(command).ok();
-        assert!(!(run.err + &run.out).contains("matches no"), "{command}");
+        assert!(!(run.err + &run.out).contains("' matches no"), "{command}");
     }
     let run = trace("overview --hide nosuch samples/waits.data").ok();
     assert_eq!(

@@ -1,5 +1,5 @@
 //! What became of the blocks of each allocation site, and what each weight of the heap makes of
-//! that. Every decision that depends on which of those weights is counted is in this file.
+//! that. The matches here cover every such weight, so a new one must be decided in each.
 #![warn(clippy::wildcard_enum_match_arm)]
 
 use std::sync::Arc;

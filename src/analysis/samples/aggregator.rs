@@ -1,5 +1,5 @@
-//! Gives each stack its weight, for every weight that is not about the heap. Every decision that
-//! depends on which of those weights is counted is in this file.
+//! Gives each stack its weight, for every weight that is not about the heap. The matches here
+//! cover every such weight, so a new one must be decided in each.
 #![warn(clippy::wildcard_enum_match_arm)]
 
 use super::parallelism::Parallelism;

@@ -224,3 +224,21 @@ fn span_row(schedule: &Schedule, segment: &CriticalSegment<'_>, weight: u64) -> 
         ..StackRow::default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A weight that the table allowed, and that counted no part of a path, would give an empty
+    /// report.
+    #[test]
+    fn the_table_of_weights_allows_those_that_count_a_part_of_the_path() {
+        for weight in Weight::ALL {
+            let counts_nothing = matches!(
+                parts_counted_by(weight),
+                (RunningPart::Nothing, StoppedPart::Nothing)
+            );
+            assert_eq!(weight.fits_critical_path(), !counts_nothing, "{weight}");
+        }
+    }
+}

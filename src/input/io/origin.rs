@@ -88,9 +88,12 @@ impl Origin {
             }
             Self::Spooled(_, file) => file.clone(),
             // `perf record --threads` writes a folder.
-            Self::Path(path) if path.is_dir() => {
-                Arc::new(File::open(path.join("data")).map_err(|_| folder_error(path))?)
-            }
+            Self::Path(path) if path.is_dir() => Arc::new(File::open(path.join("data")).map_err(
+                |error| match error.kind() {
+                    io::ErrorKind::NotFound => folder_error(path),
+                    _ => Error::input("cannot open the file `data` in it").caused_by(error),
+                },
+            )?),
             Self::Path(path) => Arc::new(File::open(path).map_err(Error::input_from)?),
         };
         let metadata = file.metadata().map_err(Error::input_from)?;

@@ -11,7 +11,7 @@ use crate::profile::rules::{FrameLimit, PatternList, PatternTarget, StackRules};
 use crate::profile::tables::{ProfileStackId, StackTable};
 
 /// The rules that an entry matches, as a set of the bits below.
-type RuleFlags = u8;
+type RuleFlags = u16;
 
 const FOCUSED: RuleFlags = 1;
 const IGNORED: RuleFlags = 1 << 1;

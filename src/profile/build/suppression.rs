@@ -13,9 +13,10 @@ pub struct Suppressor<'a> {
     /// Whether any pattern matches each location, indexed by location. Empty if none matches.
     is_matched: Vec<bool>,
     /// Whether any of the user's patterns matches.
-    is_view_used: bool,
-    /// The text of each pattern that came with the input and matches a function.
-    used_templates: Vec<String>,
+    has_user_match: bool,
+    /// The text of each pattern that came with the input, as in a heaptrack file, and that matches
+    /// a function.
+    used_input_patterns: Vec<String>,
 }
 
 /// For each location, whether any of `patterns` matches it. Empty if no location matches.
@@ -74,7 +75,7 @@ impl<'a> Suppressor<'a> {
             .collect();
         let used = catalog.suppressions.iter().zip(&patterns);
         let used = used.filter(|(_, pattern)| names.iter().any(|name| pattern.matches(name)));
-        let used_templates = used.map(|(template, _)| template.clone()).collect();
+        let used_input_patterns = used.map(|(template, _)| template.clone()).collect();
         let by_view = matched_locations(code, &view.rules.suppressions);
         is_matched.resize(is_matched.len().max(by_view.len()), false);
         is_matched
@@ -85,8 +86,8 @@ impl<'a> Suppressor<'a> {
             recording,
             view,
             is_matched,
-            is_view_used: !by_view.is_empty(),
-            used_templates,
+            has_user_match: !by_view.is_empty(),
+            used_input_patterns,
         }
     }
 
@@ -105,22 +106,21 @@ impl<'a> Suppressor<'a> {
     /// whose suppressions matched nothing.
     pub fn notice(&self, bytes: u64, weight: &Weight) -> Option<Warning> {
         let patterns = self.view.rules.suppressions.len() as u64;
-        let is_of_leaks = *weight == Weight::Leaked;
-        if patterns > 0 && !self.is_view_used {
+        // `trace memory`, which counts the heap by default, shows leaks under any weight.
+        let shows_leaks = *weight == Weight::Leaked || self.view.events.heap.counts_heap_by_default;
+        if patterns > 0 && !self.has_user_match {
             Some(ReadingNotice::UnusedSuppressions { count: patterns }.into())
-        } else if bytes > 0
-            && !self.used_templates.is_empty()
-            && (is_of_leaks || self.view.events.heap.counts_heap_by_default)
-        {
+        } else if bytes > 0 && !self.used_input_patterns.is_empty() && shows_leaks {
             Some(
                 ReadingNotice::OwnSuppressions {
                     bytes,
-                    templates: self.used_templates.clone(),
+                    templates: self.used_input_patterns.clone(),
                 }
                 .into(),
             )
         } else {
-            (bytes > 0 && is_of_leaks).then(|| AnalysisNotice::Suppressed { bytes }.into())
+            (bytes > 0 && *weight == Weight::Leaked)
+                .then(|| AnalysisNotice::Suppressed { bytes }.into())
         }
     }
 }

@@ -89,9 +89,9 @@ fn job_with(child: &Child) -> Option<OwnedHandle> {
 }
 
 impl Target {
-    /// Starts the command, or takes hold of the process.
-    pub fn new(subject: &TargetSpec) -> Result<Self> {
-        match subject {
+    /// Starts the command, or attaches to the processes.
+    pub fn new(spec: &TargetSpec) -> Result<Self> {
+        match spec {
             TargetSpec::Command { words, is_quiet } => Self::start(words, *is_quiet),
             TargetSpec::Processes(ids) => Ok(Self {
                 roots: ids
@@ -107,6 +107,7 @@ impl Target {
     fn attach(id: u32) -> Result<Rc<ProcessHandle>> {
         let refuse = |why: Unsampleable| why.of(&format!("process {id}"));
         let process = ProcessHandle::open(id).map_err(refuse)?;
+        // If not even its first thread can be opened, access is denied.
         match ThreadHandle::after(&process, None) {
             _ if process.has_ended() => Err(refuse(Unsampleable::NotRunning)),
             None => Err(refuse(Unsampleable::Denied)),
@@ -193,8 +194,8 @@ impl Target {
     /// Waits for a command that we started, and returns the status to exit with. Any other process
     /// is left alone.
     ///
-    /// A command that outlives `--duration` is ended, which is no failure of its own. One that
-    /// outlives Ctrl-C is not.
+    /// A command that still runs after `--duration` is killed, and the status is 0. After Ctrl-C it
+    /// gets a moment to exit and is then left running, and the status is that of an interrupt.
     pub fn finish(self) -> u8 {
         let Some((mut child, command)) = self.child.zip(self.roots.first()) else {
             return 0;
@@ -218,7 +219,8 @@ impl Target {
     }
 }
 
-/// A system that cannot run a 32-bit program at all gives no cause that says so.
+/// Whether `program` is a 32-bit executable. Windows' error for one that it cannot run does not
+/// say so.
 fn is_32_bit(program: &OsString) -> bool {
     let bytes = std::fs::read(program).unwrap_or_default();
     object::FileKind::parse(&*bytes) == Ok(object::FileKind::Pe32)

@@ -101,7 +101,7 @@ pub fn write_markdown(out: &mut dyn Write, report: &DiffReport<'_>) -> Result<()
             writeln!(out, "\n{}", header(what))?;
         }
         for change in rows {
-            let cells = figures(report.scale(), change.verdict).join(" | ");
+            let cells = figures(report.scale(), change.judged_delta).join(" | ");
             writeln!(
                 out,
                 "| {} | {cells} | {} |",

@@ -198,7 +198,7 @@ impl DiffReport<'_> {
             Change {
                 own,
                 total,
-                verdict,
+                judged_delta: verdict,
                 ..
             } if own.is_noise && total.is_noise && verdict.is_noise && can_be_noise => "noise",
             _ => "",
@@ -217,14 +217,14 @@ impl DiffReport<'_> {
             BudgetViolation::Function(change) => format!(
                 "{}: {}",
                 name(change.label()),
-                scale.sentence(change.verdict)
+                scale.sentence(change.judged_delta)
             ),
             BudgetViolation::Total(delta, None) => format!("All: {}", scale.sentence(*delta)),
             BudgetViolation::Total(delta, Some(culprit)) => format!(
                 "All: {}; {} grew most, by {}",
                 scale.sentence(*delta),
                 name(culprit.label()),
-                scale.amount(culprit.verdict.after - culprit.verdict.before)
+                scale.amount(culprit.judged_delta.after - culprit.judged_delta.before)
             ),
         }
     }

@@ -11,8 +11,9 @@ use crate::profile::{EntryId, Profile, ThreadInfo};
 use crate::render::json::{object, write_value};
 use crate::reports::call_graph::samples_by_thread;
 
-/// The version of the `series` object of each track. `input/formats/json/chrome/export.rs` reads
-/// this version and all earlier ones.
+/// The version of each track's `series` object. That is our own metadata, with the track's weight
+/// and unit, by which `input/formats/json/chrome/export.rs` reads the file back. It reads this
+/// version and all earlier ones.
 const SERIES_VERSION: u32 = 2;
 
 /// Viewers read microseconds into doubles, which hold every nanosecond of a time below this, about
@@ -142,6 +143,7 @@ impl ChromeTraceWriter<'_> {
             let length = match median_gap {
                 _ if *profile.unit() == Unit::NANOSECONDS => own,
                 Some(median) => median.min(next_gap.unwrap_or(median)).max(1),
+                // With no gaps between samples to go by, each unit of weight is drawn as 1 µs.
                 None => own.saturating_mul(1000),
             };
             // A gap of up to half a sample is taken for the timer's jitter, and is closed.
@@ -152,6 +154,7 @@ impl ChromeTraceWriter<'_> {
             let stack = sample.map_or(Vec::new(), |sample| {
                 profile.tables.stacks.to_vec(sample.stack)
             });
+            // The frames that go on from the last sample. After a gap, none does.
             let shared = open
                 .iter()
                 .zip(stack.iter().rev())
@@ -205,6 +208,7 @@ fn origin_seconds(profiles: &[Profile]) -> u64 {
         / SECOND
 }
 
+/// Writes `profiles` as one Chrome trace.
 pub fn write(out: &mut dyn Write, profiles: &[Profile]) -> Result<()> {
     write!(out, "{{\"displayTimeUnit\":\"ms\",\"traceEvents\":[")?;
     let mut writer = ChromeTraceWriter {

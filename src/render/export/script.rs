@@ -12,7 +12,7 @@ use crate::reports::call_graph::{ExportedFrame, exported_frames};
 fn event_name(profile: &Profile) -> String {
     let (weight, unit) = (profile.weight(), profile.unit());
     // The names of these weights do not say what they count.
-    let is_named_by_unit = matches!(weight, Weight::Period | Weight::Column(_));
+    let is_named_by_unit = *weight == Weight::Period || weight.event_name().is_some();
     if unit.measure == Unit::SAMPLES.measure {
         "samples".to_owned()
     } else if !is_named_by_unit {

@@ -15,7 +15,7 @@ pub struct Change<'p> {
     pub(crate) total: Delta,
     /// The change that the function is judged by: that of its self weight, or of its self weight
     /// plus the code inlined into it if that changed more.
-    pub(crate) verdict: Delta,
+    pub(crate) judged_delta: Delta,
     pub(crate) is_moved: bool,
 }
 
@@ -49,7 +49,7 @@ impl<'p> Change<'p> {
 
     /// Whether the change is neither noise nor moved work.
     pub(crate) fn is_real(&self) -> bool {
-        !self.verdict.is_noise && !self.is_moved
+        !self.judged_delta.is_noise && !self.is_moved
     }
 
     /// Whether the function appears on only one side.
@@ -90,7 +90,7 @@ impl OneSided {
             own: runs.iter().map(|run| sum(&run.own)).collect(),
             hosted: runs.iter().map(|run| sum(&run.hosted)).collect(),
             directions: real
-                .map(|member| member.verdict.change().signum())
+                .map(|member| member.judged_delta.change().signum())
                 .collect(),
         }
     }
@@ -136,7 +136,7 @@ impl Comparison {
                 row,
                 own,
                 total: delta(|run| &run.total),
-                verdict: std::cmp::min_by_key(own, delta(|run| &run.hosted), rank),
+                judged_delta: std::cmp::min_by_key(own, delta(|run| &run.hosted), rank),
                 is_moved: false,
             }
         };
@@ -160,7 +160,7 @@ impl Comparison {
         changes.sort_by_key(|change| {
             (
                 !change.is_real(),
-                rank(&change.verdict),
+                rank(&change.judged_delta),
                 -change.total.change().abs(),
                 change.own.change().abs(),
                 change.name(),
@@ -177,7 +177,7 @@ impl Comparison {
         let mut changes = self.changes();
         changes.retain(|change| rows.contains(&change.row));
         for change in &mut changes {
-            change.verdict = change.total;
+            change.judged_delta = change.total;
         }
         changes.sort_by_key(|change| rank(&change.total));
         changes
@@ -190,14 +190,16 @@ impl Comparison {
         let explains = |line: &Change<'_>| {
             let name = &entries.texts[entries.info(line.row).bare_name];
             let is_most_of = |function: &Change<'_>| {
-                let whole = function.verdict.change();
-                whole.signum() == line.verdict.change().signum()
-                    && line.verdict.change().abs() * 4 >= whole.abs()
+                let whole = function.judged_delta.change();
+                whole.signum() == line.judged_delta.change().signum()
+                    && line.judged_delta.change().abs() * 4 >= whole.abs()
             };
             let mut own = functions
                 .iter()
                 .filter(|function| function.is_real() && function.name() == name);
-            own.any(|function| line.is_real() && line.verdict.change() != 0 || is_most_of(function))
+            own.any(|function| {
+                line.is_real() && line.judged_delta.change() != 0 || is_most_of(function)
+            })
         };
         let mut lines = self.changes();
         lines.retain(|line| line.heading.line > 0 && explains(line));
@@ -236,8 +238,9 @@ impl Comparison {
         let neighbours = self.neighbours(counted, &real);
         let one_sided = OneSided::of(changes, runs);
         for change in changes.iter_mut().filter(|change| change.is_real()) {
-            let direction = change.verdict.change().signum();
-            let is_opposite = |other: &&Change<'_>| other.verdict.change().signum() == -direction;
+            let direction = change.judged_delta.change().signum();
+            let is_opposite =
+                |other: &&Change<'_>| other.judged_delta.change().signum() == -direction;
             let near = neighbours
                 .get(&change.row)
                 .into_iter()
@@ -251,7 +254,7 @@ impl Comparison {
             }
             group.retain(|other| other.row != change.row);
             group.push(change);
-            let is_judged_alone = change.verdict == change.own;
+            let is_judged_alone = change.judged_delta == change.own;
             let mut sums = vec![WeightSum::default(); runs.len()];
             if may_be_renamed {
                 sums.clone_from(if is_judged_alone {
@@ -270,7 +273,7 @@ impl Comparison {
                 *sum += group.iter().map(|member| column[member.row.index()]).sum();
             }
             let net = self.delta(&sums);
-            let is_mostly_offset = net.change().abs() * 2 < change.verdict.change().abs();
+            let is_mostly_offset = net.change().abs() * 2 < change.judged_delta.change().abs();
             // Growth also counts as moved if a larger saving offsets it, but a net saving is a real
             // change.
             let is_outweighed = direction > 0 && net.change() <= 0;

@@ -9,7 +9,7 @@ use crate::model::{Threshold, Unit};
 
 /// What a budget applies to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Gate {
+pub enum BudgetScope {
     /// The total alone.
     Total,
     /// The total, and each function.
@@ -84,7 +84,7 @@ impl ElapsedTimes {
 
 impl RunSufficiency {
     /// The runs are enough once `change` is clearly on one side of `limit`, or once its interval is
-    /// too narrow to hide a change of that size.
+    /// too narrow to hide a change of that size. `risk` is the significance level of that interval.
     fn for_change(change: f64, limit: f64, sides: [Spread; 2], risk: f64) -> Self {
         /// The top of a 90% interval is a one-sided 95% bound. Most comparisons are of unchanged
         /// code, and a pass needs fewer runs by this bound than by the 99% interval.
@@ -138,7 +138,7 @@ impl Comparison {
         changes: &[Change<'p>],
         timing: Option<ElapsedTimes>,
         limit: &Threshold,
-        gate: Gate,
+        gate: BudgetScope,
     ) -> Result<GateVerdict<'p>> {
         limit.check(self.unit())?;
         let timing = timing.filter(|timing| timing.is_judged);
@@ -154,7 +154,7 @@ impl Comparison {
         if let Some(timing) = timing {
             runs = runs.and(judge_elapsed(timing, limit, &mut violations));
         }
-        if gate == Gate::Functions {
+        if gate == BudgetScope::Functions {
             runs = runs.and(self.judge_functions(changes, limit, &mut violations));
         }
         let outcome = match violations {
@@ -185,8 +185,8 @@ impl Comparison {
         self.runs_for_total(total.change().abs() as f64, notable)
     }
 
-    /// How much unproved growth of the total counts as none. A command that hardly uses the CPU has
-    /// one sample in some runs and none in others, and its elapsed time is judged as well.
+    /// How much unproved growth of the total is ignored: the weight of one sample, if the elapsed
+    /// time is checked too. A nearly idle command has one sample in some runs and none in others.
     fn slack(&self, timing: Option<ElapsedTimes>) -> f64 {
         if timing.is_some_and(|timing| timing.is_judged) {
             self.resolution()
@@ -220,7 +220,7 @@ impl Comparison {
             let sampling = SamplingNoise::of(self);
             let mut parts = changes
                 .iter()
-                .flat_map(|change| [change.verdict, change.total]);
+                .flat_map(|change| [change.judged_delta, change.total]);
             parts.any(|part| sampling.growth_beyond_machine(part) > allowed)
         } else {
             !total.is_noise
@@ -228,10 +228,10 @@ impl Comparison {
         if is_proved {
             let grown = changes
                 .iter()
-                .filter(|change| !change.is_moved && change.verdict.change() > 0);
+                .filter(|change| !change.is_moved && change.judged_delta.change() > 0);
             // The first of equals, which is a function rather than what was inlined into it.
-            let culprit =
-                grown.min_by_key(|change| (change.verdict.is_noise, -change.verdict.change()));
+            let culprit = grown
+                .min_by_key(|change| (change.judged_delta.is_noise, -change.judged_delta.change()));
             violations.proved.push(BudgetViolation::Total(
                 total,
                 culprit.copied().filter(|_| self.is_repeated),
@@ -251,7 +251,8 @@ impl Comparison {
         limit: &Threshold,
         violations: &mut Violations<'p>,
     ) -> RunSufficiency {
-        // Doubling a function that takes a thousandth of the time is no regression.
+        // A function must also grow by the limit or 1% of the whole total, whichever is less, so
+        // that doubling a tiny one does not fail.
         let floor = match limit {
             Threshold::Percent(percent) => {
                 self.mean_totals()[0] * self.scale * percent.min(1.0) / 100.0
@@ -261,7 +262,7 @@ impl Comparison {
         let sampling = SamplingNoise::of(self);
         let mut runs = RunSufficiency::Enough;
         for &change in changes.iter().filter(|change| !change.is_moved) {
-            let delta = change.verdict;
+            let delta = change.judged_delta;
             let allowed = limit.to_weight(delta.before, self.unit()).max(floor);
             if delta.change() as f64 <= allowed {
                 continue;

@@ -16,7 +16,7 @@ mod spread;
 pub use changes::Change;
 use combine::combine;
 pub(crate) use gate::{
-    BudgetViolation, ElapsedTimes, Gate, GateOutcome, GateVerdict, RunSufficiency,
+    BudgetScope, BudgetViolation, ElapsedTimes, GateOutcome, GateVerdict, RunSufficiency,
 };
 use spread::Spread;
 
@@ -151,7 +151,7 @@ impl Comparison {
         .normalized();
         let least = shares.mean_totals()[1] / 100.0;
         let changes = shares.changes().into_iter().filter(Change::is_real);
-        let shifts = changes.map(|change| (change.row, change.verdict.change()));
+        let shifts = changes.map(|change| (change.row, change.judged_delta.change()));
         shares.shifts = shifts
             .filter(|(_, shift)| shift.abs() as f64 >= least)
             .collect();
@@ -385,15 +385,26 @@ impl Comparison {
 }
 
 /// The runs of one side as one profile. A note that each run has, with other figures, is kept once.
+/// Of the warnings about one module's missing symbols, the worst is kept.
 fn one_side(runs: Vec<Profile>) -> Result<Profile> {
     let mut runs = runs.into_iter();
     let first = runs
         .next()
         .ok_or_else(|| Error::usage("each side of a comparison needs at least one run"))?;
-    runs.try_fold(first, |all, mut run| {
-        let is_repeat =
-            |warning: &Warning| all.warnings.iter().any(|earlier| warning.repeats(earlier));
-        run.warnings.retain(|warning| !is_repeat(warning));
+    runs.try_fold(first, |mut all, mut run| {
+        run.warnings.retain(|warning| {
+            let Some(earlier) = all
+                .warnings
+                .iter_mut()
+                .find(|earlier| warning.repeats(earlier))
+            else {
+                return true;
+            };
+            if warning.is_worse_than(earlier) {
+                earlier.clone_from(warning);
+            }
+            false
+        });
         combine(all, run)
     })
 }

@@ -200,6 +200,11 @@ impl ReportData {
         for (index, choice) in choices.iter().enumerate() {
             builder.add(choice, index == 0 && opens_on_wakers)?;
         }
+        let shown = builder
+            .all_series
+            .iter_mut()
+            .filter(|series| series.why_empty.is_none());
+        Warning::keep_shared_filter_notes(shown.map(|series| &mut series.warnings).collect());
         let threads = recording
             .sources
             .iter()
@@ -357,7 +362,7 @@ impl SeriesBuilder<'_> {
     }
 
     fn of_events(&self, choice: &WeightChoice, has_wakers: bool) -> Result<PageSeries> {
-        let mut view = choice.of(&self.view).wakers(has_wakers);
+        let mut view = choice.applied_to(&self.view).wakers(has_wakers);
         // Several inputs cannot be binned, since each would have different bins.
         let may_bin = self.recording.sources.len() == 1 && !has_wakers;
         view.events.detail.times = if may_bin {

@@ -63,7 +63,7 @@ impl ObjectFile {
         }
         let bytes = slices.into_iter().next().map_or(bytes, |slice| slice.1);
         let object = object::File::parse(&*bytes)
-            .map_err(|error| Error::input(format!("not an ELF, PE or Mach-O binary ({error})")))?;
+            .map_err(|error| Error::input("not an ELF, PE or Mach-O binary").caused_by(error))?;
         let loaded = || {
             object
                 .segments()

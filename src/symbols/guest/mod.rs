@@ -56,8 +56,8 @@ impl GuestSymbolizer {
         };
         names.dump_symbols = DumpSymbols::of(&catalog.guest, module);
         names.binaries = binaries::of(locator, catalog, module);
-        let recorded: Vec<_> = catalog.frames.iter().filter_map(in_module).collect();
-        names.drop_other_builds(&catalog.guest, &recorded, &locator.options);
+        let addresses: Vec<_> = catalog.frames.iter().filter_map(in_module).collect();
+        names.drop_other_builds(&catalog.guest, &addresses, &locator.options);
         names.unused = binaries::unused(locator, &catalog.guest);
         names.why_unnamed = names.explain_unnamed(&catalog.guest, &module.path, &locator.options);
         Ok(names)
@@ -95,8 +95,9 @@ impl GuestSymbolizer {
         });
     }
 
-    /// Chooses the reason for missing names. It is one that asks for a binary only if a binary
-    /// could supply more of them.
+    /// Chooses the reason that is shown for unnamed frames. It advises giving a binary only if that
+    /// could help. An empty `module_path` means that the trace does not say which module an address
+    /// is in.
     fn explain_unnamed(
         &self,
         guest: &Guest,
@@ -106,7 +107,8 @@ impl GuestSymbolizer {
         let other_build = self.mismatches.iter().find(|mismatch| mismatch.is_binary);
         match (module_path, self.binaries.first(), other_build) {
             ("", ..) if !guest.modules.is_empty() => WhyUnnamed::NoMapping,
-            // gdb had the kernel, so the kernel would add nothing.
+            // gdb wrote `.symbols` with the kernel's symbols loaded, so giving loader.elf would add
+            // no names.
             ("", ..)
                 if self
                     .symbols_file
@@ -176,11 +178,12 @@ impl GuestSymbolizer {
             |frames: &Vec<ResolvedFrame>| frames.iter().any(|frame| !frame.name.is_empty());
         let mut found = vec![Vec::new(); addresses.len()];
         for loaded in &self.binaries {
-            let open: Vec<_> = (0..addresses.len())
+            let unresolved: Vec<_> = (0..addresses.len())
                 .filter(|&at| !is_named(&found[at]))
                 .collect();
-            let wanted: Vec<_> = open.iter().map(|&at| addresses[at]).collect();
-            open.into_iter()
+            let wanted: Vec<_> = unresolved.iter().map(|&at| addresses[at]).collect();
+            unresolved
+                .into_iter()
                 .zip(loaded.lookup(&wanted, &locator.options))
                 .for_each(|(at, frames)| found[at] = frames);
         }

@@ -77,7 +77,7 @@ impl Evaluator {
     /// `base` under its own weight and under each other, with and without the source pane's lines.
     fn likely_views(&self, base: View) -> Vec<View> {
         let base = base.wakers(false).critical(false);
-        let chosen = || self.choices.iter().map(|choice| choice.of(&base));
+        let chosen = || self.choices.iter().map(|choice| choice.applied_to(&base));
         let mut views = vec![base.clone(), with_positions(&base)];
         views.extend(chosen());
         views.extend(chosen().map(|view| with_positions(&view)));

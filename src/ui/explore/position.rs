@@ -72,7 +72,7 @@ impl Selection {
     /// The view to evaluate, which has the chosen weight.
     pub fn resolved(&self) -> View {
         match &self.choice {
-            Some(choice) => choice.of(&self.view),
+            Some(choice) => choice.applied_to(&self.view),
             None => self.view.clone(),
         }
     }

@@ -57,11 +57,11 @@ impl Invocation {
     /// The command line for `choice.of(view)`. The flags of the choice come last, where a user
     /// who has just made it will look for them.
     pub fn command_line_with_choice(&self, view: &View, choice: &WeightChoice) -> CommandLine {
-        let mut rest = choice.of(view);
+        let mut rest = choice.applied_to(view);
         rest.events.weight = None;
         rest.events.filter.event.take_if(|_| choice.event.is_some());
         let mut line = self.command_line(&rest);
-        line.append(&self.view_flags(&choice.of(&View::new())));
+        line.append(&self.view_flags(&choice.applied_to(&View::new())));
         line
     }
 

@@ -8,7 +8,7 @@ use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 use crate::analysis::AllocatorModel;
 use crate::profile::{Facet, Granularity, Grouping};
 use crate::render::Syntax;
-use crate::reports::diff::Gate;
+use crate::reports::diff::BudgetScope;
 
 /// An enum whose variants can be given to a flag by name.
 pub trait FlagValue: Copy + PartialEq + Send + Sync + 'static {
@@ -109,7 +109,7 @@ impl FlagValue for AllocatorModel {
     ];
 }
 
-impl FlagValue for Gate {
+impl FlagValue for BudgetScope {
     const VALUES: &[NamedValue<Self>] = &[
         named(Self::Total, "total").help("The total alone"),
         named(Self::Functions, "functions").help("The total, and each function"),

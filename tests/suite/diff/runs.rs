@@ -320,3 +320,39 @@ fn every_format_shows_means_and_markdown_keeps_names_as_text() {
         "{note}"
     );
 }
+
+#[test]
+fn each_module_without_symbols_has_the_warning_of_its_worst_run() {
+    // Of 100 samples, `unnamed` are in each of two modules whose names differ only in a digit.
+    let run = |unnamed: usize| {
+        let frame = |sample: usize| match sample / unnamed {
+            0 => "[unknown] (/lib/libq1.so)",
+            1 => "[unknown] (/lib/libq2.so)",
+            _ => "work (/bin/app)",
+        };
+        let sample = |at| {
+            format!(
+                "app 1 1.{at:06}: 1 cycles:\n\t10 {}\n\t20 main (/bin/app)\n\n",
+                frame(at)
+            )
+        };
+        let text: String = (0..100).map(sample).collect();
+        Query::bytes(&format!("run{unnamed}"), text.into_bytes())
+            .run()
+            .unwrap()
+    };
+    let comparison =
+        Comparison::of_runs(vec![run(10), run(40), run(20)], vec![run(40), run(40)]).unwrap();
+    let messages: Vec<_> = comparison
+        .warnings()
+        .iter()
+        .map(|warning| warning.message())
+        .collect();
+    assert_eq!(messages.len(), 2, "{messages:?}");
+    for (message, module) in messages.iter().zip(["libq1.so", "libq2.so"]) {
+        assert!(
+            message.starts_with("run40: 40.0%") && message.contains(module),
+            "{message}"
+        );
+    }
+}

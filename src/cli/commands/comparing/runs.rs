@@ -11,12 +11,13 @@ use crate::recording::{Recording, Retain, load_each};
 use crate::render::diff::DiffReport;
 use crate::render::text::escape_controls;
 use crate::reports::diff::{
-    Change, Comparison, ElapsedTimes, Gate, GateOutcome, GateVerdict, RunSufficiency,
+    BudgetScope, Change, Comparison, ElapsedTimes, GateOutcome, GateVerdict, RunSufficiency,
 };
 use crate::ui::flags::{CommandLine, FlagValue, Typed, one_of};
 
 /// The change of the total that runs should be able to show, where no budget says.
 const NOTABLE_PERCENT: f64 = 5.0;
+/// The most source lines that are listed under the table of changes.
 const MAX_LINES: usize = 8;
 
 // The flags that say what is compared, and what the budget is.
@@ -27,8 +28,8 @@ pub struct ComparisonFlags {
     #[arg(long, value_name = "AMOUNT")]
     pub fail_above: Option<Typed<Threshold>>,
     /// What --fail-above judges [default: total, but functions with one run a side]
-    #[arg(long, value_name = "WHAT", requires = "fail_above", value_parser = one_of::<Gate>())]
-    gate: Option<Gate>,
+    #[arg(long, value_name = "WHAT", requires = "fail_above", value_parser = one_of::<BudgetScope>())]
+    gate: Option<BudgetScope>,
     /// Compare shares of each run's total, not amounts
     #[arg(long)]
     normalize: bool,
@@ -54,12 +55,12 @@ pub struct ComparisonFlags {
 /// The runs of two sides, with their rows paired.
 pub struct ComparedRuns {
     /// The comparison by the rows that `--by` chose.
-    pub functions: Comparison,
+    pub by_row: Comparison,
     /// The comparison by source line, which says where in a function the change is.
     pub lines: Option<Comparison>,
     /// For each run that counted nothing, why.
     pub reasons: Vec<String>,
-    /// Why some complete run has no data at all, as opposed to a true 0.
+    /// Set if a complete run lacks the data for this weight, which differs from measuring zero.
     pub why_no_data: Option<String>,
     /// Whether the sides are two recordings, as opposed to slices of one or sets of runs.
     pub is_two_runs: bool,
@@ -92,7 +93,7 @@ impl ComparedRuns {
         let [before, after] = sides;
         let functions = pair(before, after)?;
         Ok(Self {
-            functions,
+            by_row: functions,
             lines: None,
             reasons,
             why_no_data,
@@ -135,8 +136,11 @@ impl ComparisonFlags {
     }
 
     /// Refuses a budget that could never be exceeded.
-    pub fn check(&self, has_runs: bool) -> Result<()> {
-        if self.normalize && self.fail_above.is_some() && self.gate(has_runs) == Gate::Total {
+    pub fn check(&self, has_repeated_runs: bool) -> Result<()> {
+        if self.normalize
+            && self.fail_above.is_some()
+            && self.gate(has_repeated_runs) == BudgetScope::Total
+        {
             return Err(Error::usage(
                 "with --normalize the total never changes; add --gate functions",
             ));
@@ -144,14 +148,15 @@ impl ComparisonFlags {
         Ok(())
     }
 
-    fn gate(&self, has_runs: bool) -> Gate {
-        self.gate.unwrap_or(if has_runs {
-            Gate::Total
+    fn gate(&self, has_repeated_runs: bool) -> BudgetScope {
+        self.gate.unwrap_or(if has_repeated_runs {
+            BudgetScope::Total
         } else {
-            Gate::Functions
+            BudgetScope::Functions
         })
     }
 
+    /// Makes `comparison` one of shares if `--normalize` was given.
     pub fn scaled(&self, comparison: Comparison) -> Comparison {
         if self.normalize {
             comparison.normalized()
@@ -198,8 +203,8 @@ impl ComparisonFlags {
             .as_ref()
             .filter(|_| self.by == Granularity::Line)
         {
-            Some(name) => compared.functions.changes_in(name),
-            None => compared.functions.changes(),
+            Some(name) => compared.by_row.changes_in(name),
+            None => compared.by_row.changes(),
         }
     }
 
@@ -209,14 +214,10 @@ impl ComparisonFlags {
         compared: &ComparedRuns,
         changes: &[Change<'a>],
     ) -> Result<Option<GateVerdict<'a>>> {
-        let gate = self.gate(compared.functions.run_counts().is_some());
+        let gate = self.gate(compared.by_row.run_counts().is_some());
         self.fail_above
             .as_ref()
-            .map(|limit| {
-                compared
-                    .functions
-                    .judge(changes, compared.timing, limit, gate)
-            })
+            .map(|limit| compared.by_row.judge(changes, compared.timing, limit, gate))
             .transpose()
     }
 
@@ -228,7 +229,7 @@ impl ComparisonFlags {
             .map(|verdict| verdict.runs);
         Ok(runs.unwrap_or_else(|| {
             compared
-                .functions
+                .by_row
                 .runs_to_show(NOTABLE_PERCENT, compared.timing)
         }) == RunSufficiency::Enough)
     }
@@ -239,8 +240,8 @@ impl ComparisonFlags {
         compared: &'a ComparedRuns,
         console: &mut Console,
     ) -> Result<DiffReport<'a>> {
-        let comparison = &compared.functions;
-        let has_runs = comparison.run_counts().is_some();
+        let comparison = &compared.by_row;
+        let has_repeated_runs = comparison.run_counts().is_some();
         let mut changes = self.changes(compared);
         let verdict = self.verdict(compared, &changes)?;
         let mut lines = compared
@@ -258,10 +259,12 @@ impl ComparisonFlags {
             }
             _ => {}
         }
-        changes.truncate(match self.top.unwrap_or(if has_runs { 10 } else { 30 }) {
-            0 => usize::MAX,
-            rows => rows,
-        });
+        changes.truncate(
+            match self.top.unwrap_or(if has_repeated_runs { 10 } else { 30 }) {
+                0 => usize::MAX,
+                rows => rows,
+            },
+        );
         let why_undecided = why_undecided(compared, verdict.as_ref()).map(Warning::from);
         let report = DiffReport {
             comparison,
@@ -304,7 +307,7 @@ fn why_undecided(
     compared: &ComparedRuns,
     verdict: Option<&GateVerdict<'_>>,
 ) -> Option<ComparingNotice> {
-    let comparison = &compared.functions;
+    let comparison = &compared.by_row;
     let Some(run_counts) = comparison.run_counts() else {
         return match verdict?.outcome {
             GateOutcome::Unproved(_) if comparison.is_one_run_of_sampled_time() => {

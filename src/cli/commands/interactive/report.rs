@@ -60,7 +60,7 @@ impl ReportArgs {
         let data = with_progress(progress, || ReportData::new(&recording, &query.view))?;
         let first = &data.series[0];
         let mut seen_kinds = Vec::new();
-        for warning in data.series.iter().flat_map(|offer| &offer.warnings) {
+        for warning in data.series.iter().flat_map(|series| &series.warnings) {
             // The page shows each weight's own warnings. Most differ only in their numbers, so the
             // terminal gets those of the first weight and one of each other kind.
             let is_news = !warning.is_note() && !seen_kinds.contains(&warning.kind());

@@ -36,7 +36,7 @@ pub enum CfaBase {
 
 /// How to get from a frame to its caller's, at one address.
 #[derive(Clone, Copy)]
-pub struct UnwindRule {
+pub struct CallerRule {
     pub base: CfaBase,
     pub offset: u64,
     /// How far below the CFA the caller's frame pointer is saved, or 0 if the register still holds
@@ -144,12 +144,12 @@ pub fn forget_libraries() {
 }
 
 /// The unwind rule for `pc`, or `None` for an address outside every library.
-pub fn rule_at(pc: u64) -> Option<UnwindRule> {
+pub fn rule_at(pc: u64) -> Option<CallerRule> {
     let index = index_of(pc as usize).filter(|index| index.at != 0)?;
     if mark_seen(index.at) {
         thread::current().found_new_library.set(true);
     }
-    Some(rule_in(index, pc).unwrap_or(UnwindRule {
+    Some(rule_in(index, pc).unwrap_or(CallerRule {
         base: CfaBase::Unknown,
         offset: 0,
         saved_fp: 0,
@@ -298,7 +298,7 @@ fn nearest_fde(index: EhFrameReader, pc: u64) -> Option<(u64, EhFrameReader)> {
 }
 
 /// Evaluates the call frame information for `pc`, in the library whose `.eh_frame_hdr` is `index`.
-fn rule_in(index: EhFrameReader, pc: u64) -> Option<UnwindRule> {
+fn rule_in(index: EhFrameReader, pc: u64) -> Option<CallerRule> {
     let (start, mut reader) = nearest_fde(index, pc)?;
     let end = reader.u32()? as usize + reader.at;
     let pointer_at = reader.at;
@@ -309,14 +309,14 @@ fn rule_in(index: EhFrameReader, pc: u64) -> Option<UnwindRule> {
         return None;
     }
     if cie.is_signal {
-        return Some(UnwindRule {
+        return Some(CallerRule {
             base: CfaBase::Signal,
             offset: 0,
             saved_fp: 0,
         });
     }
     reader.block()?;
-    let mut row = CfiRow::default();
+    let mut row = EhFrameRow::default();
     row.follow(cie.instructions, cie.end, &cie, u64::MAX)?;
     row.follow(reader, end, &cie, distance)?;
     row.rule()
@@ -324,7 +324,7 @@ fn rule_in(index: EhFrameReader, pc: u64) -> Option<UnwindRule> {
 
 /// One row of DWARF's call frame table, with only the columns that we need.
 #[derive(Clone, Copy, Default)]
-struct CfiRow {
+struct EhFrameRow {
     /// The CFA is at `offset` from this register. With `is_stored`, it is the value stored there.
     register: u64,
     offset: i64,
@@ -346,7 +346,7 @@ enum RegisterRule {
     Elsewhere,
 }
 
-impl CfiRow {
+impl EhFrameRow {
     fn save(&mut self, register: u64, saved: RegisterRule) {
         match register {
             FP => self.fp = saved,
@@ -457,10 +457,10 @@ impl CfiRow {
         Some(())
     }
 
-    /// Reduces the row to an [`UnwindRule`], if it has one of the shapes that compilers emit.
-    fn rule(&self) -> Option<UnwindRule> {
+    /// Reduces the row to a [`CallerRule`], if it has one of the shapes that compilers emit.
+    fn rule(&self) -> Option<CallerRule> {
         let rule = |base, offset: i64, saved_fp: i64| {
-            Some(UnwindRule {
+            Some(CallerRule {
                 base,
                 offset: offset.try_into().ok()?,
                 saved_fp: saved_fp.try_into().ok()?,

@@ -5,7 +5,7 @@ use core::arch::asm;
 use core::ops::{ControlFlow, Range};
 use core::sync::atomic::{AtomicU64, Ordering};
 
-use crate::eh_frame::{self, CfaBase, UnwindRule};
+use crate::eh_frame::{self, CallerRule, CfaBase};
 use crate::protocol::MAX_FRAMES;
 use crate::stack::StackReader;
 use crate::thread::{self, ThreadLocals};
@@ -49,7 +49,7 @@ pub fn invalidate_caches() {
 }
 
 /// Packs a rule into [`RULE_BITS`] bits. One that does not fit becomes unknown.
-fn pack(rule: UnwindRule) -> u64 {
+fn pack(rule: CallerRule) -> u64 {
     let fits = (rule.offset | rule.saved_fp).is_multiple_of(8)
         && rule.offset / 8 < 1 << 20
         && rule.saved_fp / 8 < 1 << 8;
@@ -61,13 +61,13 @@ fn pack(rule: UnwindRule) -> u64 {
 }
 
 #[inline(always)]
-fn unpack(entry: u64) -> UnwindRule {
+fn unpack(entry: u64) -> CallerRule {
     // A `match` would cost a second look-up for each frame.
     // SAFETY: the bases are numbered from 0, and the last is `Unknown`.
     let base = unsafe {
         core::mem::transmute::<u8, CfaBase>((entry as u8 & 7).min(CfaBase::Unknown as u8))
     };
-    UnwindRule {
+    CallerRule {
         base,
         saved_fp: (entry >> 3 & 0xff) * 8,
         offset: (entry >> 11 & 0xf_ffff) * 8,
@@ -75,7 +75,7 @@ fn unpack(entry: u64) -> UnwindRule {
 }
 
 #[inline(always)]
-fn rule_at(pc: u64) -> UnwindRule {
+fn rule_at(pc: u64) -> CallerRule {
     let bucket = &RULES[(pc ^ pc >> BUCKET_BITS) as usize % RULES.len()];
     for entry in bucket {
         let entry = entry.load(Ordering::Relaxed);
@@ -188,7 +188,7 @@ pub fn walk(
 fn step(
     stack: &mut StackReader,
     registers: UnwindRegisters,
-    rule: UnwindRule,
+    rule: CallerRule,
 ) -> Option<UnwindRegisters> {
     let UnwindRegisters { sp, mut fp, .. } = registers;
     if !matches!(rule.base, CfaBase::StackPointer | CfaBase::FramePointer) {
@@ -225,7 +225,7 @@ fn step(
 fn rare_step(
     mut stack: StackReader,
     UnwindRegisters { sp, fp, .. }: UnwindRegisters,
-    rule: UnwindRule,
+    rule: CallerRule,
 ) -> Option<UnwindRegisters> {
     /// Where the kernel puts the interrupted registers, in the frame of a signal.
     const SIGNAL_FP: u64 = 120;

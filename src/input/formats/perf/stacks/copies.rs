@@ -102,7 +102,7 @@ impl CopyUnwinder<'_> {
             return if sample.stack.is_empty() {
                 UserPart::None
             } else {
-                UserPart::Foreign
+                UserPart::CannotUnwind
             };
         };
         let mut walk = WalkedStack {
@@ -120,6 +120,6 @@ impl CopyUnwinder<'_> {
             // helped.
             walk.end = WalkEnd::Lost;
         }
-        UserPart::Walked(walk)
+        UserPart::Unwound(walk)
     }
 }

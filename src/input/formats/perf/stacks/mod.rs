@@ -85,7 +85,7 @@ impl<'a> StackBuilder<'a> {
             let versions = SpaceVersions::of(machine.space(None), machine.space(Some(pid)));
             return self.numbered(catalog, machine, attr, (pid, versions), chain);
         }
-        if let (Some(stitcher), UserPart::Walked(walk)) = (&mut self.stitcher, &mut user_part) {
+        if let (Some(stitcher), UserPart::Unwound(walk)) = (&mut self.stitcher, &mut user_part) {
             stitcher.join(sample.sample_id.tid, walk);
         }
         let depth = self.build(catalog, machine, (attr, record), sample, &user_part);
@@ -105,7 +105,7 @@ impl<'a> StackBuilder<'a> {
         user_part: &UserPart,
     ) -> usize {
         let in_kernel = record.is_in_kernel();
-        let has_user_part = matches!(user_part, UserPart::Deferred(_) | UserPart::Walked(_));
+        let has_user_part = matches!(user_part, UserPart::Deferred(_) | UserPart::Unwound(_));
         let user = machine.space(Some(sample.sample_id.pid));
         let kernel = machine.space(None);
         let foreign = machine.space(Some(u32::MAX));
@@ -145,7 +145,7 @@ impl<'a> StackBuilder<'a> {
             .filter(|_| self.frames.is_empty() && (in_kernel || !has_user_part));
         self.push((catalog, machine), own, ip.into_iter(), 1);
         match user_part {
-            UserPart::Walked(walk) => self.push((catalog, machine), user, walk.addresses(), 1),
+            UserPart::Unwound(walk) => self.push((catalog, machine), user, walk.addresses(), 1),
             UserPart::Deferred(chain) => {
                 let addresses = chain
                     .iter()
@@ -153,7 +153,7 @@ impl<'a> StackBuilder<'a> {
                     .filter(|&address| address < FIRST_MARKER);
                 self.push((catalog, machine), user, addresses, 1);
             }
-            UserPart::None | UserPart::Foreign => {}
+            UserPart::None | UserPart::CannotUnwind => {}
         }
         // Each branch record starts with the address of a call that has not returned.
         self.push(

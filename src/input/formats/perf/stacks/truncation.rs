@@ -48,8 +48,8 @@ impl TruncationCounts {
         self.has_copies |= attr.copies_stacks();
         match part {
             UserPart::None | UserPart::Deferred(_) => {}
-            UserPart::Foreign => self.foreign += 1,
-            UserPart::Walked(walk) => match walk.end {
+            UserPart::CannotUnwind => self.foreign += 1,
+            UserPart::Unwound(walk) => match walk.end {
                 WalkEnd::ThreadStart | WalkEnd::Joined => {}
                 WalkEnd::CopyEnded => {
                     self.past_copy += 1;
