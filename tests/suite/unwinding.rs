@@ -117,7 +117,7 @@ fn stitching_gives_deep_stacks_exactly_their_callers() {
 fn frames_that_were_reached_by_two_ways_prove_no_join() {
     let run = Program::new()
         .fold("--stitch", "two-ways", 4096)
-        .says("cut the outermost callers off 1 stack");
+        .says("the outermost callers of 1 stack are missing");
     assert_eq!(
         [run.through("left"), run.through("right"), run.through("")],
         [2.0, 1.0, 4.0]
