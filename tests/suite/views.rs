@@ -112,7 +112,7 @@ fn slices_count_from_either_end_even_on_a_pipe() {
     fed("flame --since 99", &text)
         .ok()
         .says("they run from 10.000000000 to 19.000000000");
-    fed("flame --period 1s", &text).fails(2, "--period needs");
+    fed("flame --period 1s", &text).fails(2, "add --since or --until for --period");
     fed("flame --since +1s", STACKS).fails(2, "has no times");
 }
 
