@@ -332,7 +332,7 @@ fn each_module_without_symbols_has_the_warning_of_its_worst_run() {
         };
         let sample = |at| {
             format!(
-                "app 1 1.{at:06}: 1 cycles:\n\t10 {}\n\t20 main (/bin/app)\n\n",
+                "app 1 1.{at:06}: 1 cycles:\n\t10 {}\n\t20 step (/bin/app)\n\t30 run (/bin/app)\n\t40 main (/bin/app)\n\n",
                 frame(at)
             )
         };
