@@ -176,7 +176,7 @@ impl FlameLines {
     }
 
     #[cfg(not(feature = "svg"))]
-    pub fn draw(self, _: &mut dyn Write, _: &Profile, _: &Look, _: &str) -> Result<()> {
+    pub fn draw(self, _: &mut dyn Write, _: &Profile, _: &SvgOptions, _: &str) -> Result<()> {
         Err(crate::diagnostics::Error::usage(
             "this build leaves out SVG; pipe folded stacks to a flame graph tool",
         ))

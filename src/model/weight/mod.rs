@@ -212,6 +212,10 @@ impl Weight {
     }
 
     /// Whether it is the size of the heap at one moment, rather than a sum over time.
+    #[cfg_attr(
+        not(feature = "explore"),
+        allow(dead_code, reason = "only the explorer asks")
+    )]
     pub(crate) fn is_level(&self) -> bool {
         self.properties().sum == SumOf::LiveBlocks
     }

@@ -314,7 +314,7 @@ impl<'r> Annotator<'r> {
         _: &FunctionLines,
         _: &[AddressWeight],
         _: bool,
-    ) -> Result<Vec<Instruction>, WhyNoCode> {
+    ) -> Result<Vec<AnnotatedInstruction>, WhyNoCode> {
         Err(WhyNoCode::NoDisassembler)
     }
 }
