@@ -8,7 +8,8 @@
 #include "until.h"
 
 static void spin(long count) { for (volatile long left = count; left > 0; left--) {} }
-static void three(long count) { spin(3 * count); }
+/* Three calls, since a loop that is three times as long need not take three times as long. */
+static void three(long count) { spin(count); spin(count); spin(count); }
 static void one(long count) { spin(count); }
 static void *nap(void *unused) { for (;;) usleep(20000); return unused; }
 

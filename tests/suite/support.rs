@@ -300,7 +300,7 @@ pub fn has(program: &str) -> bool {
 /// The fewest samples that [`assert_three_to_one`] takes. With these, the standard deviation of the
 /// share is under 0.01, so the margin is five deviations wide.
 #[cfg(target_os = "linux")]
-pub const SAMPLES_FOR_A_RATIO: f64 = 2000.0;
+pub const SAMPLES_FOR_A_RATIO: f64 = 4000.0;
 
 /// Asserts that two counts of samples are as three to one. Two to one, a share of 0.67, fails.
 #[cfg(target_os = "linux")]
