@@ -104,7 +104,7 @@ pub(crate) fn functions<'p>(
     let extra = if matches!(relation, Relation::Calling(_)) {
         "[root]"
     } else {
-        "[profile]"
+        "[self]"
     };
     let to_row = |(row, sums): (EntryId, FunctionSums)| {
         let is_extra = row.index() == profile.tables.entries.len();
@@ -133,7 +133,7 @@ pub(crate) fn functions<'p>(
 }
 
 /// The weights of each function in `samples`, indexed by entry id. One more element at the end
-/// holds the `[profile]` or `[root]` row.
+/// holds the `[self]` or `[root]` row.
 pub(crate) fn function_sums(
     profile: &Profile,
     samples: &[u32],
