@@ -61,10 +61,16 @@ pub fn write_text(
         let lines = start_table(out, header, cells, paint)?;
         for (cells, row) in lines.iter().zip(&table.rows) {
             let [own, total] = [row.self_weight(), row.total_weight()].map(share);
+            // The rows `[self]` and `[root]` are no entries of the profile.
+            let label = if row.row.index() < profile.tables.entries.len() {
+                profile.label_with_module(row.row)
+            } else {
+                row.label().into()
+            };
             let painted = [
                 paint.heat(own, cells[..2].join(GUTTER)),
                 paint.heat(total, cells[2..4].join(GUTTER)),
-                paint.name(own, &profile.label_with_module(row.row)),
+                paint.name(own, &label),
             ];
             writeln!(out, "{}", painted.join(GUTTER))?;
         }

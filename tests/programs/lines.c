@@ -4,9 +4,12 @@
 
 #include "until.h"
 
-static volatile long sink;
+static volatile double sink;
 
-#define CHURN(count) for (long left = (count); left > 0; left--) sink = sink * 31 + 1
+/* A chain of divisions takes the same time in both copies of the loop. A short body would not. */
+#define DIVIDED(value) ((value) / 1.1 / 1.1 / 1.1 / 1.1)
+#define SLOWLY(value) DIVIDED(DIVIDED(DIVIDED(DIVIDED(value))))
+#define CHURN(count) for (long left = (count); left > 0; left--) sink = SLOWLY(sink + 1)
 
 static inline __attribute__((always_inline)) void churn(long count) {
     CHURN(count); /* inside */
@@ -24,7 +27,7 @@ __attribute__((noinline)) void other(long count) {
 int main(int argc, char **argv) {
     while (!is_over(argv[argc - 1])) {
         /* Rounds of one length could fall into step with the sampler. */
-        long count = 20000 + rand() % 130000;
+        long count = 500 + rand() % 3000;
         work(count);
         other(count);
     }

@@ -27,6 +27,7 @@ fn a_recursive_function_counts_once_in_each_stack() {
 fn callees_and_callers_are_direct() {
     assert_eq!(rows("--under main"), "parse=0/4 read=3/3 walk=0/3 ");
     fed("top --under main", "main 2\nmain;work 1\n").shows("[self]");
+    fed("top --callers main", "main 2\nmain;work 1\n").shows("[root]");
     assert_eq!(rows("--callers read"), "parse=4/4 main=3/3 ");
     fed("top --under mian", STACKS).says("no function is called 'mian'");
 }
