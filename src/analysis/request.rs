@@ -59,6 +59,12 @@ impl AnalysisRequest {
             _ if waits.reasons && conventions.offers(&Weight::OffCpu) => Weight::OffCpu,
             _ if waits.is_wanted() => Weight::Wait,
             _ if options.filter.selects_spans() => Weight::Duration,
+            _ if options.heap.prefers_heap
+                && conventions.is_mainly_heap
+                && !options.filter.selects_calls() =>
+            {
+                Weight::Requested
+            }
             _ => conventions.default_weight.clone(),
         }
     }

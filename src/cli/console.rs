@@ -201,37 +201,61 @@ impl Console {
     }
 }
 
-/// Runs `work`, with a progress bar if it takes over half a second and standard error is a
-/// terminal.
+/// What a progress bar shows at one moment.
+pub struct BarState {
+    /// One of indicatif's templates.
+    pub template: &'static str,
+    pub done: u64,
+    pub total: u64,
+}
+
+/// Runs `work`, with a bar for the progress of reading.
 pub fn with_progress<T>(progress: &ReadProgress, work: impl FnOnce() -> T) -> T {
+    let state = || {
+        let (done, total) = (progress.done.load(Relaxed), progress.total.load(Relaxed));
+        let template = match total {
+            0 => "{spinner} reading {bytes}",
+            _ if done < total => "{spinner} reading [{bar:30}] {bytes} of {total_bytes}",
+            _ => "{spinner} naming addresses",
+        };
+        Some(BarState {
+            template,
+            done,
+            total,
+        })
+    };
+    with_bar(state, work)
+}
+
+/// Runs `work`. If standard error is a terminal, that shows a bar whenever there has been a `state`
+/// for half a second.
+pub fn with_bar<T>(state: impl Fn() -> Option<BarState> + Send, work: impl FnOnce() -> T) -> T {
+    const TICK: Duration = Duration::from_millis(100);
+    const QUIET_TICKS: u32 = 4;
     if !std::io::stderr().is_terminal() {
         return work();
     }
     let (working, finished) = channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            let mut wait = Duration::from_millis(500);
-            let bar = ProgressBar::no_length();
-            while finished.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-                let done = progress.done.load(Relaxed);
-                let total = progress.total.load(Relaxed);
-                let template = match total {
-                    0 => "{spinner} reading {bytes}",
-                    _ if done < total => "{spinner} reading [{bar:30}] {bytes} of {total_bytes}",
-                    _ => "{spinner} naming addresses",
+            let (mut ticks, mut shown) = (0, None);
+            while finished.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                let state = state();
+                ticks = if state.is_some() { ticks + 1 } else { 0 };
+                let Some(state) = state.filter(|_| ticks > QUIET_TICKS) else {
+                    shown = None;
+                    continue;
                 };
+                // Dropping the bar clears it.
+                let bar = shown.get_or_insert_with(ProgressBar::no_length);
                 bar.set_style(
-                    ProgressStyle::with_template(template)
+                    ProgressStyle::with_template(state.template)
                         .unwrap_or_else(|_| ProgressStyle::default_spinner())
                         .progress_chars("=> "),
                 );
-                bar.set_length(total);
-                bar.set_position(done);
+                bar.set_length(state.total);
+                bar.set_position(state.done);
                 bar.tick();
-                wait = Duration::from_millis(100);
-            }
-            if wait < Duration::from_millis(500) {
-                bar.finish_and_clear();
             }
         });
         let result = work();

@@ -70,9 +70,9 @@ notices! {
             "it does not say which CPU ran what; `perf record --sample-cpu` records that",
         Warning "overstated_leaks" LeaksPastCut =>
             "the trace is incomplete, so leaks are overstated: blocks freed after its end count as \
-             leaked",
+             not freed",
         Warning "doubtful_blocks" DoubtfulBlocks { count: u64 } => format!(
-            "{count} blocks allocated before a ring buffer wrapped are not counted as leaked, \
+            "{count} blocks allocated before a ring buffer wrapped are left out of the unfreed ones, \
              since their frees may be lost; the peak may be overstated"
         ),
         Warning "lost_frees" LostFrees { count: u64 } => format!(
@@ -84,7 +84,7 @@ notices! {
             counted(count, "free")
         ),
         Note "suppressed" Suppressed { bytes: u64 } =>
-            format!("{bytes} more bytes leaked, but match a suppression"),
+            format!("{bytes} more bytes were not freed, but match a suppression"),
         Note "modelled_sizes" ModelledSizes { allocator: String } => format!(
             "the usable sizes come from a model of {allocator}'s size classes, not a measurement"
         ),

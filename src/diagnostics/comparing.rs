@@ -38,6 +38,9 @@ notices! {
             "too few runs to tell a change of {percent}% from noise: {}",
             advice(runs_needed)
         ),
+        Incomplete "not_scanned" UnevenScans =>
+            "only some of the runs were scanned for pointers, so lost blocks are compared with all \
+             that was not freed; record them all with `trace record --heap`",
         Warning "older_recordings" OlderRecordings { first: PathBuf } => format!(
             "{} and those after it are left from an earlier comparison, and are no part of this \
              one",

@@ -38,7 +38,9 @@ pub enum EmptyReason {
     NotInSnapshot(Weight),
     OnlyLiveBlocks,
     HeapIsSampled,
-    NoBlockCounts(Weight),
+    NotScanned,
+    /// No block counts under the weight with this label.
+    NoBlockCounts(String),
     NoIdleTime,
     /// Fewer CPUs reported the length of their run queue than the listing waits for.
     TooFewCpus,
@@ -218,6 +220,10 @@ impl fmt::Display for EmptyReason {
             }
             Self::HeapIsSampled => f.write_str(
                 "a sampled heap cannot tell which blocks were temporary; record with --heap",
+            ),
+            Self::NotScanned => f.write_str(
+                "only a scan for pointers tells what is reachable; `trace record --heap` scans the \
+                 blocks of each process as it ends",
             ),
             Self::OnlyLiveBlocks => f.write_str(
                 "this snapshot has only what is in use, so try --weight live; jemalloc adds the \

@@ -45,6 +45,11 @@ pub enum Gap {
         calls: u64,
         cause: CallLoss,
     },
+    /// Programs that ended with live blocks, and whose memory was not scanned for pointers.
+    HeapNotScanned {
+        programs: Vec<String>,
+        cause: ScanObstacle,
+    },
     /// A program defines an allocator's function itself, where no preloaded library sees the calls.
     OwnAllocator {
         program: String,
@@ -109,6 +114,32 @@ pub enum HeapObstacle {
     Unknown,
 }
 
+/// Why the memory of a process was not scanned for pointers.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum ScanObstacle {
+    #[error("it did not end through `exit` or `_exit`, as when a signal kills it")]
+    Killed,
+    #[error(
+        "its memory may not be read, because it is not dumpable or is another user's, or because \
+         of kernel.yama.ptrace_scope; root may read it"
+    )]
+    Unreadable,
+    #[error("its threads could not be stopped with ptrace, as when a debugger is attached")]
+    NotStopped,
+    #[error("some calls to the allocator were lost, so the live blocks are not all known")]
+    CallsLost,
+    #[error("it is a fork, and the blocks that it inherited are no longer known")]
+    ParentUnknown,
+    #[error("it has over four billion blocks or pointers")]
+    TooLarge,
+    #[error("a newer trace says why")]
+    #[serde(other)]
+    Unknown,
+}
+
 /// Why calls to the allocator were dropped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
@@ -132,6 +163,8 @@ pub enum GapScope {
     Heap,
     /// The allocator's blocks alone.
     Blocks,
+    /// The reachable blocks and their holders. A block that was not scanned counts as not freed.
+    Scan,
 }
 
 impl Gap {
@@ -145,6 +178,7 @@ impl Gap {
             Self::ProcessRecordsLost { .. } | Self::HeapCallsLost { .. } => "lost_events",
             Self::WriteFailed { .. } => "write_failed",
             Self::HeapNotRecorded { .. } => "heaps_unseen",
+            Self::HeapNotScanned { .. } => "not_scanned",
             Self::OwnAllocator { .. } => "own_allocator",
             Self::UnexplainedMemory { .. } => "unexplained_memory",
             Self::Unknown => "unknown_gap",
@@ -162,6 +196,7 @@ impl Gap {
             Self::UnsampledTime { .. } => GapScope::Samples,
             Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => GapScope::Heap,
             Self::OwnAllocator { .. } | Self::UnexplainedMemory { .. } => GapScope::Blocks,
+            Self::HeapNotScanned { .. } => GapScope::Scan,
         }
     }
 }
@@ -237,6 +272,12 @@ impl std::fmt::Display for Gap {
                     counted(*calls, "call")
                 )
             }
+            Self::HeapNotScanned { programs, cause } => write!(
+                f,
+                "{} was not scanned for pointers, so blocks that it did not free may still have \
+                 been in use: {cause}",
+                listed(programs)
+            ),
             Self::OwnAllocator { program, function } => write!(
                 f,
                 "{program} has an allocator of its own ({function}), whose blocks --heap cannot \

@@ -37,7 +37,7 @@ notices! {
         ),
         Incomplete "lost_events" TooManyLiveObjects { limit: u64 } => format!(
             "async-profiler follows at most {limit} live objects and reached that limit, so live \
-             and leaked bytes are too low; record with a larger --alloc interval"
+             and unfreed bytes are too low; record with a larger --alloc interval"
         ),
     }
 }

@@ -72,7 +72,7 @@ notices! {
              profiler's signal handler and is left out"
         ),
         Note "suppressed" OwnSuppressions { bytes: u64, templates: Vec<String> } => format!(
-            "{bytes} more bytes leaked, but match a suppression; the program's own and heaptrack's \
+            "{bytes} more bytes were not freed, but match a suppression; the program's own and heaptrack's \
              built-in ones apply, here {}; --weight live counts those bytes too",
             templates.join(", ")
         ),

@@ -10,6 +10,7 @@ use crate::model::limits;
 /// The formats that have a magic number or another unmistakable sign, in the order in which they
 /// are tried.
 const BY_SIGNATURE: &[InputFormat] = &[
+    perf::HEAP_FORMAT,
     perf::FORMAT,
     osv::V3,
     osv::DUMP,

@@ -2,10 +2,11 @@
 //! learnt about the input as a whole.
 
 use super::{
-    Conventions, EventKind, Frame, FrameId, Guest, Host, Interner, KindId, Locks, Module, ModuleId,
-    NamedFrame, RecorderFamily, SiteId, StackId, Stacks, StrId, Strings, ThreadId,
+    Conventions, EventKind, Frame, FrameId, Guest, HeapScan, Holder, Host, Interner, KindId, Locks,
+    Module, ModuleId, NamedFrame, RecorderFamily, SiteId, StackId, Stacks, StrId, Strings,
+    ThreadId,
 };
-use crate::diagnostics::{ReadingNotice, Result, Warning};
+use crate::diagnostics::{GapScope, ReadingNotice, Result, Warning};
 
 /// A thread under one name. A thread that is renamed gets a second entry with the same `id`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -68,6 +69,8 @@ pub struct Catalog {
     /// unknown thread.
     pub tid_zero_is_ordinary: bool,
     pub sites: Interner<AllocationSite>,
+    /// What the recorder found by scanning processes for pointers, if it scanned any.
+    pub scan: Option<HeapScan>,
     pub locks: Locks,
     /// Indexed by [`KindId`]. Readers declare the kinds in order of preference.
     pub kinds: Vec<EventKind>,
@@ -116,6 +119,7 @@ impl Catalog {
             process_names: super::Map::default(),
             tid_zero_is_ordinary: false,
             sites: Interner::default(),
+            scan: None,
             locks: Locks::default(),
             kinds: Vec::new(),
             closable_spans: Vec::new(),
@@ -167,6 +171,18 @@ impl Catalog {
 
     pub fn site(&mut self, site: AllocationSite) -> SiteId {
         SiteId(self.sites.intern(site))
+    }
+
+    /// Whether every block that was never freed is known to be either lost or reachable.
+    pub fn is_wholly_scanned(&self) -> bool {
+        let lacks_scan = |warning: &Warning| warning.scope() == Some(GapScope::Scan);
+        self.scan.is_some() && !self.is_truncated && !self.warnings.iter().any(lacks_scan)
+    }
+
+    /// The stacks that the scan's holders refer to, to be listed or renumbered.
+    pub fn holder_stacks(&mut self) -> impl Iterator<Item = &mut StackId> {
+        let holders = self.scan.iter_mut().flat_map(|scan| &mut scan.holders);
+        holders.filter_map(Holder::stack_mut)
     }
 
     /// Adds a kind of event. Unlike the other tables, this one does not merge equal values.

@@ -14,6 +14,8 @@ pub struct Conventions {
     /// Whether functions of one name count as one, unless the user says otherwise.
     pub merges_names: bool,
     pub recorder: RecorderFamily,
+    /// Whether its main events are the calls to an allocator, though it may have others.
+    pub is_mainly_heap: bool,
 }
 
 /// How far the times of events can be compared, where there are times.
@@ -86,6 +88,13 @@ impl Conventions {
         ],
     );
 
+    /// For what `trace record --heap` writes when it samples nothing else.
+    pub const LINUX_HEAP_EVENTS: Self = {
+        let mut conventions = Self::LINUX_EVENTS;
+        conventions.is_mainly_heap = true;
+        conventions
+    };
+
     /// For Java Flight Recorder's events, which give the same weights as Linux's.
     pub const JAVA_EVENTS: Self = {
         let mut conventions = Self::LINUX_EVENTS;
@@ -108,6 +117,7 @@ impl Conventions {
         stripping: Stripping::OsvTracer,
         merges_names: true,
         recorder: RecorderFamily::Osv,
+        is_mainly_heap: false,
     };
 
     const fn of(default_weight: Weight, weights: &'static [Weight]) -> Self {
@@ -118,6 +128,7 @@ impl Conventions {
             stripping: Stripping::Allocators,
             merges_names: false,
             recorder: RecorderFamily::Linux,
+            is_mainly_heap: false,
         }
     }
 

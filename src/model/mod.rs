@@ -53,8 +53,9 @@ pub(crate) use code::{
 pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, Stripping};
 pub(crate) use event::{
     AllocationLayer, CpuContext, DataAddress, Decode, Event, EventKind, EventName, FieldValue,
-    HeapTotals, Lock, LockId, LockKind, Locks, MAPPING_ALLOCATOR, Meaning, NO_CPU, SamplingScale,
-    SnapshotPart, SpanClass, SwitchReason, blocks_per_sample,
+    HeapScan, HeapTotals, Holder, HolderId, Lock, LockId, LockKind, Locks, MAPPING_ALLOCATOR,
+    Meaning, NO_CPU, Reachability, SamplingScale, ScannedBlocks, SnapshotPart, SpanClass,
+    SwitchReason, blocks_per_sample,
 };
 pub(crate) use host::*;
 pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink};

@@ -162,6 +162,16 @@ impl Profile {
         &self.series.weight
     }
 
+    /// Whether all that it calls leaked is known to be lost. The program's own mappings never are.
+    pub(crate) fn tells_leaks(&self) -> bool {
+        self.run.is_wholly_scanned && !self.series.heap_facts.is_of_mappings
+    }
+
+    /// What people are shown as the name of its weight.
+    pub(crate) fn weight_label(&self) -> &str {
+        self.weight().label(self.tells_leaks())
+    }
+
     /// The unit of every weight in the profile.
     pub fn unit(&self) -> &Unit {
         &self.series.unit
@@ -195,6 +205,7 @@ impl Profile {
                 GapScope::Samples => !is_heap,
                 GapScope::Heap => is_heap,
                 GapScope::Blocks => is_heap && !self.series.heap_facts.is_of_mappings,
+                GapScope::Scan => self.weight().needs_scan(),
             })
     }
 

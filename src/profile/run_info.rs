@@ -11,13 +11,18 @@ pub struct RunInfo {
     pub duration: u64,
     /// The sampling rate of the first input that states one.
     pub sampling: Option<SamplingRate>,
+    /// Whether a scan for pointers covered every process of every input.
+    pub is_wholly_scanned: bool,
 }
 
 impl RunInfo {
     /// Combines several inputs, each given with the range of its time that the profile covers. An
     /// input without event times contributes the start and duration that its header states.
     pub fn of<'a>(inputs: impl Iterator<Item = (&'a Catalog, Option<TimeRange>)>) -> Self {
-        let mut run = Self::default();
+        let mut run = Self {
+            is_wholly_scanned: true,
+            ..Self::default()
+        };
         let mut shown: Option<TimeRange> = None;
         for (catalog, extent) in inputs {
             let stated = catalog.stated_time.filter(|_| extent.is_none());
@@ -31,6 +36,7 @@ impl RunInfo {
             run.duration = run
                 .duration
                 .saturating_add(stated.map_or(0, |time| time.length()));
+            run.is_wholly_scanned &= catalog.is_wholly_scanned();
             run.sampling = run.sampling.or_else(|| catalog.sampling.clone());
             shown = shown.into_iter().chain(extent).reduce(TimeRange::hull);
         }

@@ -18,6 +18,7 @@
 //! | `perf_events` | The usual sampler, on `perf_event_open`. |
 //! | `ptrace` | Samples by stopping threads: for `--wall`, and where perf events are forbidden. |
 //! | `heap` | `--heap`: a preloaded library, and the collector that reads its ring buffer. |
+//! | `snapshot` | Scans a process for pointers, to find its lost blocks and what holds the rest. |
 //! | `linux` | What those share: the target processes, `/proc`, registers and the clock. |
 //! | `observer` | Tracks each process's mappings, unwinds stack copies and keeps binaries. |
 //! | `windows` | The sampler for Windows, with its own unwinder. |
@@ -50,6 +51,8 @@ pub(crate) mod records;
 pub(crate) mod sampler;
 #[cfg(target_os = "linux")]
 mod settings;
+#[cfg(target_os = "linux")]
+pub(crate) mod snapshot;
 #[cfg(all(windows, target_arch = "x86_64"))]
 pub(crate) mod windows;
 #[allow(

@@ -52,6 +52,7 @@ pub fn record(
             &kinds,
             interval,
             events.is_none(),
+            settings.scan.clone(),
         )?),
         _ => None,
     };

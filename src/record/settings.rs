@@ -1,6 +1,9 @@
 //! What to record on Linux, and how. Every sampler reads these settings.
 
+use std::sync::Arc;
+
 use super::linux::target::StopCondition;
+use super::snapshot::ScanProgress;
 
 /// How a sample's callers are found, as chosen by `--call-graph`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +37,8 @@ pub struct SamplerSettings {
     /// Record calls to the allocator, with this mean number of bytes between samples, or every call
     /// for 0. The CPU is then sampled only on request.
     pub heap: Option<u64>,
+    /// If each process is to be scanned for pointers as it ends, where a scan says how far it is.
+    pub scan: Option<Arc<ScanProgress>>,
     /// Whether perf events may be used.
     pub may_use_events: bool,
     /// Whether threads may be stopped with ptrace.

@@ -124,6 +124,8 @@ fn load_input(
             is_used[stack.index()] = true;
             Ok(())
         })?;
+        let holders = catalog.holder_stacks();
+        holders.for_each(|stack| is_used[stack.index()] = true);
         // Memory peaks during symbolization, so free the allocation sites first. Only events refer
         // to them.
         catalog.sites = Interner::default();

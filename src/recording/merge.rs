@@ -197,6 +197,7 @@ impl RecordedInput {
             renumber(&mut stack)?;
             self.catalog.sites.push(AllocationSite { stack, ..*site });
         }
+        self.catalog.holder_stacks().try_for_each(&mut renumber)?;
         self.retained.visit_stacks(renumber)
     }
 }

@@ -103,7 +103,7 @@ pub fn write_svg(
     }
     let subtitle = format!(
         "{}: {}",
-        profile.weight(),
+        profile.weight_label(),
         quantity_with_unit(profile.total(), profile.unit())
     );
     lines.draw(out, profile, look, &subtitle)

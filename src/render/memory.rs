@@ -14,11 +14,13 @@ use crate::model::Weight;
 use crate::profile::{Profile, Tree};
 use crate::reports::heap::figures::{HeapFigures, total_usage};
 use crate::reports::heap::growth::StackGrowth;
+use crate::reports::heap::leaks::LeakList;
 
 /// Writes the totals of the whole heap, one on each line. Those that the input cannot tell are left
 /// out.
 pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
-    let heap = HeapFigures::new(profile, total_usage(profile));
+    let used = total_usage(profile);
+    let heap = HeapFigures::new(profile, used);
     let facts = &profile.series.heap_facts;
     let size_text = |count: u64| match facts.sample_interval {
         Some(_) if count == 0 => "none sampled".to_owned(),
@@ -50,10 +52,16 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         heap.wasted_bytes.unwrap_or(0),
         heap.allocated_bytes.unwrap_or(0),
     );
-    let blocks = heap
-        .leaked_blocks
-        .map(|count| format!(" in {}", counted(count, "block")))
-        .unwrap_or_default();
+    let in_blocks = |size: u64, blocks: u64| match facts.lacks_blocks {
+        true => size_text(size),
+        false => format!("{} in {}", size_text(size), counted(blocks, "block")),
+    };
+    let shows_lost = facts.has_scan || used.lost_blocks > 0;
+    let unscanned_blocks = used.leaked_blocks - used.lost_blocks;
+    let indirect = match used.indirectly_lost {
+        0 => String::new(),
+        size => format!(", of which {} indirectly", bytes(size)),
+    };
     let lines = [
         (
             "allocations",
@@ -74,15 +82,27 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         (
             "live at end",
             heap.live_bytes
-                .filter(|&live| {
-                    live != heap.leaked_bytes.unwrap_or(0) + heap.suppressed_bytes.unwrap_or(0)
-                })
+                .filter(|&live| live != used.leaked + used.suppressed + used.reachable)
                 .map(size_text),
         ),
         (
-            if facts.has_calls { "leaked" } else { "in use" },
-            heap.leaked_bytes
-                .map(|count| format!("{}{blocks}", size_text(count))),
+            "leaked",
+            shows_lost.then(|| in_blocks(used.lost, used.lost_blocks) + &indirect),
+        ),
+        (
+            "reachable",
+            heap.reachable_bytes
+                .map(|size| in_blocks(size, used.reachable_blocks)),
+        ),
+        (
+            if facts.has_calls {
+                "not freed"
+            } else {
+                "in use"
+            },
+            heap.unscanned_bytes
+                .filter(|_| !shows_lost || unscanned_blocks > 0)
+                .map(|size| in_blocks(size, unscanned_blocks)),
         ),
         (
             "suppressed",
@@ -168,7 +188,7 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
     writeln!(
         out,
         "\n{}",
-        paint.dim(format_args!("By {}:", profile.weight()))
+        paint.dim(format_args!("By {}:", profile.weight_label()))
     )?;
     draw(out, tree, &|node| {
         let heap = HeapFigures::new(profile, uses[node.index()]);
@@ -178,11 +198,18 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
             (Weight::Leaked, heap.leaked_bytes),
             (Weight::Wasted, heap.wasted_bytes),
         ];
+        // A chain of holders has reachable blocks alone.
         let others = others
-            .into_iter()
-            .filter(|(weight, _)| weight != profile.weight());
+            .iter()
+            .filter(|(weight, _)| ![weight, &Weight::Retained].contains(&profile.weight()));
         let others: Vec<_> = others
-            .filter_map(|(weight, count)| Some(format!("{weight} {}", bytes(count?))))
+            .filter_map(|(weight, count)| {
+                Some(format!(
+                    "{} {}",
+                    weight.label(profile.tells_leaks()),
+                    bytes((*count)?)
+                ))
+            })
             .collect();
         let others = if others.is_empty() {
             String::new()
@@ -230,6 +257,7 @@ pub fn write_json(
     out: &mut dyn Write,
     tree: &Tree<'_>,
     growth: Option<&[StackGrowth]>,
+    leaks: Option<&LeakList>,
 ) -> Result<()> {
     let profile = tree.profile();
     let facts = &profile.series.heap_facts;
@@ -252,6 +280,7 @@ pub fn write_json(
         .field("sample_interval_bytes", facts.sample_interval)?
         .field("resident", facts.resident)?
         .field("timeline", timeline)?
+        .field("leaks", leaks.map(super::leaks::json))?
         .table("nodes", &Table::new(node_columns), node_rows(tree))?
         .gaps(profile.warnings())?
         .finish(profile.warnings())
@@ -294,6 +323,7 @@ fn node_columns(columns: &mut Columns<(NumberedNode<'_>, HeapFigures)>) {
     columns.csv("wasted_bytes", |(_, heap)| heap.wasted_bytes);
     columns.csv("leaked_bytes", |(_, heap)| heap.leaked_bytes);
     columns.csv("peak_bytes", |(_, heap)| heap.peak_bytes);
+    columns.csv("reachable_bytes", |(_, heap)| heap.reachable_bytes);
 }
 
 /// Draws one line of a bar chart of `values` that is `rows` lines high. `row` counts from the

@@ -16,6 +16,7 @@ mod envelope;
 pub(crate) mod export;
 pub(crate) mod flame;
 mod json;
+pub(crate) mod leaks;
 pub(crate) mod listing;
 pub(crate) mod memory;
 mod network;

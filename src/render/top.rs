@@ -35,7 +35,7 @@ pub fn write_text(
         out,
         "{} in all ({})",
         paint.bold(quantity_with_unit(profile_total, unit)),
-        escape_controls(&profile.weight().to_string())
+        escape_controls(profile.weight_label())
     )?;
     for table in groups_or_whole(tables) {
         if !table.title.is_empty() {

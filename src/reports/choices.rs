@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::analysis::{Aggregate, AnalysisRequest, AnalysisResult, WeightSum};
 use crate::model::{EventKind, Unit, Weight};
-use crate::profile::View;
+use crate::profile::{Profile, View};
 use crate::recording::Recording;
 
 /// A weight that the user can choose. It also names an event if the recording has several kinds
@@ -19,11 +19,13 @@ pub struct WeightChoice {
 }
 
 impl WeightChoice {
-    pub fn label(&self) -> String {
+    /// `profile` is any of the recording that it is a choice for.
+    pub fn label(&self, profile: &Profile) -> String {
+        let weight = self.weight.label(profile.tells_leaks());
         match (&self.event, &self.weight) {
             (Some(event), Weight::Period) => event.clone(),
-            (Some(event), weight) => format!("{event} {weight}"),
-            (None, weight) => weight.to_string(),
+            (Some(event), _) => format!("{event} {weight}"),
+            (None, _) => weight.to_owned(),
         }
     }
 

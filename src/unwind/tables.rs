@@ -129,9 +129,10 @@ impl UnwindTables {
     allow(dead_code, reason = "only the Linux recorder uses these")
 )]
 impl UnwindTables {
-    /// The tables of the binary at `path`.
-    pub fn open(path: &Path) -> std::io::Result<Self> {
-        let file = ObjectFile::open(path, None).map_err(std::io::Error::other)?;
+    /// The tables of the binary at `path`, which a process knows by `original_path`.
+    pub fn open(path: &Path, original_path: &Path) -> std::io::Result<Self> {
+        let mut file = ObjectFile::open(path, None).map_err(std::io::Error::other)?;
+        file.original_path = original_path.to_owned();
         Ok(Self::of(Arc::new(file.into()), &SymbolOptions::default()))
     }
 
@@ -141,6 +142,10 @@ impl UnwindTables {
             Arc::new(kernel::running_vdso()?.into()),
             &SymbolOptions::default(),
         ))
+    }
+
+    pub(crate) fn binary(&self) -> Option<&Arc<Binary>> {
+        self.file.as_ref().map(|file| &file.binary)
     }
 
     /// The build id of the binary. Empty without one.

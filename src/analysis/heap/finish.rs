@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::history::{BlockSize, Cohort, HeapHistory};
+use super::reachability::{self, RowLinks};
 use super::{HeapAggregator, NONE, SiteCell, sample_interval, scale_of};
 use crate::analysis::{
     AllocatorModel, EventSelector, HeapFacts, HeapRow, HeapUsage, ResidentPeak, StackRow,
@@ -15,6 +16,7 @@ pub struct HeapResult {
     pub rows: Vec<StackRow>,
     /// Entry `i` has the figures of row `i`.
     pub heap_rows: Vec<HeapRow>,
+    pub links: RowLinks,
     pub facts: HeapFacts,
     pub warnings: Vec<Warning>,
 }
@@ -44,6 +46,7 @@ impl HeapAggregator {
                 kept: cell.allocations - cell.frees_in_bin,
                 live: leaked + cell.freed_after_slice,
                 leaked,
+                reachable: 0,
             }
         };
         let mut cohorts: Vec<_> = std::mem::take(&mut self.cells)
@@ -84,9 +87,15 @@ impl HeapAggregator {
                 .unwrap_or(0)
                 .max(site.requested)
         };
+        let is_of_mappings = selector.filter.event.as_deref() == Some(MAPPING_ALLOCATOR);
+        let scan = catalog.scan.as_ref().filter(|_| !is_of_mappings);
+        let mut scanned = scan
+            .map(|scan| self.pair_with_scan(scan))
+            .unwrap_or_default();
         let mut history = HeapHistory::default();
         if self.keeps_history {
             history.cohorts = self.fold_cells();
+            reachability::add_to_cohorts(&mut scanned, &mut history.cohorts);
             history.releases = std::mem::take(&mut self.releases);
             history.sizes.extend(self.cells.iter().map(|cell| {
                 let usable =
@@ -104,7 +113,8 @@ impl HeapAggregator {
             lacks_blocks: false,
             has_frees: catalog.has_frees,
             has_usable_sizes: has_usable_sizes || model.is_some(),
-            is_of_mappings: selector.filter.event.as_deref() == Some(MAPPING_ALLOCATOR),
+            has_scan: scan.is_some(),
+            is_of_mappings,
             model,
             bins: self.bins,
             timeline: std::mem::take(&mut self.timeline),
@@ -161,7 +171,7 @@ impl HeapAggregator {
                 live: bytes(live_blocks),
                 peak_blocks: scale.blocks(cell.open_at_peak),
                 peak: bytes(cell.open_at_peak),
-                suppressed: 0,
+                ..HeapUsage::default()
             };
             let in_history = keeps_history.then_some(index);
             let change = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
@@ -185,6 +195,7 @@ impl HeapAggregator {
                     allocator,
                     growth,
                     in_history,
+                    holder: None,
                 },
             )
         };
@@ -204,6 +215,7 @@ impl HeapAggregator {
         heap_rows.reverse();
         snapshots.finish(HeapResult {
             rows,
+            links: reachability::add_to_rows(&scanned, &mut heap_rows),
             heap_rows,
             facts,
             warnings,

@@ -13,8 +13,9 @@ pub struct Cohort {
     pub kept: u64,
     /// Blocks that were still live at the end of the time slice.
     pub live: u64,
-    /// Blocks that were never freed.
+    /// Blocks that were never freed, apart from the reachable ones.
     pub leaked: u64,
+    pub reachable: u64,
 }
 
 /// Blocks of one cohort that were freed in one later bin.

@@ -14,11 +14,12 @@
 //!   are a new peak, a new bin, the end of a process, and the end of the input.
 //!
 //! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
-//! on them. `snapshots` handles the inputs that have sums instead of calls.
+//! on them. `reachability` adds what a scan for pointers found. `snapshots` handles the inputs that have sums instead of calls.
 
 mod finish;
 pub(crate) mod history;
 mod ledger;
+mod reachability;
 pub(crate) mod resident;
 pub(crate) mod size_classes;
 mod snapshots;

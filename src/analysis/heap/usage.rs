@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::analysis::{AllocatorModel, Bins, Cohort, HeapHistory, ResidentPeak, WeightSum};
 use crate::diagnostics::{EmptyReason, MissingData};
-use crate::model::{HeapWeight, RecorderFamily, StrId, Weight};
+use crate::model::{HeapWeight, HolderId, RecorderFamily, StrId, Weight};
 
 /// What became of some allocations. `allocations`, `temporary` and the fields that end in `_blocks`
 /// count blocks. The rest are bytes, of the requested size unless they say otherwise.
@@ -19,10 +19,19 @@ pub struct HeapUsage {
     /// The usable size of all the blocks, which includes the allocator's rounding.
     pub allocated: u64,
     pub leaked_blocks: u64,
-    /// Bytes that were never freed.
+    /// Bytes that were never freed, and that no scan found to be reachable.
     pub leaked: u64,
-    /// The usable size of the blocks that were never freed.
+    /// The usable size of those blocks.
     pub leaked_allocated: u64,
+    pub lost_blocks: u64,
+    /// The part of `leaked` that a scan found to be lost. The rest was not scanned.
+    pub lost: u64,
+    /// The part of `lost` that other lost blocks point to.
+    pub indirectly_lost: u64,
+    /// The bytes, from any site, that are indirectly lost because these blocks are.
+    pub lost_behind: u64,
+    pub reachable_blocks: u64,
+    pub reachable: u64,
     pub live_blocks: u64,
     /// Bytes that were live at the end of the time slice.
     pub live: u64,
@@ -55,6 +64,9 @@ impl HeapUsage {
                 HeapWeight::Requested => sum(self.allocations, self.requested),
                 HeapWeight::Allocated => sum(self.allocations, self.allocated),
                 HeapWeight::Leaked => sum(self.leaked_blocks, self.leaked),
+                HeapWeight::Reachable | HeapWeight::Retained => {
+                    sum(self.reachable_blocks, self.reachable)
+                }
                 HeapWeight::Live => sum(self.live_blocks, self.live),
                 HeapWeight::Peak => sum(self.peak_blocks, self.peak),
                 HeapWeight::Wasted if self.wasted() == 0 => WeightSum::default(),
@@ -82,6 +94,10 @@ impl HeapUsage {
             leaked: 0,
             leaked_blocks: 0,
             leaked_allocated: 0,
+            lost_blocks: 0,
+            lost: 0,
+            indirectly_lost: 0,
+            lost_behind: 0,
             ..*self
         };
     }
@@ -98,6 +114,14 @@ impl HeapUsage {
             leaked_blocks,
             leaked,
             leaked_allocated
+        );
+        add!(
+            lost_blocks,
+            lost,
+            indirectly_lost,
+            lost_behind,
+            reachable_blocks,
+            reachable
         );
         add!(live_blocks, live, peak_blocks, peak, suppressed);
         self
@@ -117,6 +141,7 @@ impl HeapHistory {
                 .allocations
                 .saturating_mul(self.sizes[cohort.site as usize].usable),
             leaked: self.bytes(cohort, cohort.leaked),
+            reachable: self.bytes(cohort, cohort.reachable),
             live: self.bytes(cohort, cohort.live),
             ..HeapUsage::default()
         }
@@ -138,6 +163,9 @@ pub struct HeapRow {
     /// The site's index in [`HeapFacts::history`]. A row that has one covers the whole time, and
     /// has no `growth`.
     pub in_history: Option<u32>,
+    /// What holds the blocks, in a row that has only those of a site that one holder keeps alive.
+    /// There are such rows only under the weight `retained`.
+    pub holder: Option<HolderId>,
 }
 
 /// What is known about an input's heap as a whole, including which weights it can give.
@@ -149,6 +177,8 @@ pub struct HeapFacts {
     pub has_totals: bool,
     pub has_frees: bool,
     pub has_peaks: bool,
+    /// Whether any process was scanned for pointers.
+    pub has_scan: bool,
     /// Whether the input has the bytes in use, but not the number of blocks.
     pub lacks_blocks: bool,
     /// Whether usable sizes are known, from the input or from `model`.
@@ -175,6 +205,7 @@ impl HeapFacts {
                 self.has_totals
             }
             HeapWeight::Leaked | HeapWeight::Live => self.has_frees,
+            HeapWeight::Reachable | HeapWeight::Retained => self.has_scan,
             HeapWeight::Peak => self.has_peaks,
             HeapWeight::Temporary => {
                 self.has_frees && self.has_calls && self.sample_interval.is_none()
@@ -190,10 +221,11 @@ impl HeapFacts {
         let Some(unsupported) = weight.of_heap().filter(|_| !self.supports(weight)) else {
             return match *weight == Weight::Peak && !self.has_frees {
                 true => no_frees,
-                false => EmptyReason::NoBlockCounts(weight.clone()),
+                false => EmptyReason::NoBlockCounts(weight.label(self.has_scan).to_owned()),
             };
         };
         match unsupported {
+            HeapWeight::Reachable | HeapWeight::Retained => EmptyReason::NotScanned,
             HeapWeight::Wasted if self.has_calls => EmptyReason::NoUsableSizes,
             HeapWeight::Wasted => not_in_snapshot,
             HeapWeight::Peak | HeapWeight::Temporary if !self.has_calls => not_in_snapshot,
@@ -217,6 +249,8 @@ impl HeapFacts {
             HeapWeight::Allocations
             | HeapWeight::Temporary
             | HeapWeight::Requested
+            | HeapWeight::Reachable
+            | HeapWeight::Retained
             | HeapWeight::Peak
             | HeapWeight::Wasted => rows.iter().any(|row| row.usage.sum_for(weight).weight > 0),
         };
@@ -227,8 +261,8 @@ impl HeapFacts {
     /// the page can show a range without running the analysis again.
     pub fn adds_up_over_time(&self, weight: &Weight) -> bool {
         weight.of_heap().is_some_and(|weight| match weight {
-            HeapWeight::Peak => false,
-            HeapWeight::Live | HeapWeight::Leaked => self.has_calls,
+            HeapWeight::Peak | HeapWeight::Retained => false,
+            HeapWeight::Live | HeapWeight::Leaked | HeapWeight::Reachable => self.has_calls,
             // In a sampled heap, each site's estimate is rounded.
             HeapWeight::Allocations => self.sample_interval.is_none(),
             HeapWeight::Temporary
@@ -244,6 +278,7 @@ impl HeapFacts {
         self.has_totals &= other.has_totals;
         self.has_frees &= other.has_frees;
         self.has_peaks &= other.has_peaks;
+        self.has_scan &= other.has_scan;
         self.is_of_mappings &= other.is_of_mappings;
         self.lacks_blocks |= other.lacks_blocks;
         self.has_usable_sizes &= other.has_usable_sizes;

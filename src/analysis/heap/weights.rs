@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::reachability::RowLinks;
 use super::size_classes::AllocatorModel;
-use super::usage::{HeapFacts, HeapRow};
+use super::usage::{HeapFacts, HeapRow, HeapUsage};
 use super::{HeapAggregator, HeapResult};
 use crate::analysis::{Bins, Driver, RunReport, WeightedRows};
 use crate::diagnostics::{AnalysisNotice, EmptyReason, MissingData, Result, Warning};
@@ -14,6 +15,9 @@ use crate::model::{AllocationLayer, Catalog, Unit, Weight};
 pub struct HeapOptions {
     /// Count allocations by default, whatever the input's own weight is.
     pub counts_heap_by_default: bool,
+    /// Count allocations by default if the input is mainly a log of them, and the filter picks no
+    /// event.
+    pub prefers_heap: bool,
     /// Take OSv's allocations from the allocators below `malloc`, as `trace.py` does.
     pub from_allocators: bool,
     /// The allocator whose size classes stand in for usable sizes that were not recorded.
@@ -34,13 +38,17 @@ pub enum Binning {
     RoundHistory,
 }
 
-/// One input's heap, with a row for each allocation site.
+/// One input's heap, with a row for each allocation site. Under the weight `retained`, those are
+/// followed by a row for each holder of each site.
 #[derive(Debug, Clone)]
 pub struct HeapWeights {
     /// The rows under the weight that was asked for.
     pub weighted: WeightedRows,
     /// For each of those rows, its figures under every weight of the heap.
     pub heap_rows: Arc<Vec<HeapRow>>,
+    /// The figures of the sites, as they are under every other weight.
+    site_rows: Arc<Vec<HeapRow>>,
+    pub links: Arc<RowLinks>,
     pub facts: HeapFacts,
     /// The layer that logged the allocations, which decides how many frames are stripped from their
     /// stacks.
@@ -74,6 +82,7 @@ pub fn aggregate_heap(
     let HeapResult {
         rows,
         heap_rows,
+        links,
         facts,
         warnings,
     } = aggregator.finish(catalog, &selector, options.model);
@@ -91,7 +100,9 @@ pub fn aggregate_heap(
             warnings,
             ..WeightedRows::empty(weight.clone(), Unit::BYTES)
         },
-        heap_rows: Arc::new(heap_rows),
+        heap_rows: Arc::default(),
+        site_rows: Arc::new(heap_rows),
+        links: Arc::new(links),
         facts,
         layer,
         asked_model: options.model,
@@ -130,12 +141,41 @@ impl HeapWeights {
     }
 
     fn set_weight(&mut self, weight: Weight) {
+        self.weighted.rows.truncate(self.site_rows.len());
+        self.heap_rows = self.site_rows.clone();
+        if weight == Weight::Retained {
+            self.add_holder_rows();
+        }
         for (row, site) in self.weighted.rows.iter_mut().zip(self.heap_rows.iter()) {
             row.weight = site.usage.sum_for(&weight).weight;
         }
         self.weighted.unit = weight.fixed_unit().unwrap_or(Unit::BYTES);
         self.weighted.weight = weight;
         self.weighted.warnings.extend(self.note_on_sizes());
+    }
+
+    /// Moves the reachable blocks of each site to rows of their own, one for each holder.
+    fn add_holder_rows(&mut self) {
+        let heap_rows = Arc::make_mut(&mut self.heap_rows);
+        for held in &self.links.held {
+            let site = &mut heap_rows[held.row as usize];
+            (site.usage.reachable_blocks, site.usage.reachable) = (0, 0);
+            let row = HeapRow {
+                usage: HeapUsage {
+                    reachable_blocks: held.count,
+                    reachable: held.count.saturating_mul(site.size),
+                    ..HeapUsage::default()
+                },
+                growth: 0,
+                in_history: None,
+                holder: Some(held.holder),
+                ..*site
+            };
+            heap_rows.push(row);
+            self.weighted
+                .rows
+                .push(self.weighted.rows[held.row as usize]);
+        }
     }
 
     /// What to tell the user if the weight of every row turns out to be zero.

@@ -13,17 +13,22 @@ const MAX_PATH_BYTES: usize = 4096;
 pub struct MapsLine<'a> {
     pub start: u64,
     pub end: u64,
-    #[cfg_attr(
-        not(target_os = "linux"),
-        expect(dead_code, reason = "only the recorder asks")
-    )]
-    pub is_code: bool,
+    /// Such as `r-xp`.
+    pub permissions: &'a str,
     pub offset: u64,
     pub inode: u64,
     pub path: &'a str,
 }
 
 impl<'a> MapsLine<'a> {
+    #[cfg_attr(
+        not(target_os = "linux"),
+        expect(dead_code, reason = "only the recorder asks")
+    )]
+    pub fn is_code(&self) -> bool {
+        self.permissions.contains('x')
+    }
+
     pub fn parse(line: &'a str) -> Option<Self> {
         let mut rest = line;
         let [range, permissions, offset, _device, inode] = [(); 5].map(|()| {
@@ -39,7 +44,7 @@ impl<'a> MapsLine<'a> {
         Some(Self {
             start: start?,
             end: end?,
-            is_code: permissions.contains('x'),
+            permissions,
             offset: offset?,
             inode: inode.parse().unwrap_or(0),
             path: rest.trim(),
@@ -62,7 +67,7 @@ fn parse_short(line: &str) -> Option<MapsLine<'_>> {
     Some(MapsLine {
         start: hex(start.as_bytes())?,
         end: hex(end.as_bytes())?,
-        is_code: true,
+        permissions: "r-xp",
         offset: offset.unwrap_or(0),
         inode: 0,
         path,

@@ -10,6 +10,7 @@ mod kind;
 mod lock;
 mod name;
 mod payload;
+mod scan;
 
 pub use cpu_context::CpuContext;
 pub use heap::{
@@ -19,6 +20,7 @@ pub use kind::EventKind;
 pub use lock::{DataAddress, Lock, LockId, LockKind, Locks};
 pub use name::EventName;
 pub use payload::{Decode, FieldValue};
+pub use scan::{HeapScan, Holder, HolderId, Reachability, ScannedBlocks};
 
 use super::{KindId, SiteId, StackId, StrId, ThreadId};
 

@@ -49,6 +49,8 @@ enum SumOf {
     Allocations,
     /// The blocks that are live at one moment.
     LiveBlocks,
+    /// The blocks that a scan for pointers reached.
+    Scanned,
 }
 
 /// Defines [`Weight`], [`EventWeight`] and [`HeapWeight`] from the table, so that they agree.
@@ -146,8 +148,13 @@ weights! {
         Requested   "requested"   Bytes       Allocations  false;
         /// The usable size of the blocks, which may be more than was asked for.
         Allocated   "allocated"   Bytes       Allocations  false;
-        /// Bytes asked for in the slice and never freed.
+        /// Bytes asked for in the slice, never freed, and not shown to be reachable. Without a scan
+        /// for pointers, that is all that was never freed.
         Leaked      "leaked"      Bytes       Allocations  false;
+        /// Bytes asked for in the slice that a scan found a chain of pointers to.
+        Reachable   "reachable"   Bytes       Scanned      false;
+        /// The same bytes as `Reachable`, with the chain of their holders in place of a stack.
+        Retained    "retained"    Bytes       Scanned      false;
         /// Bytes asked for in the slice and still held at its end.
         Live        "live"        Bytes       LiveBlocks   false;
         /// Bytes asked for in the slice and held at its high point.
@@ -220,6 +227,20 @@ impl Weight {
         self.properties().sum == SumOf::LiveBlocks
     }
 
+    /// Whether only a scan for pointers can give it.
+    pub(crate) fn needs_scan(&self) -> bool {
+        self.properties().sum == SumOf::Scanned
+    }
+
+    /// What people are shown as its name. A block that was never freed may still be in use, so it
+    /// is called leaked only if the heap `is_scanned`.
+    pub(crate) fn label(&self, is_scanned: bool) -> &str {
+        match *self == Self::Leaked && !is_scanned {
+            true => "not freed",
+            false => self.name(),
+        }
+    }
+
     /// Whether a critical path can be counted by it.
     pub(crate) fn fits_critical_path(&self) -> bool {
         self.properties().on_path
@@ -271,7 +292,7 @@ mod tests {
     #[test]
     fn the_columns_of_a_row_agree() {
         for weight in Weight::ALL {
-            let sums_blocks = [SumOf::Allocations, SumOf::LiveBlocks];
+            let sums_blocks = [SumOf::Allocations, SumOf::LiveBlocks, SumOf::Scanned];
             let is_of_blocks = sums_blocks.contains(&weight.properties().sum);
             assert_eq!(weight.is_heap(), is_of_blocks, "{weight}");
             assert!(!weight.is_heap() || weight.is_memory(), "{weight}");

@@ -10,8 +10,8 @@ use super::source_weights::SourceWeights;
 use super::suppression::Suppressor;
 use super::view_stacks::ViewStacks;
 use crate::analysis::{
-    Aggregate, AnalysisResult, AttributedWait, HeapFacts, HeapRow, HeapWeights, RunReport,
-    StackRow, TimeDetail, WeightSum,
+    Aggregate, AnalysisResult, AttributedWait, HeapFacts, HeapWeights, RunReport, StackRow,
+    TimeDetail, WeightSum,
 };
 use crate::diagnostics::{
     AnalysisNotice, EmptyReason, Error, MissingData, ReportNotice, Result, Warning,
@@ -344,12 +344,21 @@ impl<'a> ProfileBuilder<'a> {
         let catalog = &weights.source.catalog;
         let own = &heap.heap_rows;
         let suppressor = Suppressor::new(self.recording, self.view, catalog);
-        let is_suppressed = |row: &StackRow, heap: &HeapRow| {
-            (heap.usage.leaked_blocks > 0 || heap.usage.leaked > 0) && suppressor.matches(row.stack)
+        let matches = |index: usize| suppressor.matches(weights.rows()[index].stack);
+        // Blocks that are lost only because their structure's head is go with that.
+        let is_suppressed = |index: usize| {
+            let usage = &own[index].usage;
+            let matches_heads = || {
+                let heads = heap.links.heads.get(&(index as u32));
+                let matches_head =
+                    |head: &Option<u32>| head.is_some_and(|head| matches(head as usize));
+                usage.indirectly_lost == usage.leaked
+                    && heads.is_some_and(|heads| heads.iter().all(matches_head))
+            };
+            (usage.leaked_blocks > 0 || usage.leaked > 0) && (matches(index) || matches_heads())
         };
-        let is_unchanged = |(index, row, _)| {
-            let heap: &HeapRow = &own[index];
-            heap.allocator == StrId::default() && !is_suppressed(row, heap)
+        let is_unchanged = |(index, ..): (usize, _, _)| {
+            own[index].allocator == StrId::default() && !is_suppressed(index)
         };
         // These rows are the largest part of a heap's profile, so they are shared with the
         // recording unless some must change.
@@ -366,10 +375,10 @@ impl<'a> ProfileBuilder<'a> {
         }
         let rows = Arc::make_mut(&mut self.series.heap);
         let mut bytes = 0u64;
-        for (index, row, _) in self.view_stacks.kept_rows(weights) {
+        for (index, ..) in self.view_stacks.kept_rows(weights) {
             let mut heap = own[index];
             heap.allocator = self.tables.strings.intern(&catalog.strings[heap.allocator]);
-            if is_suppressed(row, &heap) {
+            if is_suppressed(index) {
                 heap.usage.suppress();
                 bytes = bytes.saturating_add(heap.usage.suppressed);
             }

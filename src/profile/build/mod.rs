@@ -7,6 +7,7 @@
 //!  3. Turn stacks of locations into stacks of entries, and strip the tracer's and the allocator's
 //!     frames (`symbolized.rs`). `view_stacks.rs` drives this step and the next two.
 //!  4. If the view asks, add the wait reason and the waker's stack to each wait (`wait_stacks.rs`).
+//!     For the weight `retained`, use chains of holders instead of stacks (`holder_stacks.rs`).
 //!  5. Drop the stacks and the frames that the view's rules leave out (`filter.rs`).
 //!  6. For a heap, mark the leaks that are suppressed (`suppression.rs`).
 //!  7. Make a sample of each remaining row, with its thread and group (`assemble.rs`), and add up
@@ -17,6 +18,7 @@
 pub(crate) mod assemble;
 pub(crate) mod critical;
 pub(crate) mod filter;
+mod holder_stacks;
 mod merger;
 mod source_weights;
 pub(crate) mod stack_quality;

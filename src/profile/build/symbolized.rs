@@ -89,6 +89,14 @@ impl SymbolizedStacks {
     }
 }
 
+/// Stacks that are made for each aggregate row of a view, where rows on one recorded stack can
+/// differ.
+pub struct RowStacks {
+    pub symbolized: SymbolizedStacks,
+    /// The stack of each aggregate row, indexed by source and then by row.
+    pub outcomes: Vec<Vec<StackOutcome>>,
+}
+
 /// The entries that one location becomes. It has more than one if calls were inlined there.
 #[derive(Clone, Copy)]
 struct LocationEntries {

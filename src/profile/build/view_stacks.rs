@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use super::filter::{StackFilter, StackVerdict};
+use super::holder_stacks;
 use super::source_weights::SourceWeights;
-use super::symbolized::{StackOutcome, SymbolizedStacks};
-use super::wait_stacks::{WaitStackBuilder, WaitStacks, reduce_to_wait_reason};
+use super::symbolized::{RowStacks, StackOutcome, SymbolizedStacks};
+use super::wait_stacks::{WaitStackBuilder, reduce_to_wait_reason};
 use crate::analysis::StackRow;
 use crate::diagnostics::{Result, Warning};
-use crate::model::{StackQueue, StackSummaries};
+use crate::model::{StackQueue, StackSummaries, Weight};
 use crate::profile::View;
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::entries::{EntryId, EntryTable};
@@ -41,8 +42,8 @@ pub struct ViewStacks {
     /// The stacks after the filters. This is the table in `symbolized` if no frame was changed.
     pub stacks: Arc<StackTable>,
     /// The symbolized stack of each aggregate row, indexed by source and then by row. It is needed
-    /// only with wait reasons or wakers, where rows on one recorded stack can differ.
-    wait_outcomes: Option<Vec<Vec<StackOutcome>>>,
+    /// only with wait reasons, wakers or holders, where rows on one recorded stack can differ.
+    row_outcomes: Option<Vec<Vec<StackOutcome>>>,
     /// For each symbolized stack, its id in `stacks`, or `None` if it is left out. The whole is
     /// `None` if the view has no filter.
     filtered: Option<Vec<Option<ProfileStackId>>>,
@@ -66,25 +67,26 @@ impl ViewStacks {
             merge_names: view.frame_format.merge_names || merges_names,
             ..view.frame_format
         };
-        let mut symbolized = symbolize_stacks(recording, format, sources, policies)?;
         let wait_detail = view.request().options().detail.waits;
         let mut classifier = (wait_detail.is_wanted() || view.critical_path)
             .then(|| StackClassifier::new(recording));
-        let mut wait_outcomes = None;
-        if let Some(classifier) = &mut classifier {
-            let WaitStacks {
-                symbolized: made,
-                outcomes,
-            } = WaitStackBuilder::new(&symbolized, classifier, wait_detail, view.critical_path)
-                .join(sources)?;
-            symbolized = Arc::new(made);
-            wait_outcomes = Some(outcomes);
-        }
+        let recorded = || symbolize_stacks(recording, format, sources, policies);
+        let of_rows = |made: RowStacks| (Arc::new(made.symbolized), Some(made.outcomes));
+        let (symbolized, row_outcomes) = match &mut classifier {
+            _ if view.events.weight == Some(Weight::Retained) => {
+                of_rows(holder_stacks::chains(recording, format, sources)?)
+            }
+            Some(classifier) => of_rows(
+                WaitStackBuilder::new(&*recorded()?, classifier, wait_detail, view.critical_path)
+                    .join(sources)?,
+            ),
+            None => (recorded()?, None),
+        };
         let mut view_stacks = Self {
             entries: symbolized.entries.clone(),
             stacks: symbolized.stacks.clone(),
             symbolized,
-            wait_outcomes,
+            row_outcomes,
             filtered: None,
             is_filtered: false,
             unmatched: Vec::new(),
@@ -134,16 +136,16 @@ impl ViewStacks {
         &'s self,
         weights: &'s SourceWeights<'_>,
     ) -> impl Iterator<Item = StackOutcome> {
-        let wait_outcomes = self
-            .wait_outcomes
+        let row_outcomes = self
+            .row_outcomes
             .as_ref()
-            .map(|wait_outcomes| &wait_outcomes[weights.index]);
+            .map(|row_outcomes| &row_outcomes[weights.index]);
         weights
             .rows()
             .iter()
             .enumerate()
-            .map(move |(index, row)| match wait_outcomes {
-                Some(wait_outcomes) => wait_outcomes[index],
+            .map(move |(index, row)| match row_outcomes {
+                Some(row_outcomes) => row_outcomes[index],
                 None => self.symbolized.outcomes(weights.policy(row))[row.stack.index()],
             })
     }

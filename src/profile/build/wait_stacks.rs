@@ -9,7 +9,7 @@
 //! ```
 
 use super::source_weights::SourceWeights;
-use super::symbolized::{StackOutcome, SymbolizedStacks};
+use super::symbolized::{RowStacks, StackOutcome, SymbolizedStacks};
 use crate::analysis::{StackRow, ThreadPhase, WaitDetail, WaitKey, Waker};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Map};
@@ -17,13 +17,6 @@ use crate::profile::frames::classifier::{StackClassifier, WakeSource};
 use crate::profile::frames::entries::{EntryId, EntryTable, WaitMarker};
 use crate::profile::frames::wait_reasons::WaitReason;
 use crate::profile::tables::{ProfileStackId, StackTable};
-
-/// The extended stacks of all the aggregate rows of a view.
-pub struct WaitStacks {
-    pub symbolized: SymbolizedStacks,
-    /// The stack of each aggregate row, indexed by source and then by row.
-    pub outcomes: Vec<Vec<StackOutcome>>,
-}
 
 /// All that a wait stack is made of. Rows with equal parts share one stack.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,7 +30,7 @@ struct WaitStackParts {
     is_interrupt: bool,
 }
 
-/// Builds [`WaitStacks`] from the plain symbolized stacks.
+/// Builds the extended stacks from the plain symbolized stacks.
 pub struct WaitStackBuilder<'a, 'r> {
     symbolized: &'a SymbolizedStacks,
     classifier: &'a mut StackClassifier<'r>,
@@ -67,7 +60,7 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
         }
     }
 
-    pub fn join(mut self, sources: &[SourceWeights<'_>]) -> Result<WaitStacks> {
+    pub fn join(mut self, sources: &[SourceWeights<'_>]) -> Result<RowStacks> {
         let mut outcomes = Vec::new();
         for weights in sources {
             let rows = weights.rows().iter().enumerate();
@@ -76,7 +69,7 @@ impl<'a, 'r> WaitStackBuilder<'a, 'r> {
             outcomes.push(own.collect::<Result<_>>()?);
         }
         let symbolized = SymbolizedStacks::from_tables(self.entries, self.stacks);
-        Ok(WaitStacks {
+        Ok(RowStacks {
             symbolized,
             outcomes,
         })

@@ -1,7 +1,7 @@
 //! The table of a view's entries. It decides which frames are the same entry, and which entries are
 //! on the same row. [`crate::profile`] explains both terms with an example.
 
-use super::format::{FrameFormat, FramePosition, Granularity};
+use super::format::{FrameFormat, FramePosition, Granularity, HolderRole};
 use super::wait_reasons::WaitReason;
 use crate::model::{
     Code, FunctionId, FunctionIdentity, FunctionLine, Interner, Location, Map, ModuleId, StrId,
@@ -31,6 +31,9 @@ pub struct CodeFrame {
     pub is_inlined: bool,
     /// In a view by cause, the reason for the time that is charged to this frame.
     pub wait_reason: Option<WaitReason>,
+    /// In a chain of holders, what the frame stands for. It then keeps its file and line in any
+    /// format, unless it is a stack.
+    pub holds: Option<HolderRole>,
 }
 
 /// The meaning of a text entry that is inserted into the stack of a wait.
@@ -268,8 +271,46 @@ impl EntryTable {
         id
     }
 
-    /// Reduces a line to what the format keeps, and finds or adds the entry for that.
+    /// Finds or adds the entry for one of the lines at `location`, as a link of a chain of holders.
+    pub fn holder(
+        &mut self,
+        code: &Code,
+        location: &Location,
+        line: &FunctionLine,
+        role: HolderRole,
+    ) -> EntryId {
+        let mut frame = self.frame_for_line(code, location, line);
+        frame.holds = Some(role);
+        if role != HolderRole::Stack && self.format.has_functions() {
+            (frame.file, frame.line) = (line.file, line.number);
+        }
+        let id = self.add(
+            code,
+            frame,
+            code[line.symbol].is_unnamed().then_some(line.symbol),
+        );
+        let row = self.infos[id.index()].row;
+        self.infos[row.index()].is_always_inlined &= line.is_inlined;
+        id
+    }
+
     fn intern_line(&mut self, code: &Code, location: &Location, line: &FunctionLine) -> EntryId {
+        let frame = self.frame_for_line(code, location, line);
+        let id = self.add(
+            code,
+            frame,
+            code[line.symbol].is_unnamed().then_some(line.symbol),
+        );
+        if self.format.is_name_only() {
+            self.by_symbol
+                .resize(self.by_symbol.len().max(code.symbols.len()), None);
+            self.by_symbol[line.symbol.index()] = Some(id);
+        }
+        id
+    }
+
+    /// Reduces a line to what the format keeps.
+    fn frame_for_line(&self, code: &Code, location: &Location, line: &FunctionLine) -> CodeFrame {
         let format = self.format;
         let symbol = code[line.symbol];
         let name = if format.no_demangle && !symbol.is_unnamed() {
@@ -277,7 +318,7 @@ impl EntryTable {
         } else {
             symbol.name
         };
-        let frame = CodeFrame {
+        CodeFrame {
             function: symbol.function,
             name,
             module: if format.keeps_module() {
@@ -298,14 +339,8 @@ impl EntryTable {
             },
             is_inlined: format.keeps_everything && line.is_inlined,
             wait_reason: None,
-        };
-        let id = self.add(code, frame, symbol.is_unnamed().then_some(line.symbol));
-        if format.is_name_only() {
-            self.by_symbol
-                .resize(self.by_symbol.len().max(code.symbols.len()), None);
-            self.by_symbol[line.symbol.index()] = Some(id);
+            holds: None,
         }
-        id
     }
 
     /// Copies the entry `id` of `other` into this table. `translate` rewrites the ids in its frame
@@ -382,7 +417,7 @@ impl EntryTable {
     fn text_with_position(&mut self, code: &Code, frame: CodeFrame, name: StrId) -> StrId {
         let module = &code[frame.module];
         let text = match self.format.granularity {
-            _ if self.format.is_name_only() => return name,
+            _ if self.format.is_name_only() && frame.holds.is_none() => return name,
             Granularity::Module if module.path.is_empty() => "[unknown]".to_owned(),
             Granularity::Module => base_name(module.file_path()).to_owned(),
             Granularity::File if frame.file == StrId::default() => module.placeholder(),
@@ -416,6 +451,7 @@ impl CodeFrame {
             line: self.line,
             address: self.address,
             wait_reason: self.wait_reason,
+            holds: self.holds,
         }
     }
 }

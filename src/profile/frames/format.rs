@@ -51,6 +51,18 @@ pub struct FramePosition<'a> {
     pub line: u32,
     pub address: u64,
     pub wait_reason: Option<WaitReason>,
+    pub holds: Option<HolderRole>,
+}
+
+/// What a function stands for in a chain of holders.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum HolderRole {
+    /// Its part of a thread's stack.
+    Stack,
+    /// The mappings that it made.
+    Mapping,
+    /// The blocks that it allocated.
+    Blocks,
 }
 
 impl FrameFormat {
@@ -113,7 +125,23 @@ impl FrameFormat {
     }
 
     /// Writes `name` with as much of its position as the format shows, such as `parse main.c:12`.
-    pub fn with_position<'a>(
+    /// A holder always shows its line, since one function allocates many kinds of block.
+    pub fn with_position<'a>(&self, name: &'a str, position: FramePosition<'_>) -> Cow<'a, str> {
+        let FramePosition {
+            file, line, holds, ..
+        } = position;
+        let mut text = self.with_asked_position(name, position);
+        if holds.is_some() && line > 0 && self.is_name_only() {
+            text = format!("{name} from {}:{line}", base_name(file)).into();
+        }
+        match holds {
+            Some(HolderRole::Stack) => format!("[stack] {text}").into(),
+            Some(HolderRole::Mapping) => format!("[mapping] {text}").into(),
+            Some(HolderRole::Blocks) | None => text,
+        }
+    }
+
+    fn with_asked_position<'a>(
         &self,
         name: &'a str,
         FramePosition {
@@ -121,6 +149,7 @@ impl FrameFormat {
             line,
             address,
             wait_reason,
+            ..
         }: FramePosition<'_>,
     ) -> Cow<'a, str> {
         let is_address = name.starts_with("0x");

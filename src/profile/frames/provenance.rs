@@ -1,6 +1,10 @@
 //! Decides whose code a function is: the user's, or that of the system, a language's runtime or a
 //! downloaded package. These are heuristics over paths and names.
 
+use std::sync::LazyLock;
+
+use super::pattern::Pattern;
+use super::strip::is_allocator;
 use crate::model::{Addressing, Code, FunctionId, Module, StrId, base_name};
 
 /// The folders in which an operating system keeps its libraries.
@@ -67,8 +71,9 @@ const THIRD_PARTY_FOLDERS: [&str; 22] = [
 
 /// Prefixes of function names that only a runtime or a standard library has. They decide only where
 /// a function has no source path.
-const RUNTIME_NAMES: [&str; 18] = [
+const RUNTIME_NAMES: [&str; 19] = [
     "std::",
+    "hashbrown::",
     "core::",
     "alloc::",
     "__gnu_cxx::",
@@ -97,6 +102,14 @@ const STARTUP_FUNCTIONS: [&str; 7] = [
     "__clone3",
     "(program)",
 ];
+
+/// Matches a program's own wrappers of the allocator, such as `xmalloc` and `sqlite3MallocZero`,
+/// whose callers are of more interest. The call must be a whole word of the name, which it is not in
+/// `preallocate` or `dynamicAlloc`.
+pub const ALLOCATOR_WRAPPERS: &str = concat!(
+    r"/^(\w*([mMcC]alloc|Realloc|[sS]tr[nN]?[dD]up)|(\w*[^pP:])?realloc)",
+    r"(z|n|array)?([A-Z0-9_]\w*)?(\(.*)?$/"
+);
 
 /// Whether `path` is a library that comes with the operating system.
 pub fn is_system_library(path: &str) -> bool {
@@ -188,5 +201,60 @@ pub fn is_mine(code: &Code, function: FunctionId) -> bool {
                 .any(|start| file.starts_with(start));
             !is_built_in && !is_in_third_party_folder(file) && !STARTUP_FUNCTIONS.contains(&name)
         }
+    }
+}
+
+/// How much a function on the stack of an allocation says about what the block is for. A block is
+/// known by the innermost of the best.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AllocatingCode {
+    Mine,
+    /// A library or an interpreter that has a use for the block itself.
+    Library,
+    /// The C library, or a language's containers.
+    Runtime,
+    /// An allocator, or a wrapper around one.
+    Allocator,
+}
+
+impl AllocatingCode {
+    pub fn of(code: &Code, function: FunctionId) -> Self {
+        static WRAPPERS: LazyLock<Option<Pattern>> =
+            LazyLock::new(|| Pattern::built_in(ALLOCATOR_WRAPPERS).ok());
+        let name = &code.strings[code[function].name];
+        let details = code.details(function);
+        let module = base_name(&code[details.module].path);
+        let is_generic = || {
+            let file = &code.strings[details.file];
+            ["/rustc/", "/rust/deps/", "/rustlib/src/", "/include/c++/"]
+                .iter()
+                .any(|folder| file.contains(folder))
+        };
+        if is_allocator(name) || WRAPPERS.iter().any(|wrappers| wrappers.matches(name)) {
+            Self::Allocator
+        } else if is_mine(code, function) {
+            Self::Mine
+        } else if has_runtime_name(name)
+            || is_generic()
+            || SYSTEM_NAMES.iter().any(|start| module.starts_with(start))
+        {
+            Self::Runtime
+        } else {
+            Self::Library
+        }
+    }
+
+    /// The first of the best among `frames`, each of which comes with its kind.
+    pub fn best<T>(frames: impl Iterator<Item = (Self, T)>) -> Option<T> {
+        let mut best: Option<(Self, T)> = None;
+        for (kind, frame) in frames {
+            if kind == Self::Mine {
+                return Some(frame);
+            }
+            if best.as_ref().is_none_or(|(known, _)| kind < *known) {
+                best = Some((kind, frame));
+            }
+        }
+        best.map(|(_, frame)| frame)
     }
 }

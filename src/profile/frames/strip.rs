@@ -254,7 +254,7 @@ impl FlaggedStack<'_> {
 }
 
 /// Whether a function is an entry point of an allocator: C's, C++'s, Rust's or the kernel's.
-fn is_allocator(name: &str) -> bool {
+pub fn is_allocator(name: &str) -> bool {
     const ALLOCATOR_PREFIXES: [&str; 10] = [
         "__GI___libc_",
         "__GI_",

@@ -6,16 +6,21 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::forks::ForkJournal;
 use super::packets::{PacketEncoder, PacketSite};
 use super::protocol::function;
 use super::ring_reader::RingEntry;
 use crate::model::{Map, Set, blocks_per_sample};
 use crate::record::records::HeapResidency;
+use crate::record::snapshot::{Block, BlockOrigin};
 
 const PAGE: u64 = 4096;
 const HUGE_PAGE: u64 = 2 << 20;
 /// The overhead that an allocator may keep beside each block.
 const HEADER_BYTES: u64 = 16;
+/// The most of one block that is counted. A larger block is mostly untouched, and the size comes
+/// from the process, which may have written any number.
+const MAX_BLOCK_BYTES: u64 = 1 << 40;
 
 /// Tracks what one process has allocated and not yet freed, and encodes each change.
 #[derive(Default)]
@@ -24,10 +29,12 @@ pub struct LiveAllocations {
     interval: u64,
     /// The number that each stack has in the recording, by the stack's hash.
     stacks: Map<u64, u32>,
-    /// For each allocation site seen so far, what a block from it looks like.
-    sites: Map<SiteKey, LiveBlock>,
-    /// The live blocks, by address.
-    blocks: Map<u64, LiveBlock>,
+    /// The index in `sites` of each allocation site seen so far.
+    site_indices: Map<SiteKey, u32>,
+    sites: Vec<KnownSite>,
+    /// The live blocks, by address. Each takes 8 bytes, since there can be millions.
+    blocks: Map<u64, BlockOrigin>,
+    pub forks: ForkJournal,
     /// The memory that the live blocks stand for.
     live_bytes: u64,
     /// The bytes of all blocks so far, freed or not, with their headers.
@@ -53,13 +60,16 @@ struct SiteKey {
     rest: u64,
 }
 
-/// A block that has not been freed. It is kept to 8 bytes, since there can be millions.
+/// What each block of an allocation site looks like.
 #[derive(Clone, Copy)]
-struct LiveBlock {
-    /// The number of its allocation site in the recording.
-    site: u32,
-    /// The memory that it stands for, in units of 8 bytes. A sampled block stands for many blocks.
-    words: u32,
+pub struct KnownSite {
+    /// The numbers that the site and its stack have in the recording.
+    pub number: u32,
+    pub stack: u32,
+    requested: u64,
+    usable: u64,
+    /// The memory that a block stands for. A sampled block stands for many blocks.
+    bytes: u64,
 }
 
 /// An anonymous mapping that the program made itself, and not through an allocator.
@@ -68,7 +78,7 @@ struct MappedRegion {
     end: u64,
     /// The hash of the stack that mapped it.
     stack: u64,
-    site: u32,
+    site: KnownSite,
     contents: RegionContents,
 }
 
@@ -97,80 +107,92 @@ impl LiveAllocations {
         self.stacks.contains_key(&hash)
     }
 
+    /// Defines the stack with this hash, and returns its number.
     pub fn add_stack(
         &mut self,
         hash: u64,
         frames: &[u64],
         is_truncated: bool,
         out: &mut PacketEncoder,
-    ) {
-        self.stacks
-            .insert(hash, out.add_stack(frames, is_truncated));
+    ) -> u32 {
+        let number = out.add_stack(frames, is_truncated);
+        self.stacks.insert(hash, number);
+        number
     }
 
-    /// Looks up the site of an allocation, and adds it to the recording if it is new.
+    /// The sites so far, which [`BlockOrigin::site`] is an index into.
+    pub fn sites(&self) -> &[KnownSite] {
+        &self.sites
+    }
+
+    /// Looks up the index of an allocation's site, and adds that to the recording if it is new.
     #[inline]
-    fn site(&mut self, entry: &RingEntry, out: &mut PacketEncoder) -> LiveBlock {
+    fn site(&mut self, entry: &RingEntry, out: &mut PacketEncoder) -> u32 {
         let [_, stack, requested, usable] = entry.words;
         let tag = entry.tag;
         let rest =
             u64::from(tag.tid) << 16 | u64::from(tag.function) << 8 | u64::from(tag.alignment);
-        *self
-            .sites
-            .entry(SiteKey {
+        let key = SiteKey {
+            stack,
+            requested,
+            usable,
+            rest,
+        };
+        *self.site_indices.entry(key).or_insert_with(|| {
+            self.has_seen_malloc |= tag.function == function::MALLOC;
+            // The stack is unknown only if its entries were dropped. It is then recorded as empty
+            // and truncated.
+            let stack = *self
+                .stacks
+                .entry(stack)
+                .or_insert_with(|| out.add_stack(&[], true));
+            let number = out.add_site(PacketSite {
+                stack,
+                function: tag.function,
+                alignment: tag.alignment,
+                requested,
+                usable,
+            });
+            let bytes = usable.max(requested) as f64 * blocks_per_sample(requested, self.interval);
+            self.sites.push(KnownSite {
+                number,
                 stack,
                 requested,
                 usable,
-                rest,
-            })
-            .or_insert_with(|| {
-                self.has_seen_malloc |= tag.function == function::MALLOC;
-                // The stack is unknown only if its entries were dropped. It is then recorded as
-                // empty and truncated.
-                let stack = *self
-                    .stacks
-                    .entry(stack)
-                    .or_insert_with(|| out.add_stack(&[], true));
-                let site = out.add_site(PacketSite {
-                    stack,
-                    function: tag.function,
-                    alignment: tag.alignment,
-                    requested,
-                    usable,
-                });
-                let bytes =
-                    usable.max(requested) as f64 * blocks_per_sample(requested, self.interval);
-                LiveBlock {
-                    site,
-                    words: (bytes / 8.0) as u32,
-                }
-            })
+                bytes: (bytes as u64).min(MAX_BLOCK_BYTES),
+            });
+            self.sites.len() as u32 - 1
+        })
     }
 
     /// Records an allocation. Returns true if a live block already had that address, which means
     /// that its free was not seen.
     #[inline]
     pub fn allocate(&mut self, entry: &RingEntry, out: &mut PacketEncoder) -> bool {
-        let block = self.site(entry, out);
-        let replaced = self.blocks.insert(entry.words[0], block);
+        let [address, _, requested, _] = entry.words;
+        let origin = BlockOrigin {
+            site: self.site(entry, out),
+            birth: self.forks.next_birth(),
+        };
+        let replaced = self.blocks.insert(address, origin);
         if let Some(old) = replaced {
-            self.release(old, out);
+            self.release(address, old, out);
         }
-        self.live_bytes += 8 * u64::from(block.words);
-        self.ever_allocated += 8 * u64::from(block.words) + HEADER_BYTES;
-        self.cover(entry.words[0], entry.words[2]);
-        out.allocate(block.site);
+        let site = &self.sites[origin.site as usize];
+        self.live_bytes = self.live_bytes.wrapping_add(site.bytes);
+        self.ever_allocated = self
+            .ever_allocated
+            .saturating_add(site.bytes + HEADER_BYTES);
+        out.allocate(site.number);
+        self.cover(address, requested);
         replaced.is_some()
     }
 
     /// Notes the huge pages that a block lies in, for [`heap_bound`](Self::heap_bound).
     #[inline]
     fn cover(&mut self, address: u64, bytes: u64) {
-        /// The most of one block that is counted. A larger block is mostly untouched, and the size
-        /// comes from the process, which may have written any number.
-        const MAX_BYTES: u64 = 1 << 40;
         for page in
-            address / HUGE_PAGE..address.saturating_add(bytes.min(MAX_BYTES)) / HUGE_PAGE + 1
+            address / HUGE_PAGE..address.saturating_add(bytes.min(MAX_BLOCK_BYTES)) / HUGE_PAGE + 1
         {
             if std::mem::replace(&mut self.recently_covered[page as usize % 16], page) != page {
                 self.covered.insert(page);
@@ -185,14 +207,16 @@ impl LiveAllocations {
         let Some(block) = self.blocks.remove(&address) else {
             return false;
         };
-        self.release(block, out);
+        self.release(address, block, out);
         true
     }
 
     #[inline]
-    fn release(&mut self, block: LiveBlock, out: &mut PacketEncoder) {
-        self.live_bytes -= 8 * u64::from(block.words);
-        out.free(block.site);
+    fn release(&mut self, address: u64, block: BlockOrigin, out: &mut PacketEncoder) {
+        let site = &self.sites[block.site as usize];
+        self.live_bytes = self.live_bytes.wrapping_sub(site.bytes);
+        self.forks.note_free(address, site.bytes, block.birth);
+        out.free(site.number);
     }
 
     /// Records an `mmap`, which replaces whatever was mapped in its range.
@@ -238,8 +262,9 @@ impl LiveAllocations {
             ..*entry
         };
         entry.tag.function = function::MMAP;
-        let site = self.site(&entry, out).site;
-        out.allocate(site);
+        let site = self.site(&entry, out);
+        let site = self.sites[site as usize];
+        out.allocate(site.number);
         let contents = RegionContents {
             touched: contents.touched.min(usable),
             ..contents
@@ -276,7 +301,7 @@ impl LiveAllocations {
             && old.end > start
         {
             self.regions.remove(&first);
-            out.free(old.site);
+            out.free(old.site.number);
             let touched_share = |bytes: u64| {
                 (old.contents.touched as f64 * bytes as f64 / (old.end - first) as f64) as u64
             };
@@ -392,10 +417,46 @@ impl LiveAllocations {
 
     /// The site of each live block and region. A site appears once for each of them.
     pub fn into_live_sites(self) -> impl Iterator<Item = u32> {
-        self.blocks
-            .into_values()
-            .map(|block| block.site)
-            .chain(self.regions.into_values().map(|region| region.site))
+        let blocks = self.blocks.into_values();
+        let of_regions = self.regions.into_values().map(|region| region.site.number);
+        blocks
+            .map(move |block| self.sites[block.site as usize].number)
+            .chain(of_regions)
+    }
+
+    pub fn has_blocks(&self) -> bool {
+        !self.blocks.is_empty()
+    }
+
+    /// Hands the live blocks over to a scan, in a list with room for `more`. No call may be
+    /// recorded afterwards.
+    pub fn take_blocks(&mut self, more: usize) -> Vec<Block> {
+        let mut blocks = Vec::with_capacity(self.blocks.len() + more);
+        blocks.extend(
+            std::mem::take(&mut self.blocks)
+                .into_iter()
+                .map(|(address, origin)| {
+                    let site = &self.sites[origin.site as usize];
+                    Block::new(address, site.requested, site.usable, origin)
+                }),
+        );
+        blocks
+    }
+
+    /// The address and the size of every block that a fork of this process may have inherited.
+    pub fn heritable_blocks(&self) -> impl Iterator<Item = (u64, u64)> {
+        let live = self
+            .blocks
+            .iter()
+            .filter(|(_, block)| self.forks.precedes_fork(block.birth));
+        let live = live.map(|(&address, block)| (address, self.sites[block.site as usize].bytes));
+        live.chain(self.forks.freed())
+    }
+
+    /// The regions, each with the number of the stack that mapped it.
+    pub fn regions(&self) -> impl Iterator<Item = (Range<u64>, u32)> {
+        let regions = self.regions.iter();
+        regions.map(|(&start, region)| (start..region.end, region.site.stack))
     }
 }
 

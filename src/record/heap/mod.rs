@@ -9,11 +9,14 @@
 //!    does that from `/proc`.
 //! 3. `process` reassembles stacks, and `live_allocations` matches frees with their blocks.
 //! 4. `packets` encodes the result, and `output` stores it as the payloads of samples.
+//! 5. As a process ends, `scan` finds which of its blocks are lost. `forks` knows those that it has
+//!    inherited.
 //!
 //! A heap profile that silently misses a part of the program misleads. So `programs` reports each
 //! program that ran without the library, and `unexplained` finds allocators that no hook sees.
 
 mod executable;
+mod forks;
 mod library;
 mod live_allocations;
 mod new_writer;
@@ -25,13 +28,16 @@ mod programs;
 #[allow(dead_code, reason = "part of it is the library's")]
 mod protocol;
 mod ring_reader;
+mod scan;
 mod shared_ring;
 mod tsc_clock;
 mod unexplained;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use forks::EndedAncestors;
 use library::PreloadLibrary;
 use new_writer::NewWriter;
 use output::PacketOutput;
@@ -50,7 +56,8 @@ use super::linux::target::CommandSpec;
 use super::linux::{procfs, registers};
 use super::observer::Observer;
 use super::records::{EventSpec, RecordStamp, SamplerRecord, TaskId};
-use crate::diagnostics::{CallLoss, Error, Gap, Result};
+use super::snapshot::ScanProgress;
+use crate::diagnostics::{CallLoss, Error, Gap, Result, ScanObstacle};
 use crate::input::c_string;
 use crate::input::formats::perf::heap_calls::EVENT;
 use crate::model::Map;
@@ -84,6 +91,11 @@ pub struct HeapCollector {
     unexplained: BTreeMap<String, UnexplainedBytes>,
     /// How many calls came from a writer whose process could not be identified.
     unattributed_calls: u64,
+    /// Where scans say how far they have got, or `None` if processes are not to be scanned.
+    scan_progress: Option<Arc<ScanProgress>>,
+    ended_ancestors: EndedAncestors,
+    /// The names of the programs that ended with live blocks and without a scan, by cause.
+    unscanned: BTreeMap<ScanObstacle, BTreeSet<String>>,
 }
 
 /// Why a process's allocations stop being tracked.
@@ -99,11 +111,13 @@ enum CloseReason {
 impl HeapCollector {
     /// Creates the ring, and makes `launch` preload the library. `kinds` are the recording's
     /// events. `interval` is the mean number of bytes between samples, or 0 to record every call.
+    /// With `scan_progress`, each process is scanned for pointers as it ends.
     pub fn new(
         launch: &mut CommandSpec,
         kinds: &[EventSpec],
         interval: u64,
         polls_procfs: bool,
+        scan_progress: Option<Arc<ScanProgress>>,
     ) -> Result<Self> {
         let library = PreloadLibrary::install()?;
         launch
@@ -118,6 +132,12 @@ impl HeapCollector {
         })?;
         ring.interval.store(interval, Relaxed);
         ring.polls_procfs.store(polls_procfs.into(), Relaxed);
+        let scans = scan_progress.is_some();
+        ring.scans.store(scans.into(), Relaxed);
+        // Only a terminal sends Ctrl-C to the program before we can.
+        let delays_interrupts = scans && std::fs::File::open("/dev/tty").is_ok();
+        ring.delays_interrupts
+            .store(delays_interrupts.into(), Relaxed);
         library.preload(launch, ring.setup.clone());
         let kind = kinds
             .iter()
@@ -143,6 +163,9 @@ impl HeapCollector {
             latest_in_namespace: None,
             unexplained: BTreeMap::new(),
             unattributed_calls: 0,
+            scan_progress,
+            ended_ancestors: EndedAncestors::default(),
+            unscanned: BTreeMap::new(),
         })
     }
 
@@ -259,30 +282,17 @@ impl HeapCollector {
             let Some(process) = self
                 .processes
                 .get_mut(&number)
-                .filter(|_| first.tag.kind < kind::START)
+                .filter(|process| first.tag.kind < kind::START && !process.is_log_ended)
             else {
-                self.take_note(&first);
+                match first.tag.kind {
+                    kind::ENDING => self.take_ending(observer, &first, run_time)?,
+                    _ => self.take_note(&first),
+                }
                 self.reader.advance(&self.ring);
                 continue;
             };
             let namespace_tid = first.tag.tid;
-            // Without the kernel's records, a thread that has ended cannot be looked up.
-            let is_same_namespace =
-                self.polls_procfs && process.pid == process.inherited.anchor.namespace_pid;
-            let find_thread = || {
-                if is_same_namespace {
-                    namespace_tid
-                } else {
-                    self.programs.thread(process.pid, namespace_tid)
-                }
-            };
-            let task = TaskId {
-                pid: process.pid,
-                tid: *process
-                    .threads
-                    .entry(namespace_tid)
-                    .or_insert_with(find_thread),
-            };
+            let task = process.task(namespace_tid, &self.programs, self.polls_procfs);
             // A thread usually makes many calls in a row, so the process, thread and time are
             // looked up once for the whole run.
             let run_cycles = MAX_RUN_CYCLES.min(later.start.wrapping_sub(first.cycles));
@@ -315,7 +325,8 @@ impl HeapCollector {
         Ok(())
     }
 
-    /// Handles an entry that is a note and not a call, or whose process is not known.
+    /// Handles an entry that is a note and not a call, or whose process is not known or has ended its
+    /// log.
     fn take_note(&mut self, entry: &RingEntry) {
         let [code, first, second, _] = entry.words;
         let name = || c_string([first, second].map(u64::to_ne_bytes).as_flattened()).into_owned();
@@ -338,13 +349,11 @@ impl HeapCollector {
                     .into_iter()
                     .for_each(|one| self.programs.note_isolated_plugin(one.pid));
             }
-            kind::ENDING => self
-                .processes
-                .get_mut(&entry.writer.number())
-                .into_iter()
-                .for_each(|one| one.measure_resident()),
             kind::START | kind::STACK | kind::FRAMES => {}
-            _ => self.unattributed_calls += 1,
+            kind => match self.processes.get_mut(&entry.writer.number()) {
+                Some(process) => process.take_scan_note(entry),
+                None => self.unattributed_calls += u64::from(kind < kind::START),
+            },
         }
     }
 
@@ -370,14 +379,17 @@ impl HeapCollector {
             InheritedState {
                 library: Some(library),
                 ring: Some(ring),
-                anchor: PidAnchor::default(),
                 footprint,
+                ..InheritedState::default()
             }
         } else {
-            let parent = self
-                .processes
-                .get(&writer.parent())
-                .map(|parent| parent.state_for_child());
+            let parent = self.processes.get_mut(&writer.parent()).map(|parent| {
+                // A raw `clone` runs no handler of `fork`, so this may be the first news of it.
+                if self.scan_progress.is_some() {
+                    parent.allocations.forks.note_fork();
+                }
+                parent.state_for_child()
+            });
             parent
                 .or_else(|| self.ended_writers.get(&writer.parent()).cloned())
                 .unwrap_or_default()
@@ -458,6 +470,7 @@ impl HeapCollector {
                 .as_ref()
                 .is_some_and(|process| process.allocations.has_seen_malloc()),
         );
+        self.settle_forks(process.as_deref());
         let Some(process) = process else {
             return Ok(());
         };
@@ -467,6 +480,16 @@ impl HeapCollector {
             self.ended_writers.pop_first();
         }
         if let Some(program) = program.filter(|_| reason != CloseReason::Exec) {
+            let had_blocks = process.is_log_ended || process.allocations.has_blocks();
+            if let Some(cause) = process
+                .unscanned
+                .filter(|_| had_blocks && self.scan_progress.is_some())
+            {
+                self.unscanned
+                    .entry(cause)
+                    .or_default()
+                    .insert(program.name.clone());
+            }
             let (mapped, touched) = process.allocations.private_mappings();
             let explanation = RecordedMemory {
                 heap_bound: process.allocations.heap_bound(),
@@ -503,12 +526,16 @@ impl HeapCollector {
         self.out.flush(observer)
     }
 
-    /// Closes the processes that are still running, and stores a gap for all that was not recorded.
+    /// Scans and closes the processes that are still running, and stores a gap for all that was not recorded.
     pub fn finish(mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         self.processes
             .values_mut()
             .for_each(|process| process.measure_resident());
-        for pid in Vec::from_iter(self.writer_numbers.keys().copied()) {
+        let running = BTreeMap::from_iter(self.writer_numbers.clone());
+        for &number in running.values() {
+            self.scan(observer, number, None, time)?;
+        }
+        for pid in running.into_keys() {
             self.close(
                 observer,
                 RecordStamp::new(TaskId::main(pid), time),
@@ -537,6 +564,10 @@ impl HeapCollector {
                     is_mapped,
                 });
             }
+        }
+        for (cause, programs) in self.unscanned {
+            let programs = Vec::from_iter(programs);
+            observer.add_gap(Gap::HeapNotScanned { programs, cause });
         }
         self.programs
             .into_gaps()

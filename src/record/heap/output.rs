@@ -2,7 +2,7 @@
 
 use super::packets::PacketEncoder;
 use crate::diagnostics::Result;
-use crate::input::formats::perf::heap_calls::EVENT;
+use crate::input::formats::perf::heap_calls::{DUMMY, EVENT};
 use crate::record::observer::Observer;
 use crate::record::records::{
     EventRate, EventSpec, RecordStamp, SampleRecord, SamplerRecord, StackFormat, TaskId,
@@ -10,7 +10,6 @@ use crate::record::records::{
 
 /// The pseudo-event whose samples carry packets of heap calls.
 pub fn heap_event() -> EventSpec {
-    const DUMMY: u64 = 9;
     EventSpec {
         config: DUMMY,
         rate: EventRate::Period(1),

@@ -4,6 +4,8 @@
 use flate2::{Compress, Compression, FlushCompress, Status};
 
 use crate::input::formats::perf::heap_calls::{DEFLATED, PLAIN, VERSION, step};
+use crate::input::formats::perf::heap_scan::{holder, reachability};
+use crate::model::{Holder, Reachability};
 use crate::record::records::TaskId;
 
 /// A packet is full at this size, which leaves room for the deepest stack.
@@ -150,6 +152,53 @@ impl PacketEncoder {
 
     pub fn end_process(&mut self) {
         self.step(step::PROCESS_END, &[]);
+    }
+
+    /// Begins the results of a scan of the current process. Its holders are numbered from 0.
+    pub fn begin_scan(&mut self) {
+        self.step(step::SCAN, &[]);
+    }
+
+    /// Defines the next holder of the scan. `stack` is the number of its stack, if it has one.
+    pub fn add_holder<S>(&mut self, added: &Holder<S>, stack: Option<u32>) {
+        /// It must fit in a packet, and the names of Rust's statics can be very long.
+        const MAX_NAME_BYTES: usize = 4 << 10;
+        let (code, holders, name): (_, &[_], _) = match added {
+            Holder::Variable(name) => (holder::VARIABLE, &[], Some(name)),
+            Holder::Globals(name) => (holder::GLOBALS, &[], Some(name)),
+            Holder::OtherMemory(name) => (holder::OTHER_MEMORY, &[], Some(name)),
+            Holder::ThreadStack(_) => (holder::THREAD_STACK, &[], None),
+            Holder::ThreadLocals => (holder::THREAD_LOCALS, &[], None),
+            Holder::Mapping(_) => (holder::MAPPING, &[], None),
+            Holder::SeveralRoots(roots) => (holder::SEVERAL_ROOTS, roots, None),
+            Holder::Blocks {
+                parent,
+                stack: Some(_),
+            } => (holder::BLOCKS, &[*parent], None),
+            Holder::Blocks {
+                parent,
+                stack: None,
+            } => (holder::INHERITED_BLOCKS, &[*parent], None),
+        };
+        self.step(step::HOLDER, &[code]);
+        for number in holders.iter().map(|id| id.0).chain(stack) {
+            put(&mut self.steps, number.into());
+        }
+        if let Some(name) = name.map(|name| &name[..name.floor_char_boundary(MAX_NAME_BYTES)]) {
+            put(&mut self.steps, name.len() as u64);
+            self.steps.extend_from_slice(name.as_bytes());
+        }
+    }
+
+    /// Says what the scan found of the newest `count` live blocks of `site` that it has not
+    /// mentioned yet. A site in `found` has its number in the recording too.
+    pub fn add_scanned(&mut self, site: u32, count: u64, found: Reachability) {
+        let (code, other) = match found {
+            Reachability::Held(holder) => (reachability::HELD, holder.0),
+            Reachability::Lost => (reachability::LOST, 0),
+            Reachability::IndirectlyLost(head) => (reachability::INDIRECTLY_LOST, head.0),
+        };
+        self.step(step::SCANNED, &[site.into(), count, code, other.into()]);
     }
 
     /// Finishes the packet and returns it, or `None` if it has no steps.

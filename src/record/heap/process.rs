@@ -1,21 +1,29 @@
 //! The collector's state for one program in one process, built from its entries in the ring.
 
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock, Weak};
 
+use rangemap::RangeMap;
+
+use super::forks::{Ancestor, EndedAncestors};
 use super::live_allocations::LiveAllocations;
 use super::packets::PacketEncoder;
+use super::programs::ProgramTracker;
 use super::protocol;
-use super::protocol::{HeapRing, RingSlot, SLOTS, WriterId, kind};
+use super::protocol::{HeapRing, RingSlot, SLOTS, WriterId, kind, owner};
 use super::ring_reader::RingEntry;
 use super::unexplained::Footprint;
-use crate::diagnostics::Result;
-use crate::model::Map;
+use crate::diagnostics::{Result, ScanObstacle};
+use crate::model::{Map, Set};
 use crate::record::linux::procfs;
 use crate::record::observer::Observer;
 use crate::record::records::{RecordStamp, ResidentSize, TaskId};
+use crate::record::snapshot::MemoryOwner;
 
 const PAGE: u64 = 4096;
 const RING_BYTES: u64 = size_of::<HeapRing>() as u64;
+/// A process that is more forks than this away from an `exec` is not scanned.
+const MAX_ANCESTORS: usize = 64;
 const SLOTS_AT: u64 = std::mem::offset_of!(HeapRing, slots) as u64;
 
 /// One writer of the ring, with the process that it turned out to be.
@@ -26,6 +34,17 @@ pub struct RecordedProcess {
     pub allocations: LiveAllocations,
     /// Our id for each thread, by the id that the thread has in its own pid namespace.
     pub threads: Map<u32, u32>,
+    /// The process as its forks know it.
+    pub as_ancestor: Arc<Ancestor>,
+    /// The processes that it has inherited blocks from, or `None` if some are no longer known.
+    pub ancestors: Option<Vec<Arc<Ancestor>>>,
+    /// The numbers of the stacks that pass through an allocator's library.
+    pub allocators_stacks: Set<u32>,
+    /// Whether its blocks have been handed to a scan. That ends its log: a later block could be
+    /// called neither lost nor reachable.
+    pub is_log_ended: bool,
+    /// Why its blocks are not known to be lost or reachable, or `None` once they are.
+    pub unscanned: Option<ScanObstacle>,
     /// Stacks whose frames are still arriving, by thread id and hash. A signal handler can send one
     /// stack in the middle of another.
     arriving: Map<(u32, u64), ArrivingStack>,
@@ -44,6 +63,13 @@ pub struct InheritedState {
     pub ring: Option<u64>,
     pub anchor: PidAnchor,
     pub footprint: Footprint,
+    /// The processes that it was forked from, back to the last `exec`.
+    pub ancestors: Vec<Weak<Ancestor>>,
+    /// The memory that has a special meaning to a scan.
+    pub owners: RangeMap<u64, MemoryOwner>,
+    /// The two words of the program's `THREAD_LOCALS` entry.
+    pub resize_state_offset: u64,
+    pub thread_local_bytes: u64,
 }
 
 /// A process whose pid is known both to us and in its own pid namespace.
@@ -74,6 +100,14 @@ impl RecordedProcess {
         Self {
             pid,
             writer,
+            as_ancestor: Arc::new(Ancestor {
+                writer: writer.number(),
+                blocks: OnceLock::new(),
+            }),
+            ancestors: inherited.ancestors.iter().map(Weak::upgrade).collect(),
+            allocators_stacks: Set::default(),
+            is_log_ended: false,
+            unscanned: Some(ScanObstacle::Killed),
             inherited,
             allocations,
             threads: Map::default(),
@@ -88,9 +122,70 @@ impl RecordedProcess {
             .allocations
             .heap_bound()
             .saturating_add(self.allocations.residency(false).mappings);
-        InheritedState {
+        let mut state = InheritedState {
             footprint: self.inherited.footprint.forked(known),
-            ..self.inherited
+            ..self.inherited.clone()
+        };
+        state.ancestors.push(Arc::downgrade(&self.as_ancestor));
+        if state.ancestors.len() > MAX_ANCESTORS {
+            state.ancestors = vec![Weak::new()];
+        }
+        state
+    }
+
+    /// Leaves to its forks the blocks that they may have inherited, before its own table goes away.
+    pub fn pass_on_blocks(&self, ended: &mut EndedAncestors) {
+        if self.allocations.forks.has_forked() && self.as_ancestor.blocks.get().is_none() {
+            ended.add(
+                &self.as_ancestor,
+                self.allocations.heritable_blocks().collect(),
+            );
+        }
+    }
+
+    /// Our ids for the thread that the process knows as `namespace_tid`.
+    #[inline]
+    pub fn task(
+        &mut self,
+        namespace_tid: u32,
+        programs: &ProgramTracker,
+        polls_procfs: bool,
+    ) -> TaskId {
+        // Without the kernel's records, a thread that has ended cannot be looked up.
+        let is_same_namespace = polls_procfs && self.pid == self.inherited.anchor.namespace_pid;
+        let find_thread = || match is_same_namespace {
+            true => namespace_tid,
+            false => programs.thread(self.pid, namespace_tid),
+        };
+        TaskId {
+            pid: self.pid,
+            tid: *self
+                .threads
+                .entry(namespace_tid)
+                .or_insert_with(find_thread),
+        }
+    }
+
+    /// Handles one of the notes that only a scan needs, and passes over any other.
+    pub fn take_scan_note(&mut self, entry: &RingEntry) {
+        let [first, second, third, _] = entry.words;
+        match entry.tag.kind {
+            kind::FORK => self.allocations.forks.note_fork(),
+            kind::OWNER if first < second => {
+                let owner = match third {
+                    owner::RECORDER => MemoryOwner::Recorder,
+                    owner::ALLOCATOR => MemoryOwner::Allocator,
+                    owner::ALLOCATOR_LIBRARY => MemoryOwner::AllocatorLibrary,
+                    owner::C_LIBRARY => MemoryOwner::CLibrary,
+                    _ => MemoryOwner::Program,
+                };
+                self.inherited.owners.insert(first..second, owner);
+            }
+            kind::THREAD_LOCALS => {
+                self.inherited.resize_state_offset = first;
+                self.inherited.thread_local_bytes = second;
+            }
+            _ => {}
         }
     }
 
@@ -153,7 +248,15 @@ impl RecordedProcess {
             kind::ALLOCATE => has_ended_block = self.allocations.allocate(entry, packets),
             kind::FREE => has_ended_block = self.allocations.free(address, packets),
             kind::MAP => self.allocations.map(entry, packets),
-            kind::UNMAP => self.allocations.unmap(entry, packets),
+            kind::UNMAP => {
+                self.allocations.unmap(entry, packets);
+                if let Some(end) = address
+                    .checked_add(entry.words[1])
+                    .filter(|&end| end > address)
+                {
+                    self.inherited.owners.remove(address..end);
+                }
+            }
             kind::MOVE => self.allocations.begin_move(entry, packets),
             kind::REMAP => self.allocations.end_move(entry, packets),
             _ => self.read_stack(entry, task, packets, observer)?,
@@ -204,8 +307,15 @@ impl RecordedProcess {
             // Noting the stack may record new mappings, which must come before the packet that uses
             // them.
             observer.note_stack(RecordStamp::new(task, packets.start()), frames)?;
-            self.allocations
+            let number = self
+                .allocations
                 .add_stack(hash, frames, stack.is_truncated, packets);
+            let mut owners = frames
+                .iter()
+                .filter_map(|frame| self.inherited.owners.get(frame));
+            if owners.any(|&owner| owner == MemoryOwner::AllocatorLibrary) {
+                self.allocators_stacks.insert(number);
+            }
         }
         self.arriving.remove(&key);
         Ok(())

@@ -87,6 +87,11 @@ impl ProgramTracker {
         self.running.keys().copied()
     }
 
+    /// Whether any process is a fork that has not called `exec`.
+    pub fn has_forks(&self) -> bool {
+        self.running.values().any(|program| program.is_fork)
+    }
+
     /// Notes a new thread. If it is in a new process, that starts as a copy of its parent.
     pub fn start_thread(&mut self, task: TaskId, parent: TaskId) {
         self.started = self.started.wrapping_add(1);

@@ -56,6 +56,9 @@
 //! A writer waits for `tail` to move. If it does not move in time, the writer sets `stalled_at`,
 //! and all writers then drop their calls, counting them in `dropped`, until it does. If the
 //! recorder dies, the kernel marks the `recorder` futex, and writers stop for good.
+//!
+//! A scan of a large heap keeps the recorder from the ring for seconds. `heartbeat` moves
+//! meanwhile, and a writer that sees it move starts its wait anew.
 
 use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 
@@ -90,6 +93,11 @@ pub struct HeapRing {
     /// Not 0 if the recorder has no perf events. It then learns of libraries from `/proc` alone, so
     /// a process that uses a new library must wait until the recorder has caught up.
     pub polls_procfs: AtomicU32,
+    /// Not 0 if the recorder scans each process for pointers as that ends.
+    pub scans: AtomicU32,
+    /// Not 0 if a process is to wait for its scan before SIGINT kills it. See
+    /// `preload/ending/interrupt.rs`.
+    pub delays_interrupts: AtomicU32,
     /// The distance from the code address in a process's [`START`](kind::START) entry to where that
     /// process keeps its [`WriterId`].
     pub writer_offset: AtomicU64,
@@ -108,6 +116,8 @@ pub struct HeapRing {
     /// One more than the `tail` at which some process gave up waiting for room. Until that moves,
     /// nobody waits.
     pub stalled_at: PaddedCounter,
+    /// Counts up for as long as the recorder is busy with a scan.
+    pub heartbeat: PaddedCounter,
     /// How many calls were dropped because the ring was full.
     pub dropped: PaddedCounter,
     /// How many calls were made while inside an allocator, and could not be told from the
@@ -118,6 +128,8 @@ pub struct HeapRing {
     pub skipped: [AtomicU64; SLOTS as usize / 64],
     /// A counting filter over the live sampled blocks. See [`sampled_count`](Self::sampled_count).
     sampled_counts: [AtomicU16; 1 << 16],
+    /// See [`answer`](Self::answer).
+    answers: [AtomicU16; 1 << 11],
     pub slots: [RingSlot; SLOTS as usize],
 }
 
@@ -126,6 +138,12 @@ impl HeapRing {
     pub fn is_closed(&self) -> bool {
         const FUTEX_OWNER_DIED: u32 = 1 << 30;
         self.recorder.load(Ordering::Relaxed) & FUTEX_OWNER_DIED != 0
+    }
+
+    /// A counter that the recorder increments once it has dealt with an [`ENDING`](kind::ENDING)
+    /// entry of this writer. The tail would not do, since it passes an entry that is published late.
+    pub fn answer(&self, writer: WriterId) -> &AtomicU16 {
+        &self.answers[writer.number() as usize % self.answers.len()]
     }
 
     #[inline(always)]
@@ -227,7 +245,9 @@ pub mod kind {
     /// A program is about to be started without the library: an obstacle, and the first 15 bytes of
     /// its file's name.
     pub const LEFT_OUT: u8 = 11;
-    /// The process is about to end, and waits until this has been read.
+    /// The process is about to end, and waits for an [answer](super::HeapRing::answer). The words
+    /// are the address of the thread's registers, in perf's order, and that of its control block.
+    /// If a signal ends it, the third is the address of its XMM registers.
     pub const ENDING: u8 = 12;
     /// A plug-in is about to be loaded that looks for `malloc` in its own libraries first.
     pub const ISOLATED_PLUGIN: u8 = 13;
@@ -236,6 +256,35 @@ pub mod kind {
     pub const EXPECTED: u8 = 14;
     /// A program that was `EXPECTED` has started with the library. It has the same words.
     pub const ARRIVED: u8 = 15;
+    /// The process is about to fork, or has just done so. This and the kinds after it are sent only
+    /// if the recorder scans.
+    pub const FORK: u8 = 16;
+    /// Some memory has a special meaning to a scan: its start, its end and its
+    /// [`owner`](super::owner).
+    pub const OWNER: u8 = 17;
+    /// The layout of thread-local storage: the distance from a thread's control block to its
+    /// [`ResizeState`](super::ResizeState), and the bytes of all the static thread-local variables.
+    pub const THREAD_LOCALS: u8 = 18;
+}
+
+/// Codes for what a range of memory belongs to. See `MemoryOwner` for their meanings.
+pub mod owner {
+    pub const RECORDER: u64 = 1;
+    pub const ALLOCATOR: u64 = 2;
+    pub const ALLOCATOR_LIBRARY: u64 = 3;
+    pub const C_LIBRARY: u64 = 4;
+    pub const PROGRAM: u64 = 5;
+}
+
+/// What a thread says of the `realloc` that it is in. The log has a free and then an allocation for
+/// that call, and between the two no block accounts for the pointers that are being moved.
+#[repr(C)]
+pub struct ResizeState {
+    /// Where the contents are, or 0 outside `realloc`.
+    pub address: AtomicU64,
+    pub bytes: AtomicU64,
+    /// Not 0 while the allocator has the call, so that `address` may be out of date.
+    pub is_moving: AtomicU64,
 }
 
 /// Codes for the reasons why a program's heap is not recorded. See `HeapObstacle` for their

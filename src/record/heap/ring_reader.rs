@@ -88,6 +88,16 @@ impl RingReader {
         }
     }
 
+    /// All the entries that have been published and not yet read, without moving past any.
+    pub fn unread(&self, ring: &HeapRing) -> Vec<RingEntry> {
+        let head = ring.head.0.load(Ordering::Acquire);
+        let ahead = (self.next..head.min(self.next + SLOTS)).filter(|&at| !ring.is_skipped(at));
+        let positions = self.late.iter().chain(&self.unfilled).copied().chain(ahead);
+        positions
+            .filter_map(|position| entry_at(ring, position))
+            .collect()
+    }
+
     /// Moves on from the entry that [`peek`](Self::peek) gave.
     #[inline(always)]
     pub fn advance(&mut self, ring: &HeapRing) {

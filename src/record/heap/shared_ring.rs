@@ -15,7 +15,7 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -32,8 +32,9 @@ pub struct SharedRing {
     /// The value for [`RING_VARIABLE`](super::protocol::RING_VARIABLE): the token, and the paths to
     /// the file.
     pub setup: OsString,
-    /// The thread that holds the ring's futex, until this end of its channel is dropped.
-    holder: Option<(Sender<()>, JoinHandle<()>)>,
+    /// The thread that holds the ring's futex, until this end of its channel is dropped. The channel
+    /// tells it whether to beat.
+    holder: Option<(Sender<bool>, JoinHandle<()>)>,
     _file: File,
     /// The folder, and a lock on it that says that it is in use.
     _folder: (TempDir, File),
@@ -64,6 +65,13 @@ impl Deref for SharedRing {
 impl SharedRing {
     pub fn new() -> io::Result<Self> {
         Self::new_in(Path::new("/dev/shm")).or_else(|_| Self::new_in(&std::env::temp_dir()))
+    }
+
+    /// Starts or stops the heartbeat, which keeps writers waiting while nothing is read.
+    pub fn set_heartbeat(&self, is_on: bool) {
+        if let Some((sender, _)) = &self.holder {
+            sender.send(is_on).ok();
+        }
     }
 
     fn new_in(parent: &Path) -> io::Result<Self> {
@@ -119,10 +127,11 @@ impl Drop for SharedRing {
 }
 
 /// Starts a thread that owns the ring's robust futex. The kernel marks that when the thread ends,
-/// even by SIGKILL, so a program learns without a system call that nobody reads any more.
+/// even by SIGKILL, so a program learns without a system call that nobody reads any more. The
+/// thread also makes the heartbeat.
 ///
 /// A robust `pthread_mutex_t` would keep pointers of ours in memory that the program can write to.
-fn hold_futex(memory: Arc<RingMapping>) -> io::Result<(Sender<()>, JoinHandle<()>)> {
+fn hold_futex(memory: Arc<RingMapping>) -> io::Result<(Sender<bool>, JoinHandle<()>)> {
     /// The kernel's `robust_list_head`, and the one entry of its circular list.
     #[repr(C)]
     #[derive(Default)]
@@ -153,7 +162,16 @@ fn hold_futex(memory: Arc<RingMapping>) -> io::Result<(Sender<()>, JoinHandle<()
             )
         };
         drop(started);
-        released.recv().ok();
+        let mut period = Duration::MAX;
+        loop {
+            match released.recv_timeout(period) {
+                Ok(true) => period = Duration::from_millis(100),
+                Ok(false) => period = Duration::MAX,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            memory.heartbeat.0.fetch_add(1, Ordering::Relaxed);
+        }
     })?;
     has_started.recv().ok();
     Ok((release, thread))

@@ -3,18 +3,21 @@
 //! one that ran.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::diagnostics::RecordNotice;
-use crate::model::{AddressSpace, Map, ModuleId};
+use crate::model::{AddressSpace, Map, Mapping, ModuleId};
 use crate::record::Notify;
 use crate::record::linux::procfs;
 use crate::record::records::{MmapRecord, TaskId};
-use crate::symbols::BuildIdCache;
 use crate::symbols::formats::build_id;
+use crate::symbols::locate::binary::Binary;
+use crate::symbols::{BuildIdCache, SymbolOptions};
 use crate::unwind::UnwindTables;
 
 const VDSO: &str = "[vdso]";
@@ -47,6 +50,23 @@ enum BinaryKey {
         inode: u64,
         changed: [i64; 2],
     },
+}
+
+/// A binary where one process has loaded it.
+pub struct LoadedImage {
+    pub path: String,
+    /// Its addresses in the process, zeroed variables included.
+    pub range: Range<u64>,
+    binary: Arc<Binary>,
+}
+
+impl LoadedImage {
+    /// The linker name of the variable at `address`, which is in `range`.
+    pub fn variable(&self, address: u64) -> Option<&str> {
+        let linked = address - self.range.start + self.binary.file.image.start;
+        let (name, _) = self.binary.variable(linked, &SymbolOptions::default())?;
+        Some(name)
+    }
 }
 
 pub fn path_of(file: &File) -> PathBuf {
@@ -87,7 +107,7 @@ fn last_written(file: &File) -> Option<SystemTime> {
 impl MappedBinary {
     fn open(file: File, mapping: &MmapRecord<'_>) -> Option<Self> {
         let written = last_written(&file);
-        let tables = UnwindTables::open(&path_of(&file)).ok()?;
+        let tables = UnwindTables::open(&path_of(&file), mapping.path.as_ref()).ok()?;
         Some(Self {
             path: mapping.path.to_owned(),
             file: Some(file),
@@ -201,6 +221,21 @@ impl MappedBinaries {
 
     pub fn tables(&self, module: ModuleId) -> Option<&UnwindTables> {
         self.all[module.index()].tables.as_ref()
+    }
+
+    /// The whole image that has this mapping of code.
+    pub fn image(&self, code: &Mapping) -> Option<LoadedImage> {
+        let mapped = Some(&self.all[code.module.index()]).filter(|one| one.file.is_some())?;
+        let binary = mapped.tables.as_ref()?.binary()?;
+        let bias = code
+            .start
+            .wrapping_sub(binary.file.linked_past_code(code.offset)?);
+        let image = &binary.file.image;
+        Some(LoadedImage {
+            path: mapped.path.clone(),
+            range: image.start.wrapping_add(bias)..image.end.wrapping_add(bias),
+            binary: binary.clone(),
+        })
     }
 
     pub fn build_id(&self, module: ModuleId) -> &[u8] {

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::BufRead;
 
 use binaries::MappedBinaries;
-pub use binaries::open_mapped_files;
+pub use binaries::{LoadedImage, open_mapped_files};
 use jit::JitFiles;
 
 use super::Notify;
@@ -23,7 +23,7 @@ use super::records::{
 use super::writer::{PerfDataWriter, RecordingLayout};
 use crate::diagnostics::{Gap, ProcessName, Result};
 use crate::input::shared::maps::MapsLine;
-use crate::input::{UserState, WalkEnd, WalkedStack};
+use crate::input::{UserState, WalkedStack};
 use crate::model;
 use crate::model::{AddressSpace, Set};
 use crate::symbols::{running_kernel_build_id, running_kernel_symbols};
@@ -273,12 +273,12 @@ impl<'a> Observer<'a> {
             .filter(|line| !old.contains(line))
             .filter_map(MapsLine::parse)
         {
-            if line.is_code || (wants_data && line.path.starts_with('/')) {
+            if line.is_code() || (wants_data && line.path.starts_with('/')) {
                 let mapping = MmapRecord {
                     start: line.start,
                     length: line.end - line.start,
                     offset: line.offset,
-                    is_code: line.is_code,
+                    is_code: line.is_code(),
                     path: if line.path.is_empty() {
                         "//anon"
                     } else {
@@ -300,16 +300,23 @@ impl<'a> Observer<'a> {
             .is_some_and(|process| process.space.find(address).is_some())
     }
 
-    /// Unwinds `copy`, from a thread of process `pid`, with the mappings known so far, and returns
-    /// only how the walk ends.
-    pub fn walk_end(&mut self, pid: u32, copy: StackCopy<'_>) -> Option<WalkEnd> {
+    /// The binaries of process `pid` that have code at any of `addresses`.
+    pub fn images(&self, pid: u32, addresses: impl Iterator<Item = u64>) -> Vec<LoadedImage> {
+        let space = self.processes.get(&pid).map(|process| &process.space);
+        let images = addresses.filter_map(|address| self.binaries.image(space?.find(address)?));
+        images.collect()
+    }
+
+    /// Unwinds `copy`, from a thread of process `pid`, with the mappings known so far. Nothing is
+    /// recorded.
+    pub fn unwind(&mut self, pid: u32, copy: StackCopy<'_>) -> Option<&WalkedStack> {
         walk_stack(
             &user_state(copy)?,
             &self.processes.get(&pid)?.space,
             |module| self.binaries.tables(module),
             &mut self.walk,
         );
-        Some(self.walk.end)
+        Some(&self.walk)
     }
 
     /// Unwinds a sample's stack copy if it has one, and writes the sample.

@@ -410,7 +410,7 @@ impl PtraceSampler<'_, '_> {
 
         let pc = registers[registers::PC];
         let copy = chain.is_empty().then_some(StackCopy { registers, stack });
-        let mut end = copy.and_then(|copy| self.observer.walk_end(task.pid, copy));
+        let mut end = copy.and_then(|copy| Some(self.observer.unwind(task.pid, copy)?.end));
         // A caller may be in code that has only just been mapped.
         let lifetime = if end == Some(WalkEnd::Lost) {
             SCAN_INTERVAL / 10
@@ -425,7 +425,7 @@ impl PtraceSampler<'_, '_> {
             self.observer
                 .read_maps(RecordStamp::new(*task, now()), &mut process.maps)?;
             process.mapped_at = Some(Instant::now());
-            end = copy.and_then(|copy| self.observer.walk_end(task.pid, copy));
+            end = copy.and_then(|copy| Some(self.observer.unwind(task.pid, copy)?.end));
         }
         let may_grow = self.settings.walk == CallGraphMode::Unwind(None)
             && stack.len() == FIRST_COPY_BYTES << thread.doublings;

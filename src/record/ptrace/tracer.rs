@@ -41,6 +41,14 @@ struct SeizedThread {
     transfer: Option<Transfer>,
 }
 
+impl SeizedThread {
+    fn state(&self) -> WaitState {
+        // Without the second flag, our command would be taken for a thread that this one still
+        // traces.
+        wait_state(self.task.tid, libc::WNOWAIT | libc::__WNOTHREAD)
+    }
+}
+
 /// Stops threads and detaches from them again. [`trace`] provides one.
 pub struct Tracer<'a> {
     held: Vec<SeizedThread>,
@@ -178,6 +186,19 @@ impl Tracer<'_> {
         self.held.iter().any(|held| held.task == task)
     }
 
+    /// Whether any thread that has been asked to stop still runs.
+    pub fn awaits_stop(&self) -> bool {
+        self.held
+            .iter()
+            .any(|held| held.state() == WaitState::Running)
+    }
+
+    /// The threads that have stopped. They stay so until they are [collected](Self::collect).
+    pub fn stopped(&self) -> impl Iterator<Item = TaskId> {
+        let is_stopped = |held: &&SeizedThread| matches!(held.state(), WaitState::Stopped(_));
+        self.held.iter().filter(is_stopped).map(|held| held.task)
+    }
+
     /// How long to wait before the next [`collect`](Self::collect), or `None` if no thread is yet
     /// to stop. The delay grows, since a thread in an uninterruptible sleep may take any time.
     pub fn poll_delay(&self) -> Option<Duration> {
@@ -206,7 +227,7 @@ impl Tracer<'_> {
 
     /// Gives the threads that are yet to stop a moment to do so, since one of them may have a call
     /// to repair.
-    fn detach_all(&mut self) {
+    pub fn detach_all(&mut self) {
         const MAX_WAIT: Duration = Duration::from_millis(200);
         let started = Instant::now();
         while let Some(sleep) = self.poll_delay().filter(|_| started.elapsed() < MAX_WAIT) {
@@ -232,9 +253,7 @@ impl Tracer<'_> {
         self.held.retain_mut(|held| {
             let task = held.task;
             let done_before = held.transfer.as_ref().map(|transfer| transfer.done);
-            // Without the second flag, our command would be taken for a thread that this one still
-            // traces.
-            let is_done = match wait_state(task.tid, libc::WNOWAIT | libc::__WNOTHREAD) {
+            let is_done = match held.state() {
                 WaitState::Running => false,
                 WaitState::Stopped(0) if !finish_call(task, &mut held.transfer) => {
                     if held.transfer.as_ref().map(|transfer| transfer.done) != done_before {

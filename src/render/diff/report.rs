@@ -137,16 +137,16 @@ impl DiffReport<'_> {
 
     pub(super) fn headlines(&self) -> Vec<Headline<'_>> {
         let profile = &self.comparison.profile;
-        let weight = profile.weight().to_string();
+        let weight = profile.weight_label();
         let unit = profile.unit().name();
         let is_cpu_time = *profile.weight() == Weight::Period
             && self.timing.is_some_and(|timing| timing.is_judged);
         let what = match weight == unit {
             _ if is_cpu_time => "CPU time".to_owned(),
-            true => format!("Total ({})", escape_controls(&weight)),
+            true => format!("Total ({})", escape_controls(weight)),
             false => format!(
                 "Total ({}, in {})",
-                escape_controls(&weight),
+                escape_controls(weight),
                 escape_controls(unit)
             ),
         };

@@ -36,7 +36,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, min_weight: u64) -> Result<
     };
     let title = format!(
         "{}: {} in all",
-        profile.weight(),
+        profile.weight_label(),
         quantity_with_unit(total, unit)
     );
     writeln!(

@@ -127,8 +127,8 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> Result<()> {
                 _ if at + 1 == columns.len() => sample.weight,
                 "alloc_objects" => used.allocations,
                 "alloc_space" => used.requested,
-                "inuse_objects" => used.leaked_blocks,
-                "inuse_space" => used.leaked,
+                "inuse_objects" => used.leaked_blocks + used.reachable_blocks,
+                "inuse_space" => used.leaked + used.reachable,
                 _ => sample.hits,
             };
             *sum = sum

@@ -4,8 +4,10 @@
 use std::sync::Arc;
 
 use super::pairing::{FunctionPairs, pair_functions};
-use crate::diagnostics::Result;
+use crate::diagnostics::{ComparingNotice, Result};
+use crate::model::Weight;
 use crate::model::{Code, FunctionId, FunctionIdentity, Map, StrId};
+use crate::profile::Series;
 use crate::profile::frames::entries::{CodeFrame, EntryId, EntryTable};
 use crate::profile::tables::{GroupId, ProfileStackId, ProfileThreadId};
 use crate::profile::{Profile, ProfileTables, SampleRow, ThreadInfo, rescale_weight};
@@ -17,9 +19,17 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
         mut series,
         mut warnings,
         extent,
-        run,
+        mut run,
         ..
     } = before;
+    let scans = |series: &Series, is_whole: bool| (series.heap_facts.has_scan, is_whole);
+    if series.weight == Weight::Leaked
+        && scans(&series, run.is_wholly_scanned)
+            != scans(&after.series, after.run.is_wholly_scanned)
+    {
+        warnings.push(ComparingNotice::UnevenScans.into());
+    }
+    run.is_wholly_scanned &= after.run.is_wholly_scanned;
     let later = &after.tables;
     let (code, translations) = translate(&tables, later);
     let mut entries = EntryTable::new(tables.entries.format);
@@ -39,7 +49,7 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     tables.code = code;
 
     if series.samples.is_empty() {
-        series = crate::profile::Series {
+        series = Series {
             samples: Vec::new(),
             heap: Arc::default(),
             ..after.series.clone()

@@ -18,12 +18,20 @@ pub struct HeapFigures {
     pub allocated_bytes: Option<u64>,
     /// The usable bytes beyond those requested, which is internal fragmentation.
     pub wasted_bytes: Option<u64>,
-    /// Blocks never freed.
+    /// Blocks that were never freed, apart from those that a scan for pointers found reachable.
     pub leaked_blocks: Option<u64>,
     /// The requested size of the leaked blocks.
     pub leaked_bytes: Option<u64>,
     /// The usable size of the leaked blocks.
     pub leaked_allocated_bytes: Option<u64>,
+    /// The part of the leaked bytes that only other lost blocks point to. It needs a scan.
+    pub indirectly_leaked_bytes: Option<u64>,
+    /// The part of the leaked bytes that no scan covered, and that may so have been in use.
+    pub unscanned_bytes: Option<u64>,
+    /// Blocks that were never freed, but that a scan found a chain of pointers to.
+    pub reachable_blocks: Option<u64>,
+    /// The requested size of the reachable blocks.
+    pub reachable_bytes: Option<u64>,
     /// Bytes that leaked but match a suppression, and so are not in the figures above.
     pub suppressed_bytes: Option<u64>,
     /// The bytes that were live at the end of the selected time range.
@@ -54,6 +62,12 @@ impl HeapFigures {
             leaked_bytes: facts.has_frees.then_some(used.leaked),
             leaked_allocated_bytes: (facts.has_frees && facts.has_usable_sizes)
                 .then_some(used.leaked_allocated),
+            indirectly_leaked_bytes: facts.has_scan.then_some(used.indirectly_lost),
+            unscanned_bytes: facts
+                .has_frees
+                .then_some(used.leaked.saturating_sub(used.lost)),
+            reachable_blocks: facts.has_scan.then_some(used.reachable_blocks),
+            reachable_bytes: facts.has_scan.then_some(used.reachable),
             suppressed_bytes: facts.has_frees.then_some(used.suppressed),
             live_bytes: facts.has_frees.then_some(used.live),
             peak_bytes: facts.has_peaks.then_some(used.peak),

@@ -5,25 +5,17 @@ use std::cmp::Reverse;
 use super::{HotLine, OverviewBuilder, OverviewFinding, mostly_waited};
 use crate::diagnostics::Result;
 use crate::model::{UnitKind, Weight};
+use crate::profile::frames::provenance::ALLOCATOR_WRAPPERS;
 use crate::profile::{EntryId, EntryTable, Pattern, Profile, View};
 use crate::reports::annotate::lines::{FunctionLines, with_positions};
 use crate::reports::heap::figures;
 use crate::reports::top::{self, FunctionWeight};
 
-const MAX_FUNCTIONS: usize = 5;
+pub(super) const MAX_FUNCTIONS: usize = 5;
 const MAX_CALLERS: usize = 4;
 const MAX_LINES: usize = 2;
 /// A function or line with under 1/50 of the total is not reported, unless it is the heaviest.
-const MIN_SHARE_DIVISOR: u64 = 50;
-
-/// Matches a program's own wrappers of the allocator, such as `xmalloc` and `sqlite3MallocZero`,
-/// which are hidden so that their callers get the weight. The allocator's own entry points have
-/// been stripped already. The call must be a whole word of the name, which it is not in
-/// `preallocate` or `dynamicAlloc`.
-const ALLOCATOR_WRAPPERS: &str = concat!(
-    r"/^(\w*([mMcC]alloc|Realloc|[sS]tr[nN]?[dD]up)|(\w*[^pP:])?realloc)",
-    r"(z|n|array)?([A-Z0-9_]\w*)?(\(.*)?$/"
-);
+pub(super) const MIN_SHARE_DIVISOR: u64 = 50;
 
 /// The hottest functions of a view: those of the user's own code, or of all code if the user's own
 /// accounts for too little.
@@ -105,7 +97,7 @@ impl OverviewBuilder<'_, '_> {
         Ok(())
     }
 
-    /// Adds the topics on leaks, peak memory and allocation counts, as far as the input has them.
+    /// Adds the topics on leaks, holders, peak memory and allocation counts, as far as the input has them.
     pub(super) fn heap(&mut self) -> Result<()> {
         if !self.recording.offers(&Weight::Requested) {
             return Ok(());
@@ -121,7 +113,8 @@ impl OverviewBuilder<'_, '_> {
         self.keep_warnings(&requested);
         // A snapshot cannot tell a leak from a block that is in use.
         if totals.leaked_bytes.is_some() && requested.series.heap_facts.has_calls {
-            self.heap_topic("leaks", "Leaked", Weight::Leaked, &["memory", "--leaks"])?;
+            let title = capitalised(Weight::Leaked.label(requested.tells_leaks()));
+            self.heap_topic("leaks", &title, Weight::Leaked, &["memory", "--leaks"])?;
         } else if totals.live_bytes.is_some() {
             self.heap_topic(
                 "live",
@@ -129,6 +122,9 @@ impl OverviewBuilder<'_, '_> {
                 Weight::Live,
                 &["memory", "--weight", "live"],
             )?;
+        }
+        if totals.reachable_bytes.is_some_and(|bytes| bytes > 0) {
+            self.holders()?;
         }
         if totals.peak_bytes.is_some() {
             self.heap_topic(

@@ -1,6 +1,7 @@
 //! The overview report: the most important findings in a recording, and commands that show more.
 
 mod code;
+mod holders;
 mod waits;
 
 use super::annotate::Annotator;
@@ -64,8 +65,8 @@ pub(crate) struct NextCommand {
     pub purpose: &'static str,
 }
 
-/// Builds an overview by evaluating several views of one recording. `code.rs` and `waits.rs` each
-/// add their topics.
+/// Builds an overview by evaluating several views of one recording. `code.rs`, `holders.rs` and
+/// `waits.rs` each add their topics.
 struct OverviewBuilder<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
     has_kept_warnings: bool,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::model::{Interner, ModuleId, Set, StrId};
 use crate::profile::frames::entries::{CodeFrame, EntryId, EntryTable};
+use crate::profile::frames::format::HolderRole;
 use crate::profile::frames::labels;
 use crate::profile::{
     FrameFormat, FunctionMatcher, Granularity, Orientation, Profile, ProfileStackId, StackFilter,
@@ -186,7 +187,8 @@ impl TreeSerialiser {
         let theirs = &profile.tables.entries;
         let by_line = self.by_line;
         let as_function = |frame: CodeFrame| {
-            if by_line {
+            // The line of a holder is a part of its name.
+            if by_line && frame.holds.is_none_or(|role| role == HolderRole::Stack) {
                 CodeFrame {
                     file: StrId::default(),
                     line: 0,

@@ -381,6 +381,15 @@ impl SeriesBuilder<'_> {
 
     fn add_heap(&mut self, choice: &WeightChoice) -> Result<()> {
         let weight = &choice.weight;
+        // Its rows and its stacks are not those of the other weights.
+        if *weight == Weight::Retained {
+            let series = PageSeries::of(choice.clone(), Arc::new(self.heap_profile(weight)?));
+            self.all_series.push(PageSeries {
+                follows_threads: true,
+                ..series
+            });
+            return Ok(());
+        }
         let known = self
             .all_series
             .iter()

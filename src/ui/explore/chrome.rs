@@ -124,10 +124,10 @@ impl Explorer<'_> {
             [only] => elided(&escape_controls(base_name(only)), 24),
             several => counted(several.len() as u64, "file"),
         };
-        let weight = selection
-            .choice
-            .as_ref()
-            .map_or_else(|| profile.weight().to_string(), |choice| choice.label());
+        let weight = selection.choice.as_ref().map_or_else(
+            || profile.weight_label().to_owned(),
+            |choice| choice.label(profile),
+        );
         // The timeline shows the slice, so the title leaves it out.
         let filters = selection
             .clone()

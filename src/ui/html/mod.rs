@@ -263,7 +263,7 @@ impl<'a> Page<'a> {
         let one_line =
             |reason: &String| Vec::from_iter(reason.lines().map(escape_controls)).join(" ");
         object! {
-            label: escape_controls(&series.choice.label()).into_owned(),
+            label: escape_controls(&series.choice.label(&series.profile)).into_owned(),
             weight: series.choice.weight.to_string(),
             hasWakers: series.has_wakers,
             unit: escape_controls(series.unit.name()).into_owned(),

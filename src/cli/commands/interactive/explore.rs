@@ -29,7 +29,8 @@ impl ExploreArgs {
         use crate::ui::explore::{Explorer, ExplorerInput};
         use crate::ui::flags::Invocation;
 
-        let view = self.weight_flags.apply(self.filters.view()?)?;
+        let mut view = self.weight_flags.apply(self.filters.view()?)?;
+        view.events.heap.prefers_heap = true;
         if view.frame_format.show_file
             || view.frame_format.show_line
             || view.frame_format.show_address

@@ -48,7 +48,8 @@ impl ReportArgs {
                 "--source and --source-map say where sources are; --sources puts them in the page",
             ));
         }
-        let query = self.common.query()?;
+        let mut query = self.common.query()?;
+        query.view.events.heap.prefers_heap = true;
         if self.sources && !query.view.frame_format.is_name_only() {
             return Err(Error::usage(
                 "with -F, -L or -A the names have the places, so the page has no lines for \

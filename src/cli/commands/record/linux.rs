@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::{CallGraph, RecordArgs, RecordedRun, SamplerChoice};
 use crate::cli::commands::reports::convert::{ConvertFormat, convert};
-use crate::cli::console::Console;
+use crate::cli::console::{BarState, Console, with_bar};
 use crate::cli::output::{OutputFlags, OutputKind};
 use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::model::Threshold;
@@ -14,6 +15,7 @@ use crate::record::linux::target;
 use crate::record::linux::target::{CommandSpec, StopCondition, TargetSpec};
 use crate::record::sampler;
 use crate::record::sampler::{CallGraphMode, SamplerSettings, StartedRecording};
+use crate::record::snapshot::{ScanProgress, ScanStage};
 
 impl RecordArgs {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
@@ -103,6 +105,7 @@ impl RecordArgs {
             off_cpu: self.off_cpu,
             wall: self.wall,
             heap: self.heap_interval(),
+            scan: (self.heap_interval() == Some(0) && !self.no_scan).then(Arc::default),
             may_use_events: self.sampler != Some(SamplerChoice::Ptrace),
             may_use_ptrace: self.sampler != Some(SamplerChoice::Perf),
             fills_cache: !self.no_cache,
@@ -120,9 +123,13 @@ impl RecordArgs {
         let draft = self.draft(console, path)?;
         keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
         let mut print_notice = |notice: RecordNotice| self.print_notice(console, notice.into());
+        let mut record = || sampler::record(subject, &settings, draft.file(), &mut print_notice);
+        let started = match &settings.scan {
+            Some(progress) => with_bar(|| scan_bar(progress), record),
+            None => record(),
+        };
         let StartedRecording { target, elapsed } =
-            sampler::record(subject, &settings, draft.file(), &mut print_notice)
-                .map_err(|error| error.writing_to(path))?;
+            started.map_err(|error| error.writing_to(path))?;
         let saved = self.save(console, draft, path, elapsed);
         let status = target.finish();
         Ok(RecordedRun {
@@ -175,6 +182,19 @@ impl RecordArgs {
             elapsed,
         })
     }
+}
+
+fn scan_bar(progress: &ScanProgress) -> Option<BarState> {
+    let (stage, done, total) = progress.get()?;
+    let template = match stage {
+        ScanStage::Reading => "{spinner} scanning the heap [{bar:30}] {bytes} of {total_bytes}",
+        ScanStage::FindingHolders => "{spinner} finding what holds each block [{bar:30}]",
+    };
+    Some(BarState {
+        template,
+        done,
+        total,
+    })
 }
 
 /// Makes a recording readable by its owner alone. It holds command lines and kernel addresses, and

@@ -112,6 +112,10 @@ pub struct RecordArgs {
         conflicts_with_all = CONFLICTS_WITH_HEAP
     )]
     heap_sample: Option<u64>,
+    /// With --heap, do not scan for pointers as each process ends; lost blocks are then not told
+    /// from reachable ones
+    #[arg(long, requires = "heap", conflicts_with = "heap_sample")]
+    no_scan: bool,
     /// How to take samples [default: auto]
     #[arg(long, value_name = "HOW")]
     sampler: Option<SamplerChoice>,

@@ -55,6 +55,7 @@ impl AnnotateArgs {
         self.take_function();
         let mut query = self.common.query()?;
         query.view.events.prefers_ticks = true;
+        query.view.events.heap.prefers_heap = true;
         let format = &mut query.view.frame_format;
         if format.show_address && !self.asm {
             return Err(Error::usage(

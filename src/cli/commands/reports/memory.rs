@@ -12,13 +12,17 @@ use crate::cli::options::{InputFiles, ReportFlags};
 use crate::cli::output::{OutputFlags, OutputKind};
 use crate::diagnostics::{Error, ReportNotice, Result, Warning};
 use crate::model::{Threshold, Unit, Weight};
+use crate::profile::query::Query;
 use crate::profile::{
-    Collapse, Facet, Grouping, Orientation, Profile, RootFunction, Tree, TreeOptions,
+    Collapse, Facet, Granularity, Grouping, Orientation, Profile, RootFunction, Tree, TreeOptions,
 };
+use crate::recording::{Retain, load};
 use crate::render::text::quantity_with_unit;
-use crate::render::{Syntax, memory};
+use crate::render::{Syntax, leaks, memory};
+use crate::reports::annotate::lines::with_positions;
 use crate::reports::heap::figures::{total_usage, usage_of};
 use crate::reports::heap::growth;
+use crate::reports::heap::leaks::LeakList;
 use crate::ui::flags::{FilterFlags, FlagValue, one_of};
 
 /// With more allocation sites than this, the smallest nodes are left out unless the user says
@@ -39,7 +43,8 @@ enum GroupOrder {
 
 #[derive(clap::Args)]
 pub struct MemoryArgs {
-    /// Show what was never freed: the same as --weight leaked
+    /// Show what was lost, or without a scan for pointers all that was never freed: the same as
+    /// --weight leaked
     #[arg(long, conflicts_with_all = ["weight", "waste"])]
     leaks: bool,
     /// Show the bytes given beyond those asked for: the same as --weight wasted
@@ -163,7 +168,13 @@ impl MemoryArgs {
         } else {
             Grouping::None
         };
-        let mut profile = with_progress(&query.inputs.progress, || query.run())?;
+        let lists_leaks = query.view.events.weight == Some(Weight::Leaked)
+            && !self.timeline
+            && syntax != Syntax::Csv;
+        let (mut profile, leaks) = with_progress(&query.inputs.progress, || match lists_leaks {
+            true => with_leak_list(&query),
+            false => Ok((query.run()?, None)),
+        })?;
         let floor = self.floor(&mut profile, &facets)?;
         console.note_profile(&profile);
         let keep = &|sum: WeightSum, _, _| sum.reaches(floor);
@@ -181,25 +192,24 @@ impl MemoryArgs {
             .into_iter()
             .for_each(|sort| sort_groups(&mut tree, sort));
         let growth = self.timeline.then(|| growth::top_stacks(&profile, 5));
-        let offenders = self
-            .fail_above
-            .as_ref()
-            .map(|limit| over_budget(&profile, limit))
-            .transpose()?;
-        console.fail_budget(offenders.unwrap_or_default());
-        if self.fail_above.is_some() && profile.is_incomplete() {
-            console.mark_gate_incomplete();
+        if let Some(limit) = &self.fail_above {
+            check_budget(console, &profile, limit)?;
         }
         self.common
             .output
             .write(console, OutputKind::of(syntax), |sink| {
                 match (syntax, &growth) {
-                    (Syntax::Json, _) => memory::write_json(sink.out, &tree, growth.as_deref()),
+                    (Syntax::Json, _) => {
+                        memory::write_json(sink.out, &tree, growth.as_deref(), leaks.as_ref())
+                    }
                     (Syntax::Csv, _) => memory::write_csv(sink.out, &tree),
                     _ if profile.series.heap.is_empty() => {
                         memory::write_resident(sink.out, &profile, sink.paint)
                     }
                     (_, growth) => {
+                        if let Some(list) = &leaks {
+                            leaks::write_text(sink.out, list, &profile, sink.paint)?;
+                        }
                         memory::write_totals(sink.out, &profile, sink.paint)?;
                         match growth {
                             Some(growth) => {
@@ -253,17 +263,38 @@ impl MemoryArgs {
     }
 }
 
-/// If the total is above `limit`, a line that says so, and lines for the functions that hold most
-/// of it.
-fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
+/// The profile of `query`, and the list of its leaks.
+fn with_leak_list(query: &Query) -> Result<(Profile, Option<LeakList>)> {
+    // The list has places of its own, whatever the tree's frames show.
+    let mut by_line = with_positions(&query.view).by(Granularity::Function);
+    let format = &mut by_line.frame_format;
+    (format.show_file, format.show_line, format.show_address) = (false, false, false);
+    let recording = load(&query.inputs, Retain::exactly(&by_line))?;
+    let (profile, leaks) = rayon::join(
+        || recording.view(&query.view),
+        || {
+            recording
+                .view(&by_line)
+                .map(|profile| LeakList::of(&profile))
+        },
+    );
+    Ok((profile?, Some(leaks?)))
+}
+
+/// Fails the budget if the total is above `limit`, with the functions that hold most of it. Leaves
+/// it undecided if what was not seen could be.
+fn check_budget(console: &mut Console, profile: &Profile, limit: &Threshold) -> Result<()> {
+    if profile.is_incomplete() {
+        console.mark_gate_incomplete();
+    }
     let unit = profile.unit();
     let facts = &profile.series.heap_facts;
-    let weight = profile.weight();
+    let weight = profile.weight_label();
     limit.check(unit)?;
     let used = total_usage(profile);
-    if profile.series.heap.is_empty() || !facts.supports(weight) {
+    if profile.series.heap.is_empty() || !facts.supports(profile.weight()) {
         if profile.is_incomplete() {
-            return Ok(Vec::new());
+            return Ok(());
         }
         return Err(Error::input(format!(
             "the input cannot tell what was {weight}, so the budget cannot be checked"
@@ -276,9 +307,19 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
     };
     let allowed = limit.to_weight(whole, unit) as u64;
     if profile.total() <= allowed {
-        return Ok(Vec::new());
+        return Ok(());
     }
     let amount = |weight| quantity_with_unit(weight, unit);
+    if *profile.weight() == Weight::Leaked && facts.has_scan && used.lost <= allowed {
+        console.mark_budget_undecided(format!(
+            "{} is lost, where {} is allowed, but {} more was not freed by processes that were not \
+             scanned",
+            amount(used.lost),
+            amount(allowed),
+            amount(used.leaked - used.lost)
+        ));
+        return Ok(());
+    }
     let functions = profile
         .functions()
         .into_iter()
@@ -289,10 +330,9 @@ fn over_budget(profile: &Profile, limit: &Threshold) -> Result<Vec<String>> {
         amount(profile.total()),
         amount(allowed)
     );
-    Ok([headline]
-        .into_iter()
-        .chain(functions.map(|one| format!("{} from {}", amount(one.self_weight()), one.label())))
-        .collect())
+    let parts = functions.map(|one| format!("{} from {}", amount(one.self_weight()), one.label()));
+    console.fail_budget([headline].into_iter().chain(parts).collect());
+    Ok(())
 }
 
 #[derive(clap::Args)]

@@ -8,6 +8,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use super::heap_scan::ScanDecoder;
 use super::machine::MachineState;
 use super::machine::address_cache::AddressCache;
 use crate::diagnostics::{Error, RecordNotice, Result};
@@ -20,8 +21,10 @@ use crate::model::{
 
 /// The name of the event whose samples carry the packets.
 pub const EVENT: &str = "trace-heap";
-/// The version of the layout of packets.
-pub const VERSION: u64 = 1;
+/// That event's `config`, which is that of perf's software event that counts nothing.
+pub const DUMMY: u64 = 9;
+/// The version of the layout of packets. Version 1 is the same, but has no steps of a scan.
+pub const VERSION: u64 = 2;
 /// In a packet's header, says that its steps are not compressed.
 pub const PLAIN: u64 = 0;
 /// In a packet's header, says that its steps are compressed with deflate.
@@ -53,6 +56,12 @@ pub mod step {
     pub const SITE: u64 = 2;
     /// The current process has ended.
     pub const PROCESS_END: u64 = 3;
+    /// The current process has been scanned for pointers, and the results follow.
+    pub const SCAN: u64 = 4;
+    /// Defines the scan's next holder.
+    pub const HOLDER: u64 = 5;
+    /// Says what the scan found of some blocks of one site.
+    pub const SCANNED: u64 = 6;
 }
 
 /// The allocating functions, indexed by the number that a site gives.
@@ -64,6 +73,20 @@ const FUNCTIONS: [&str; 6] = [
     "new",
     MAPPING_ALLOCATOR,
 ];
+
+/// Whether the perf.data that starts with `head` has [`EVENT`] as its first event. The recorder puts
+/// its attributes and a copy of its name before the data.
+pub fn is_first_event(head: &[u8]) -> bool {
+    let word = |at: u64| {
+        let bytes = head.get(usize::try_from(at).ok()?..)?.first_chunk()?;
+        Some(u64::from_le_bytes(*bytes))
+    };
+    let is_dummy = |attr: u64| Some((word(attr)? as u32, word(attr + 8)?) == (SOFTWARE, DUMMY));
+    const ATTRS_OFFSET_AT: u64 = 24;
+    const SOFTWARE: u32 = 1;
+    word(ATTRS_OFFSET_AT).and_then(is_dummy) == Some(true)
+        && memchr::memmem::find(head, EVENT.as_bytes()).is_some()
+}
 
 /// Decodes the payload of a call's event, which is the size of its block.
 #[derive(Debug)]
@@ -105,6 +128,8 @@ pub struct HeapCallDecoder {
     sites: Vec<DeclaredSite>,
     /// How many of the stacks the recorder marked as truncated.
     cut_stacks: u64,
+    /// `None` until a process has been scanned.
+    scans: Option<ScanDecoder>,
     cache: AddressCache,
     /// Calls by one thread at one time, which have not been sent yet.
     run: Vec<HeapCall>,
@@ -129,7 +154,7 @@ pub struct HeapContext<'a> {
 }
 
 /// Why a packet was not read to its end.
-enum PacketError {
+pub(super) enum PacketError {
     /// The packet is malformed. The events before the damage still count.
     Damage,
     /// A failure that ends the reading of the whole input.
@@ -143,11 +168,11 @@ impl From<Error> for PacketError {
 }
 
 /// Reads unsigned LEB128 numbers from the front of a slice.
-struct Leb128Reader<'a>(&'a [u8]);
+pub(super) struct Leb128Reader<'a>(&'a [u8]);
 
 impl Leb128Reader<'_> {
     #[inline(always)]
-    fn next(&mut self) -> Result<u64, PacketError> {
+    pub fn next(&mut self) -> Result<u64, PacketError> {
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let &byte = self.0.split_off_first().ok_or(PacketError::Damage)?;
@@ -158,10 +183,17 @@ impl Leb128Reader<'_> {
         }
         Err(PacketError::Damage)
     }
+
+    /// Reads a length, and that many bytes of text.
+    pub fn text(&mut self) -> Result<String, PacketError> {
+        let length = usize::try_from(self.next()?).unwrap_or(usize::MAX);
+        let bytes = self.0.split_off(..length).ok_or(PacketError::Damage)?;
+        Ok(String::from_utf8_lossy(bytes).into_owned())
+    }
 }
 
 /// The item that a packet refers to by `number`. A number that is out of range is damage.
-fn look_up<T: Copy>(items: &[T], number: u64) -> Result<T, PacketError> {
+pub(super) fn look_up<T: Copy>(items: &[T], number: u64) -> Result<T, PacketError> {
     usize::try_from(number)
         .ok()
         .and_then(|index| items.get(index))
@@ -197,6 +229,7 @@ impl HeapCallDecoder {
             stacks: Vec::new(),
             sites: Vec::new(),
             cut_stacks: 0,
+            scans: None,
             cache: AddressCache::default(),
             run: Vec::new(),
             time: 0,
@@ -233,7 +266,8 @@ impl HeapCallDecoder {
     ) -> Result<(), PacketError> {
         let mut packet = Leb128Reader(payload);
         let version = packet.next()?;
-        if version != VERSION && self.stacks.is_empty() {
+        let is_known = (1..=VERSION).contains(&version);
+        if !is_known && self.stacks.is_empty() {
             return Err(Error::input(format!(
                 "its heap is in version {version} of the format; a newer trace reads that"
             ))
@@ -257,7 +291,7 @@ impl HeapCallDecoder {
         let body = packet
             .0
             .get(..length)
-            .filter(|_| version == VERSION && interval == self.interval)
+            .filter(|_| is_known && interval == self.interval)
             .ok_or(PacketError::Damage)?;
         let mut inflated = Vec::new();
         let mut steps = Leb128Reader(match storage {
@@ -312,6 +346,15 @@ impl HeapCallDecoder {
             }
             (_, step::STACK) => self.read_stack(steps, context)?,
             (_, step::SITE) => self.read_site(steps, context.catalog)?,
+            (_, step::SCAN) => self.scans.get_or_insert_default().begin_scan(),
+            (_, step::HOLDER) => {
+                let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
+                scans.read_holder(steps, &self.stacks)?;
+            }
+            (_, step::SCANNED) => {
+                let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
+                scans.read_blocks(steps, |number| Ok(look_up(&self.sites, number)?.site))?;
+            }
             (_, step::PROCESS_END) => {
                 self.send_run(context)?;
                 let event = Event::new(self.carrier, StackId::default());
@@ -456,6 +499,7 @@ impl HeapCallDecoder {
     }
 
     pub fn finish(self, catalog: &mut Catalog) {
+        catalog.scan = self.scans.map(|decoder| decoder.scans);
         if self.cut_stacks > 0 {
             catalog.warn(RecordNotice::HeapStacksCut {
                 count: self.cut_stacks,

@@ -24,6 +24,7 @@
 mod chunk;
 mod events;
 pub(crate) mod heap_calls;
+pub(crate) mod heap_scan;
 mod layout;
 mod machine;
 mod order;
@@ -59,6 +60,13 @@ pub const FORMAT: InputFormat = InputFormat {
     },
     read,
     conventions: &Conventions::LINUX_EVENTS,
+};
+
+/// The same format, where the first event is the one that carries the calls to an allocator.
+pub const HEAP_FORMAT: InputFormat = InputFormat {
+    recognise: |head| head.starts_with(b"PERFILE2") && heap_calls::is_first_event(head),
+    conventions: &Conventions::LINUX_HEAP_EVENTS,
+    ..FORMAT
 };
 
 fn read(

@@ -6,7 +6,7 @@
 
 use core::ffi::c_int;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicUsize, Ordering};
+use core::sync::atomic::{AtomicU64, AtomicUsize, Ordering, compiler_fence};
 
 use crate::exports::{Decision, ExportedFunction, SavedCall, through_trampoline};
 use crate::objects::{self, LinkMap};
@@ -313,25 +313,35 @@ unsafe fn resize(
     if is_nested(thread) {
         return call();
     }
+    let set = |word: &AtomicU64, value: usize| {
+        compiler_fence(Ordering::SeqCst);
+        word.store(value as u64, Ordering::Relaxed);
+        compiler_fence(Ordering::SeqCst);
+    };
+    let state = &thread.resize;
+    set(&state.bytes, size);
+    set(&state.address, block as usize);
     let is_freed = record::free(block);
+    set(&state.is_moving, 1);
     let moved = inside_allocator(thread, call);
+    if !moved.is_null() {
+        set(&state.address, moved as usize);
+    }
+    set(&state.is_moving, 0);
     // SAFETY: the result is a live block of the allocator. Without one, the old block lives on, and
     // is recorded anew.
     unsafe {
-        let (live, size) = match moved.is_null() {
-            false => (moved, size),
-            true if is_freed && size != 0 => (block, allocator.usable_size(thread, block)),
-            true => return moved,
+        let live = match moved.is_null() {
+            false => Some((moved, size)),
+            true if is_freed && size != 0 => Some((block, allocator.usable_size(thread, block))),
+            true => None,
         };
-        if thread.passes_sample_point(size) {
-            record::allocation(
-                thread,
-                allocator,
-                live,
-                AllocationRequest::new(function::REALLOC, size),
-            );
+        if let Some((live, size)) = live.filter(|&(_, size)| thread.passes_sample_point(size)) {
+            let request = AllocationRequest::new(function::REALLOC, size);
+            record::allocation(thread, allocator, live, request);
         }
     }
+    set(&state.address, 0);
     moved
 }
 

@@ -11,6 +11,8 @@ use crate::{objects, start, system};
 /// stack.
 #[repr(C)]
 pub struct SavedCall {
+    /// The registers that a function must preserve: `rbx`, `rbp`, and `r12` to `r15`.
+    pub preserved: [usize; 6],
     pub arguments: [usize; 6],
     /// A variadic function is told in this register how many vector registers hold arguments.
     rax: usize,
@@ -66,11 +68,12 @@ impl Decision {
 pub unsafe extern "C" fn trampoline() {
     naked_asm!(
         ".cfi_startproc",
-        ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+        ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi, r15, r14, r13, r12, rbp, rbx",
         "push \\register; .cfi_adjust_cfa_offset 8",
         ".endr",
         "mov rdi, rsp",
         "call r11",
+        "add rsp, 48; .cfi_adjust_cfa_offset -48",
         "mov r10, rax",
         "mov r11, rdx",
         ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
@@ -160,8 +163,9 @@ macro_rules! exports {
 
 exports! {
     malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc
-    mmap mmap64 munmap mremap dlopen dlmopen dlclose
-    prctl syscall _exit
+    mmap mmap64 munmap mremap sbrk dlopen dlmopen dlclose
+    prctl syscall exit _exit _Exit
+    sigaction __sigaction signal bsd_signal sysv_signal __sysv_signal sigset
     execve execv execvp execvpe execl execle execlp fexecve posix_spawn posix_spawnp system popen
 }
 

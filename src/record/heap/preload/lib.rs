@@ -9,14 +9,15 @@
 //! - While it starts, it makes only system calls that the loader or `malloc` makes. After that it
 //!   records with none. It uses `futex` to wait for room and to test an address, and not even that
 //!   if the program's seccomp filter forbids it.
+//! - On a terminal, it also makes the calls that `ending/interrupt.rs` lists.
 //! - Before an `exec`, it may open two files, as the loader is about to.
 //! - It reads a stack only where it knows that memory is there.
 //! - No frame of its own is on the stack when C++ throws.
 #![no_std]
 
 mod allocator;
-mod at_exit;
 mod eh_frame;
+mod ending;
 mod exec;
 mod exports;
 mod mappings;

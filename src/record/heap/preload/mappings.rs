@@ -2,9 +2,10 @@
 //!
 //! Each takes the trampoline's call, whose arguments are those of the C function.
 
+use crate::ending::layout::note_owner;
 use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
-use crate::protocol::kind;
-use crate::{PAGE, allocator, at_exit, record, thread, unwind};
+use crate::protocol::{kind, owner};
+use crate::{PAGE, allocator, ending, record, thread, unwind};
 
 const FAILED: usize = usize::MAX;
 
@@ -13,6 +14,7 @@ pub fn install() {
     ExportedFunction::mmap64.send_to(hook_address!(mmap::<true>));
     ExportedFunction::munmap.send_to(hook_address!(munmap));
     ExportedFunction::mremap.send_to(hook_address!(mremap));
+    ExportedFunction::sbrk.send_to(hook_address!(sbrk));
     ExportedFunction::dlopen.send_to(hook_address!(dlopen));
     ExportedFunction::dlmopen.send_to(hook_address!(dlmopen));
     ExportedFunction::dlclose.send_to(hook_address!(dlclose));
@@ -35,11 +37,20 @@ unsafe extern "C" fn mmap<const IS_64: bool>(call: &SavedCall) -> Decision {
     let [_, length, _, flags, ..] = call.arguments;
     // SAFETY: the program's arguments go unchanged to the function that it called.
     let mapped = unsafe { export.call_next(call.arguments) };
-    if mapped != FAILED && flags & ANONYMOUS != 0 && is_the_programs(call) {
-        at_exit::note_own_memory(length);
+    if mapped == FAILED {
+        return Decision::returning(mapped);
+    }
+    let is_anonymous = flags & ANONYMOUS != 0;
+    if is_anonymous && is_the_programs(call) {
+        ending::note_own_memory(length);
         record::mapping(mapped, length, flags as u32);
-    } else if mapped != FAILED && flags & FIXED != 0 {
+        return Decision::returning(mapped);
+    }
+    if flags & FIXED != 0 {
         record::unmapping(mapped, length);
+    }
+    if is_anonymous {
+        note_owner(mapped..mapped + length, owner::ALLOCATOR);
     }
     Decision::returning(mapped)
 }
@@ -60,6 +71,19 @@ unsafe extern "C" fn mremap(call: &SavedCall) -> Decision {
         record::remapping(old, old_length, moved, length);
     }
     Decision::returning(moved)
+}
+
+/// A scan takes the memory below the break for the allocator's, unless it is told otherwise.
+unsafe extern "C" fn sbrk(call: &SavedCall) -> Decision {
+    // SAFETY: the program's arguments go unchanged to the function that it called.
+    let old = unsafe { ExportedFunction::sbrk.call_next(call.arguments) };
+    let new = old.wrapping_add(call.arguments[0]);
+    if old != FAILED && new < old {
+        note_owner(new..old, owner::ALLOCATOR);
+    } else if old != FAILED && new > old && is_the_programs(call) {
+        note_owner(old..new, owner::PROGRAM);
+    }
+    Decision::returning(old)
 }
 
 /// The loader picks its search path by the return address, so this hook and that of `dlmopen` must

@@ -49,12 +49,13 @@ pub struct ElfSegment {
     physical_address: usize,
     pub file_size: usize,
     pub size: usize,
-    alignment: usize,
+    pub alignment: usize,
 }
 
 impl ElfSegment {
     pub const LOAD: u32 = 1;
     const DYNAMIC: u32 = 2;
+    pub const TLS: u32 = 7;
     pub const EH_FRAME: u32 = 0x6474_e550;
     pub const RELRO: u32 = 0x6474_e552;
     pub const EXECUTABLE: u32 = 1;
@@ -252,6 +253,20 @@ impl LinkMap {
         Some(unsafe {
             core::mem::transmute::<usize, extern "C" fn() -> usize>(address)
         }())
+    }
+
+    /// Calls its function `name`, if it has one.
+    ///
+    /// # Safety
+    ///
+    /// The function takes at most four words, and may be called with these.
+    pub unsafe fn call(&self, name: &str, [a, b, c, d]: [usize; 4]) {
+        type Signature = unsafe extern "C" fn(usize, usize, usize, usize);
+        if let Some(function) = self.address_of(name) {
+            // SAFETY: as the caller promised. A function ignores the registers that it does not
+            // need.
+            unsafe { core::mem::transmute::<usize, Signature>(function)(a, b, c, d) };
+        }
     }
 
     /// The object's relocations that refer to a symbol.

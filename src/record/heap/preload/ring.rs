@@ -115,6 +115,18 @@ pub fn polls_procfs() -> bool {
     mapped().is_some_and(|ring| ring.polls_procfs.load(Ordering::Relaxed) != 0)
 }
 
+/// Whether the recorder scans each process for pointers as that ends.
+pub fn is_scanned() -> bool {
+    mapped().is_some_and(|ring| ring.scans.load(Ordering::Relaxed) != 0)
+}
+
+/// Keeps the programs that start from now on from installing a handler of SIGINT.
+pub fn stop_delaying_interrupts() {
+    if let Some(ring) = mapped() {
+        ring.delays_interrupts.store(0, Ordering::Relaxed);
+    }
+}
+
 /// The mean bytes between samples, or 0 if every call is recorded.
 #[inline(always)]
 pub fn interval() -> u64 {
@@ -173,7 +185,7 @@ impl RingSender {
             let head = ring.head.0.load(Ordering::Relaxed);
             let tail = ring.tail.0.load(Ordering::Acquire);
             if head >= tail.wrapping_add(SLOTS) {
-                if self.wait_for_recorder(tail) {
+                if self.wait_for_recorder(tail, || false) {
                     continue;
                 }
                 return false;
@@ -222,22 +234,26 @@ impl RingSender {
         is_put
     }
 
-    /// Waits until the recorder has moved on from `tail`. Returns false if it has stalled, or is
-    /// gone.
+    /// Waits until the recorder has moved on from `tail`, has shown that it is busy with a scan, or
+    /// `is_done`. Returns false if it has stalled, or is gone.
     #[cold]
-    fn wait_for_recorder(self, tail: u64) -> bool {
+    fn wait_for_recorder(self, tail: u64, is_done: impl Fn() -> bool) -> bool {
         let ring = self.ring;
         let timeout = if interval() == 0 {
             STALL_TIMEOUT_NS
         } else {
             SAMPLING_STALL_TIMEOUT_NS
         };
+        let heartbeat = ring.heartbeat.0.load(Ordering::Relaxed);
         for _ in 0..timeout / POLL_INTERVAL_NS {
             if ring.is_closed() {
                 RING.store(null_mut(), Ordering::Release);
                 return false;
             }
-            if ring.tail.0.load(Ordering::Acquire) != tail {
+            if ring.tail.0.load(Ordering::Acquire) != tail
+                || ring.heartbeat.0.load(Ordering::Relaxed) != heartbeat
+                || is_done()
+            {
                 return true;
             }
             if ring.stalled_at.0.load(Ordering::Relaxed) == tail.wrapping_add(1) {
@@ -251,13 +267,30 @@ impl RingSender {
         false
     }
 
+    /// Sends a note of this `kind`, and waits until the recorder has answered it.
+    #[cold]
+    pub fn ask(self, kind: u8, words: [u64; 4]) {
+        let answer = self.ring.answer(self.writer);
+        let before = answer.load(Ordering::Acquire);
+        let is_answered = || answer.load(Ordering::Acquire) != before;
+        let tag = SlotTag {
+            kind,
+            ..SlotTag::default()
+        };
+        let mut may_come = self.put(tag, words);
+        while may_come && !is_answered() {
+            let tail = self.ring.tail.0.load(Ordering::Acquire);
+            may_come = self.wait_for_recorder(tail, is_answered);
+        }
+    }
+
     /// Waits until the recorder has read all that there is so far.
     #[cold]
     pub fn wait_until_read(self) {
         let head = self.ring.head.0.load(Ordering::Relaxed);
         loop {
             let tail = self.ring.tail.0.load(Ordering::Acquire);
-            if tail >= head || !self.wait_for_recorder(tail) {
+            if tail >= head || !self.wait_for_recorder(tail, || false) {
                 return;
             }
         }

@@ -6,11 +6,11 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use crate::PAGE;
 use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
 use crate::protocol::{HeapRing, TOKEN_BYTES};
 use crate::seccomp_filter::{self, BpfInstruction, SeccompVerdict};
 use crate::system::{self, RawFile};
+use crate::{PAGE, ending};
 
 static FORBIDS_FUTEX: AtomicBool = AtomicBool::new(false);
 static FORBIDS_STARTING: AtomicBool = AtomicBool::new(false);
@@ -57,6 +57,7 @@ fn give_up_counter() {
 
 /// Strict mode also turns the time-stamp counter off.
 fn note_strict_mode() {
+    ending::interrupt::give_up();
     FORBIDS_FUTEX.store(true, Ordering::Relaxed);
     FORBIDS_STARTING.store(true, Ordering::Relaxed);
     give_up_counter();
@@ -118,6 +119,7 @@ unsafe fn note_filter(program: usize) {
         };
         core::slice::from_raw_parts(program.instructions, program.count.into())
     };
+    ending::interrupt::give_up();
     let verdicts @ [.., of_futex] =
         STARTING.map(|(number, arguments)| seccomp_filter::verdict(filter, number, arguments));
     FORBIDS_FUTEX.fetch_or(of_futex != SeccompVerdict::Allowed, Ordering::Relaxed);
@@ -153,6 +155,7 @@ unsafe extern "C" fn prctl(call: &SavedCall) -> Decision {
 
 unsafe extern "C" fn syscall(call: &SavedCall) -> Decision {
     const PRCTL: u32 = 157;
+    const EXIT_GROUP: u32 = 231;
     const SECCOMP: u32 = 317;
     const SET_MODE_STRICT: u32 = 0;
     const SET_MODE_FILTER: u32 = 1;
@@ -160,6 +163,7 @@ unsafe extern "C" fn syscall(call: &SavedCall) -> Decision {
     // SAFETY: the caller's arguments, each to what that system call takes it for.
     unsafe {
         match (number as u32, first as u32, second as u32) {
+            (EXIT_GROUP, ..) => ending::announce_exit(call),
             (PRCTL, ..) => note_prctl(first, second, third),
             // libseccomp asks for strict mode with a bad flag, only to learn whether the call
             // exists.

@@ -8,7 +8,7 @@ use crate::exports::ExportedFunction;
 use crate::objects::{self, ElfSegment, LinkMap};
 use crate::protocol::{self, kind, obstacle};
 use crate::system::CStringList;
-use crate::{allocator, at_exit, eh_frame, exec, mappings, record, redirect, ring, sandbox, stack};
+use crate::{allocator, eh_frame, ending, exec, mappings, record, redirect, ring, sandbox, stack};
 
 /// The library is linked with `-z initfirst`, so this runs before any other constructor, a
 /// sanitizer's included.
@@ -21,10 +21,26 @@ static IS_HOOKED: AtomicBool = AtomicBool::new(false);
 
 extern "C" fn constructor() {
     bind();
-    // Only now is the loader sure to have finished with the tables that this changes.
-    if IS_HOOKED.load(Ordering::Relaxed) && !redirect::all_allocators() {
+    let is_hooked = IS_HOOKED.load(Ordering::Relaxed);
+    let Some((sender, c_library)) = ring::sender().zip(c_library()).filter(|_| is_hooked) else {
+        return;
+    };
+    // Only now is the loader sure to have finished with the tables that this changes, and with the
+    // C library, whose functions the rest calls.
+    if !redirect::all_allocators() {
         record::note(kind::OBSTACLE, [obstacle::NOT_REDIRECTED, 0, 0, 0]);
     }
+    ending::register_handlers(c_library);
+    if ring::is_scanned() {
+        ending::layout::describe(sender.ring, c_library);
+    }
+    if sender.ring.delays_interrupts.load(Ordering::Relaxed) != 0 {
+        ending::interrupt::install();
+    }
+}
+
+fn c_library() -> Option<&'static LinkMap> {
+    objects::defining("gnu_get_libc_version")
 }
 
 /// Gives each export its target, and announces the program to the recorder.
@@ -46,7 +62,7 @@ pub fn bind() {
         // AddressSanitizer ends the program unless its runtime is the first library in the list.
         this_library.hide();
     }
-    let Some(c_library) = objects::defining("gnu_get_libc_version") else {
+    let Some(c_library) = c_library() else {
         return;
     };
     let Some(stack_end) = objects::address_of("__libc_stack_end") else {
@@ -99,7 +115,7 @@ pub fn bind() {
     eh_frame::use_loader();
     allocator::install(c_library);
     mappings::install();
-    at_exit::install(statics.len());
+    ending::install(statics.len());
     sandbox::install();
     exec::install(path);
     IS_HOOKED.store(true, Ordering::Relaxed);

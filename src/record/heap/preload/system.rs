@@ -7,8 +7,12 @@ use core::ffi::{CStr, c_char};
 pub const CLOSE: usize = 3;
 pub const MMAP: usize = 9;
 pub const MPROTECT: usize = 10;
+pub const SIGACTION: usize = 13;
+pub const SIGPROCMASK: usize = 14;
 pub const PREAD: usize = 17;
 pub const MADVISE: usize = 28;
+pub const GETPID: usize = 39;
+pub const KILL: usize = 62;
 pub const FUTEX: usize = 202;
 pub const OPENAT: usize = 257;
 

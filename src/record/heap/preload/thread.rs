@@ -4,6 +4,7 @@ use core::arch::{asm, global_asm};
 use core::cell::Cell;
 
 use crate::PAGE;
+use crate::protocol::ResizeState;
 
 /// One thread's state. It starts as all zeros.
 #[repr(C)]
@@ -21,6 +22,8 @@ pub struct ThreadLocals {
     pub stack_start: Cell<u64>,
     /// Whether unwinding has come across a new library since the thread last sent a stack.
     pub found_new_library: Cell<bool>,
+    /// The recorder reads this while the thread is stopped for a scan.
+    pub resize: ResizeState,
 }
 
 // Rust's own thread-locals go through `__tls_get_addr` in a shared library, which can call

@@ -1,0 +1,58 @@
+//! Tells the recorder what a scan needs to know of a process, and cannot see from outside.
+
+use core::ops::Range;
+
+use crate::objects::{self, ElfSegment, LinkMap};
+use crate::protocol::{HeapRing, kind, owner};
+use crate::{allocator, record, ring, thread};
+
+/// A library that defines `malloc` and one of these is jemalloc, tcmalloc or mimalloc. Any other
+/// may be a part of the program that only wraps `malloc`.
+const ALLOCATOR_MARKS: [&str; 3] = ["mallctl", "tc_malloc", "mi_malloc"];
+
+pub fn note_owner(range: Range<usize>, owner: u64) {
+    if ring::is_scanned() {
+        record::note(
+            kind::OWNER,
+            [range.start as u64, range.end as u64, owner, 0],
+        );
+    }
+}
+
+/// Describes a program that has just started, and asks to hear of its forks.
+pub fn describe(ring: &HeapRing, c_library: &LinkMap) {
+    let ring = core::ptr::from_ref(ring) as usize;
+    note_owner(ring..ring + size_of::<HeapRing>(), owner::RECORDER);
+    for this_library in objects::all().filter(|object| object.is_this_library()) {
+        note_owner(this_library.range(), owner::RECORDER);
+    }
+    note_owner(c_library.range(), owner::C_LIBRARY);
+    let is_allocator = |library: &&LinkMap| {
+        let mut marks = ALLOCATOR_MARKS.iter();
+        marks.any(|mark| library.symbol(mark).is_some())
+    };
+    for library in allocator::libraries().filter(is_allocator) {
+        note_owner(library.range(), owner::ALLOCATOR_LIBRARY);
+    }
+
+    let segments = objects::all().flat_map(LinkMap::segments);
+    let static_bytes: usize = segments
+        .filter(|segment| segment.kind == ElfSegment::TLS)
+        .map(|segment| segment.size + segment.alignment)
+        .sum();
+    let resize = &raw const thread::current().resize as u64;
+    let distance = resize.wrapping_sub(thread::control_block());
+    record::note(kind::THREAD_LOCALS, [distance, static_bytes as u64, 0, 0]);
+
+    // Other threads may allocate between the first handler and the fork, hence the second.
+    let handler = note_fork as *const () as usize;
+    // SAFETY: it takes three optional functions and a library's handle. The first few handlers need
+    // no memory.
+    unsafe { c_library.call("__register_atfork", [handler, handler, 0, 0]) };
+}
+
+extern "C" fn note_fork() {
+    if ring::existing_sender().is_some() {
+        record::note(kind::FORK, [0; 4]);
+    }
+}

@@ -1,0 +1,356 @@
+//! Takes a [snapshot](crate::record::snapshot) of a recorded process, as that or the recording
+//! ends, and stores what it shows.
+//!
+//! A snapshot needs the live blocks as they are at the moment when the threads stand still. The
+//! process's last calls are then still in the ring, behind those of other processes, so they are
+//! read ahead of their turn. Its log ends there.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::HeapCollector;
+use super::forks::EndedAncestors;
+use super::new_writer::WriterProbe;
+use super::process::RecordedProcess;
+use super::protocol::{ResizeState, kind};
+use super::ring_reader::RingEntry;
+use crate::diagnostics::{Error, Result, ScanObstacle};
+use crate::model::{Reachability, SiteId};
+use crate::record::linux::procfs;
+use crate::record::observer::Observer;
+use crate::record::records::{RecordStamp, TaskId};
+use crate::record::snapshot::{
+    self, Activity, Block, BlockOrigin, HolderStack, ProcessLayout, ProcessReader, Snapshot,
+    ThreadState,
+};
+
+/// Why a process gave no snapshot.
+enum ScanFailure {
+    Obstacle(ScanObstacle),
+    /// A failure that ends the whole recording.
+    Other(Error),
+}
+
+impl From<ScanObstacle> for ScanFailure {
+    fn from(obstacle: ScanObstacle) -> Self {
+        Self::Obstacle(obstacle)
+    }
+}
+
+impl From<Error> for ScanFailure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl HeapCollector {
+    /// Handles the `ENDING` entry of a process, which waits for an answer.
+    pub(super) fn take_ending(
+        &mut self,
+        observer: &mut Observer<'_>,
+        entry: &RingEntry,
+        time: u64,
+    ) -> Result<()> {
+        let number = entry.writer.number();
+        if let Some(process) = self.processes.get_mut(&number) {
+            process.measure_resident();
+            // A child of `vfork` ends in its parent's memory, and so under its parent's name.
+            let thread = process.task(entry.tag.tid, &self.programs, self.polls_procfs);
+            let shares_memory = |child| {
+                let library = process.inherited.library;
+                WriterProbe::in_process(child, &self.ring, library, entry.writer)
+                    == WriterProbe::ThisWriter
+            };
+            if !procfs::children(process.pid, &[thread])
+                .into_iter()
+                .any(shares_memory)
+            {
+                return self.scan(observer, number, Some(entry), time);
+            }
+        }
+        self.answer(Some(entry));
+        Ok(())
+    }
+
+    /// Keeps what the remaining forks need of a process that has `ended` or called `exec`. If there
+    /// are none, nothing need be kept of any process.
+    pub(super) fn settle_forks(&mut self, ended: Option<&RecordedProcess>) {
+        // Without the kernel's records, there may be a fork that has not been found yet.
+        if self.polls_procfs || self.programs.has_forks() {
+            ended.inspect(|process| process.pass_on_blocks(&mut self.ended_ancestors));
+            return;
+        }
+        self.ended_ancestors = EndedAncestors::default();
+        for process in self.processes.values_mut() {
+            process.allocations.forks.clear();
+        }
+    }
+
+    /// Lets the thread go on that sent `ending`.
+    fn answer(&self, ending: Option<&RingEntry>) {
+        if let Some(entry) = ending {
+            self.ring.answer(entry.writer).fetch_add(1, Relaxed);
+        }
+    }
+
+    /// Scans the process with this writer number, and answers its `ending` entry if it sent one.
+    pub(super) fn scan(
+        &mut self,
+        observer: &mut Observer<'_>,
+        number: u32,
+        ending: Option<&RingEntry>,
+        time: u64,
+    ) -> Result<()> {
+        let Some(progress) = self
+            .scan_progress
+            .clone()
+            .filter(|_| !self.processes[&number].is_log_ended)
+        else {
+            self.answer(ending);
+            return Ok(());
+        };
+        self.ring.set_heartbeat(true);
+        let mut ending = ending;
+        let snapshot = self.stop_and_capture(observer, number, &mut ending, time);
+        self.answer(ending);
+        let (unscanned, outcome) = match snapshot {
+            Ok(snapshot) => (None, self.store(observer, number, snapshot, time)),
+            Err(ScanFailure::Obstacle(obstacle)) => (Some(obstacle), Ok(())),
+            Err(ScanFailure::Other(error)) => (None, Err(error)),
+        };
+        self.processes
+            .entry(number)
+            .and_modify(|process| process.unscanned = unscanned);
+        self.ring.set_heartbeat(false);
+        progress.end();
+        outcome
+    }
+
+    /// If other threads have to be stopped, this answers `ending` and takes it. They must not get a
+    /// head start on the thread that exits, since its destructors have run.
+    fn stop_and_capture(
+        &mut self,
+        observer: &mut Observer<'_>,
+        number: u32,
+        ending: &mut Option<&RingEntry>,
+        time: u64,
+    ) -> Result<Snapshot, ScanFailure> {
+        let process = &self.processes[&number];
+        let (pid, resize_offset) = (process.pid, process.inherited.resize_state_offset);
+        let task = snapshot::live_thread(pid).ok_or(ScanObstacle::Killed)?;
+        let open = || {
+            ProcessReader::open(task).map_err(|error| match error.kind() {
+                std::io::ErrorKind::PermissionDenied if procfs::is_running(pid) => {
+                    ScanObstacle::Unreadable
+                }
+                _ => ScanObstacle::Killed,
+            })
+        };
+        let mut memory = open()?;
+        self.check_writer(number, &memory)?;
+        let ending_thread =
+            ending.map(|entry| ending_thread(&memory, entry).ok_or(ScanObstacle::Killed));
+        let ending_thread = ending_thread.transpose()?;
+        if let Some(thread) = ending_thread
+            .clone()
+            .filter(|_| !procfs::has_other_threads(task))
+        {
+            return self.capture(observer, number, &mut memory, &[thread], time);
+        }
+        let is_ending = |thread: &ThreadState| {
+            ending_thread
+                .as_ref()
+                .is_some_and(|one| one.control_block == thread.control_block)
+        };
+        let states = open()?;
+        let is_settled = |thread: &ThreadState| {
+            is_ending(thread)
+                || resize_state(&states, thread, resize_offset)
+                    .is_moving
+                    .into_inner()
+                    == 0
+        };
+        snapshot::while_stopped(pid, self.out.root, is_settled, |mut threads| {
+            threads.retain(|thread| !is_ending(thread));
+            threads.extend(ending_thread.clone());
+            let snapshot = self.capture(observer, number, &mut memory, &threads, time);
+            self.answer(ending.take());
+            snapshot
+        })?
+    }
+
+    /// Fails unless `memory` is still that of the writer with this number.
+    fn check_writer(&self, number: u32, memory: &ProcessReader) -> Result<(), ScanObstacle> {
+        let process = &self.processes[&number];
+        let library = process.inherited.library.ok_or(ScanObstacle::CallsLost)?;
+        match memory.words(library.wrapping_add(self.ring.writer_offset.load(Relaxed))) {
+            Some([writer]) if writer == process.writer.0 => Ok(()),
+            _ => Err(ScanObstacle::Killed),
+        }
+    }
+
+    /// Reads a process whose `threads` all stand still.
+    fn capture(
+        &mut self,
+        observer: &mut Observer<'_>,
+        number: u32,
+        memory: &mut ProcessReader,
+        threads: &[ThreadState],
+        time: u64,
+    ) -> Result<Snapshot, ScanFailure> {
+        if self.ring.dropped.0.load(Relaxed) > 0 || self.ring.reentered.0.load(Relaxed) > 0 {
+            return Err(ScanObstacle::CallsLost.into());
+        }
+        let inherited = self
+            .inherited_blocks(number)
+            .ok_or(ScanObstacle::ParentUnknown)?;
+        if self.polls_procfs {
+            self.out.flush(observer)?;
+            observer.read_maps(RecordStamp::new(memory.task, time), &mut String::new())?;
+        }
+        self.end_log(observer, number, time)?;
+        let Some((process, progress)) = self
+            .processes
+            .get_mut(&number)
+            .zip(self.scan_progress.as_ref())
+        else {
+            return Err(ScanObstacle::Killed.into());
+        };
+        process.pass_on_blocks(&mut self.ended_ancestors);
+        let mut blocks = process.allocations.take_blocks(inherited.len());
+        let origin = BlockOrigin {
+            site: BlockOrigin::INHERITED,
+            birth: 0,
+        };
+        blocks.extend(
+            inherited
+                .into_iter()
+                .map(|(start, size)| Block::new(start, size, size, origin)),
+        );
+        let resized = threads.iter().filter_map(|thread| {
+            let state = resize_state(memory, thread, process.inherited.resize_state_offset);
+            let start = Some(state.address.into_inner()).filter(|&start| start != 0)?;
+            Some((
+                thread.control_block,
+                start..start.checked_add(state.bytes.into_inner())?,
+            ))
+        });
+        let sites = process.allocations.sites();
+        let layout = ProcessLayout {
+            owners: &process.inherited.owners,
+            mappings: process.allocations.regions().collect(),
+            thread_local_bytes: process.inherited.thread_local_bytes,
+            is_allocators_site: &|site| {
+                process
+                    .allocators_stacks
+                    .contains(&sites[site as usize].stack)
+            },
+            resized: resized.collect(),
+        };
+        let snapshot = snapshot::capture(memory, &layout, threads, blocks, observer, progress)?;
+        // If it was killed meanwhile, the pointers in the rest of its memory were missed.
+        self.check_writer(number, memory)?;
+        Ok(snapshot)
+    }
+
+    /// The address and the size of every block that a process may have inherited, if that is known.
+    fn inherited_blocks(&self, number: u32) -> Option<Vec<(u64, u64)>> {
+        let mut blocks = Vec::new();
+        for ancestor in self.processes[&number].ancestors.as_ref()? {
+            match ancestor.blocks.get() {
+                Some(passed_on) => blocks.extend(passed_on),
+                None => blocks.extend(
+                    self.processes
+                        .get(&ancestor.writer)?
+                        .allocations
+                        .heritable_blocks(),
+                ),
+            }
+        }
+        Some(blocks)
+    }
+
+    /// Reads the entries of a process that are still in the ring, and ignores any after those.
+    fn end_log(&mut self, observer: &mut Observer<'_>, number: u32, time: u64) -> Result<()> {
+        let Some(process) = self.processes.get_mut(&number) else {
+            return Ok(());
+        };
+        for entry in self.reader.unread(&self.ring) {
+            if entry.writer != process.writer {
+                continue;
+            }
+            if entry.tag.kind >= kind::START {
+                process.take_scan_note(&entry);
+                continue;
+            }
+            let task = process.task(entry.tag.tid, &self.programs, self.polls_procfs);
+            let packets = self.out.enter(observer, task, time)?;
+            process.read(&self.ring, &entry, task, packets, observer)?;
+        }
+        process.is_log_ended = true;
+        Ok(())
+    }
+
+    /// Analyses the snapshot of a process, and writes the results to the recording.
+    fn store(
+        &mut self,
+        observer: &mut Observer<'_>,
+        number: u32,
+        snapshot: Snapshot,
+        time: u64,
+    ) -> Result<()> {
+        let process = &self.processes[&number];
+        let (task, sites) = (TaskId::main(process.pid), process.allocations.sites());
+        let progress = self.scan_progress.clone().unwrap_or_default();
+        let mut scan = snapshot.analyse(|site| sites[site as usize].stack, &progress);
+        self.out.enter(observer, task, time)?.begin_scan();
+        for holder in &mut scan.holders {
+            let packets = self.out.enter(observer, task, time)?;
+            let stack = match holder.stack_mut().copied() {
+                Some(HolderStack::Frame(address)) => {
+                    observer.note_stack(RecordStamp::new(task, packets.start()), &[address])?;
+                    Some(packets.add_stack(&[address], false))
+                }
+                Some(HolderStack::Recorded(number)) => Some(number),
+                None => None,
+            };
+            packets.add_holder(holder, stack);
+        }
+        let number_of = |site: SiteId| sites[site.index()].number;
+        for group in scan.blocks {
+            let reachability = match group.reachability {
+                Reachability::IndirectlyLost(head) => {
+                    Reachability::IndirectlyLost(SiteId(number_of(head)))
+                }
+                same @ (Reachability::Held(_) | Reachability::Lost) => same,
+            };
+            let packets = self.out.enter(observer, task, time)?;
+            packets.add_scanned(number_of(group.site), group.count, reachability);
+        }
+        self.out.flush(observer)
+    }
+}
+
+/// The state of the thread that sent an `ENDING` entry, as it was before it entered our library.
+fn ending_thread(memory: &ProcessReader, entry: &RingEntry) -> Option<ThreadState> {
+    let [registers, control_block, vector_registers, _] = entry.words;
+    Some(ThreadState {
+        activity: match vector_registers {
+            0 => Activity::Exiting,
+            _ => Activity::Running,
+        },
+        registers: memory.words(registers)?,
+        vector_registers: memory.words(vector_registers),
+        control_block,
+    })
+}
+
+/// What `thread` says of any `realloc` that it is in. That is `offset` from its control block.
+fn resize_state(memory: &ProcessReader, thread: &ThreadState, offset: u64) -> ResizeState {
+    let words = memory.words(thread.control_block.wrapping_add(offset));
+    let [address, bytes, is_moving] = words.unwrap_or_default().map(Into::into);
+    ResizeState {
+        address,
+        bytes,
+        is_moving,
+    }
+}

@@ -1,0 +1,266 @@
+//! Decides what each part of a process's memory is to the scan.
+//!
+//! All memory is a root unless it is known not to be. A root too many can only hide a leak, while
+//! one too few would invent one. These are known not to be: the allocator's memory, the recorder's,
+//! and the dead parts of stacks.
+
+use std::ops::Range;
+
+use rangemap::RangeMap;
+
+use super::blocks::BlockIndex;
+use super::memory::{PAGE, Pages, ProcessReader, WORD};
+use super::threads::ThreadState;
+use crate::input::shared::maps::MapsLine;
+use crate::record::linux::procfs;
+use crate::record::observer::LoadedImage;
+
+/// No version of glibc's `struct pthread` is longer than this.
+const CONTROL_BLOCK_BYTES: u64 = 0x900;
+
+/// What the preloaded library has said that some memory belongs to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MemoryOwner {
+    /// Our library or its ring.
+    Recorder,
+    /// An allocator mapped it, for blocks or for its own records.
+    Allocator,
+    /// The image of jemalloc, tcmalloc or mimalloc, whose variables have lists of free blocks.
+    AllocatorLibrary,
+    /// The image of glibc, whose variables include its main arena.
+    CLibrary,
+    /// The program got it from `sbrk` itself.
+    Program,
+}
+
+/// What the heap's log knows of a process's memory.
+pub struct ProcessLayout<'a> {
+    pub owners: &'a RangeMap<u64, MemoryOwner>,
+    /// The program's own anonymous mappings, each with the number of the stack that made it.
+    pub mappings: Vec<(Range<u64>, u32)>,
+    /// How far below a thread's control block its thread-local variables begin, at most.
+    pub thread_local_bytes: u64,
+    /// Whether an allocator's library made the blocks of this site for itself.
+    pub is_allocators_site: &'a dyn Fn(u32) -> bool,
+    /// The contents of blocks that `realloc` is moving, each with its thread's control block.
+    pub resized: Vec<(u64, Range<u64>)>,
+}
+
+/// A kind of memory that holds roots.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Area {
+    /// The variables of the image with this index.
+    Image(usize),
+    /// The program's own mapping, from the stack with this number.
+    Mapping(u32),
+    /// The live stack of the thread with this index.
+    Stack(usize),
+    ThreadLocals,
+    /// glibc's own record of a thread, which has the values of `pthread_setspecific`.
+    ControlBlock,
+    Other,
+}
+
+/// One line of the process's list of mappings.
+pub struct Mapping {
+    pub range: Range<u64>,
+    pub path: String,
+    pub is_code: bool,
+    /// The pages that may hold pointers, or `None` if none may or reading would do harm.
+    pub pages: Option<Pages>,
+}
+
+pub fn mappings(memory: &ProcessReader) -> Vec<Mapping> {
+    let text = procfs::read(memory.task, "maps").unwrap_or_default();
+    let mapping = |line: MapsLine<'_>| {
+        let is_device = line.path.starts_with("/dev/")
+            && !["/dev/zero", "/dev/shm/"]
+                .iter()
+                .any(|path| line.path.starts_with(path));
+        let is_kernels = line.path.starts_with("[v") || line.path.starts_with("anon_inode:");
+        let pages = match line.permissions.as_bytes() {
+            _ if is_device || is_kernels => None,
+            [b'r', b'w', _, b's'] => Some(Pages::Touched),
+            [b'r', _, _, b'p'] => Some(Pages::Written),
+            _ => None,
+        };
+        Mapping {
+            range: line.start..line.end,
+            path: line.path.to_owned(),
+            is_code: line.is_code(),
+            pages,
+        }
+    };
+    text.lines()
+        .filter_map(MapsLine::parse)
+        .map(mapping)
+        .collect()
+}
+
+/// The memory that holds roots, by address.
+#[derive(Default)]
+pub struct Areas(pub RangeMap<u64, Area>);
+
+impl Areas {
+    /// Marks `range` as `area`, or with `None` as holding no roots. A later call overrides it.
+    pub fn set(&mut self, range: Range<u64>, area: Option<Area>) {
+        match area {
+            _ if range.is_empty() => {}
+            Some(area) => self.0.insert(range, area),
+            None => self.0.remove(range),
+        }
+    }
+
+    /// Sorts out all the memory but for the stacks and the thread-local storage of live threads.
+    pub fn new(
+        memory: &mut ProcessReader,
+        mappings: &[Mapping],
+        layout: &ProcessLayout<'_>,
+        images: &[LoadedImage],
+        index: &BlockIndex,
+    ) -> Self {
+        let mut areas = Self::default();
+        let anonymous = || {
+            mappings
+                .iter()
+                .filter(|one| one.pages.is_some() && !one.path.starts_with('/'))
+        };
+        for mapping in mappings.iter().filter(|mapping| mapping.path != "[heap]") {
+            areas.set(mapping.range.clone(), mapping.pages.map(|_| Area::Other));
+        }
+        for heap in anonymous().flat_map(|mapping| glibc_heaps(memory, &mapping.range)) {
+            areas.set(heap, None);
+        }
+        let owned_by = |owner| layout.owners.iter().filter(move |(_, one)| **one == owner);
+        for (range, _) in owned_by(MemoryOwner::Allocator) {
+            areas.set(range.clone(), None);
+        }
+        for (range, _) in owned_by(MemoryOwner::Program) {
+            areas.set(range.clone(), Some(Area::Other));
+        }
+        for (range, stack) in &layout.mappings {
+            areas.set(range.clone(), Some(Area::Mapping(*stack)));
+        }
+        // Without address randomisation, an executable's variables share a mapping with the heap.
+        for (number, image) in images.iter().enumerate() {
+            areas.set(image.range.clone(), Some(Area::Image(number)));
+        }
+        for (range, _) in owned_by(MemoryOwner::Recorder) {
+            areas.set(range.clone(), None);
+        }
+        areas.remove_stacks_of_ended_threads(memory, mappings, index);
+        areas
+    }
+
+    /// glibc keeps the stack of a thread that has ended, for the next. All of it is dead but for the
+    /// pointer to its table of thread-local storage, which glibc will free.
+    fn remove_stacks_of_ended_threads(
+        &mut self,
+        memory: &mut ProcessReader,
+        mappings: &[Mapping],
+        index: &BlockIndex,
+    ) {
+        const ID_OFFSET: u64 = 0x2d0;
+        // A stack has a guard just below it.
+        let guarded = mappings.windows(2).filter_map(|pair| {
+            let is_guarded = pair[0].pages.is_none() && pair[0].range.end == pair[1].range.start;
+            (is_guarded && !pair[1].path.starts_with('/')).then_some(&pair[1].range)
+        });
+        let mut control_blocks = Vec::new();
+        for range in guarded {
+            let unknown = self
+                .0
+                .overlapping(range)
+                .filter(|(_, area)| **area == Area::Other);
+            for part in unknown.flat_map(|(part, _)| index.outside_blocks(overlap(part, range))) {
+                memory.visit(part, Pages::Written, |address, words| {
+                    // A control block starts with its own address.
+                    let own = (0..)
+                        .zip(words)
+                        .filter(|&(at, &word)| word == address + at * WORD);
+                    control_blocks.extend(own.map(|(_, &word)| (word, range.start)));
+                });
+            }
+        }
+        for (block, mapping_start) in control_blocks {
+            let has_ended = memory
+                .words(block + ID_OFFSET)
+                .is_some_and(|[id]| id as i32 <= 0);
+            let stack = stack_of(memory, block).filter(|stack| stack.start <= mapping_start);
+            if let Some(stack) = stack.filter(|_| has_ended) {
+                self.set(stack, None);
+                self.set(block + WORD..block + 2 * WORD, Some(Area::ControlBlock));
+            }
+        }
+    }
+
+    /// Marks the stack and the thread-local storage of the thread with this `number`. Its stack is
+    /// dead below `live_from`, if that is in `stack` at all: a coroutine or a signal handler may
+    /// run on other memory.
+    pub fn add_thread(
+        &mut self,
+        number: usize,
+        thread: &ThreadState,
+        stack: Range<u64>,
+        live_from: u64,
+        layout: &ProcessLayout<'_>,
+    ) {
+        self.set(stack.clone(), Some(Area::Stack(number)));
+        if stack.contains(&live_from) {
+            self.set(stack.start..live_from, None);
+        }
+        let block = thread.control_block;
+        let variables = block.saturating_sub(layout.thread_local_bytes)..block;
+        self.set(variables, Some(Area::ThreadLocals));
+        let end = block.saturating_add(CONTROL_BLOCK_BYTES);
+        self.set(block..end, Some(Area::ControlBlock));
+    }
+}
+
+pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
+/// The stack that glibc has for the thread with this control block, which lies at the stack's end.
+/// The main thread has none.
+///
+/// The block has the stack's address and size side by side, at an offset that differs between
+/// versions. They are known by their values.
+pub fn stack_of(memory: &ProcessReader, control_block: u64) -> Option<Range<u64>> {
+    let words: [u64; 0x100] = memory.words(control_block)?;
+    let stacks = words
+        .windows(2)
+        .filter_map(|pair| Some(pair[0]..pair[0].checked_add(pair[1])?));
+    // The thread's own keys and its argument come earlier, and could hold anything.
+    let mut stacks = stacks
+        .rev()
+        .filter(|_| words[0] == control_block && words[2] == control_block);
+    stacks.find(|stack| {
+        let is_at_end = stack
+            .end
+            .checked_sub(control_block)
+            .is_some_and(|rest| (size_of_val(&words) as u64..2 * PAGE).contains(&rest));
+        is_at_end && stack.start < control_block && stack.end - stack.start < stack.start
+    })
+}
+
+/// The heaps of glibc's other arenas within `mapping`. glibc maps them without a call that can be
+/// hooked, but each is aligned to its largest size and starts with a `heap_info`.
+fn glibc_heaps(memory: &ProcessReader, mapping: &Range<u64>) -> Vec<Range<u64>> {
+    const MAX_BYTES: u64 = 64 << 20;
+    let heap_at = |start: u64| {
+        let [arena, previous, size, accessible] = memory.words(start)?;
+        // An arena lies just after the `heap_info` of its first heap.
+        let is_heap = (32..=64).contains(&(arena % MAX_BYTES))
+            && previous.is_multiple_of(MAX_BYTES)
+            && (size | accessible).is_multiple_of(PAGE)
+            && (1..=accessible).contains(&size)
+            && accessible <= MAX_BYTES;
+        is_heap.then(|| start..start + accessible)
+    };
+    let starts = mapping.start.next_multiple_of(MAX_BYTES)..mapping.end;
+    starts
+        .step_by(MAX_BYTES as usize)
+        .filter_map(heap_at)
+        .collect()
+}

@@ -1,0 +1,122 @@
+//! Stops all the threads of a process, and reads their registers.
+
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+
+use crate::diagnostics::ScanObstacle;
+use crate::record::linux::procfs::{self, TaskStat};
+use crate::record::linux::registers::{self, UserRegisters};
+use crate::record::ptrace::tracer::{self, Tracer};
+use crate::record::records::TaskId;
+
+/// A thread that has not stopped by now is in an uninterruptible sleep. It runs no code of the
+/// program's before it does stop, so the scan goes ahead, with all of that thread's stack as a root.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
+/// How often the threads are let go and stopped again, in the hope of a better moment.
+const MAX_RETRIES: u32 = 20;
+
+/// What a thread was doing, which decides how much of its state may hold pointers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    /// It has called a function that ends the process.
+    Exiting,
+    InSystemCall,
+    /// It was stopped at any instruction, so the red zone below its stack pointer is in use.
+    Running,
+}
+
+/// A thread that stands still.
+#[derive(Clone)]
+pub struct ThreadState {
+    pub activity: Activity,
+    pub registers: UserRegisters,
+    /// The XMM registers, if it was running. Compilers copy pairs of pointers through them.
+    pub vector_registers: Option<[u64; 32]>,
+    /// The address of glibc's `struct pthread`, which is the thread pointer.
+    pub control_block: u64,
+}
+
+/// A thread of `pid` that has not ended. The first thread may have, while the others run on.
+pub fn live_thread(pid: u32) -> Option<TaskId> {
+    procfs::threads(pid)
+        .into_iter()
+        .find(|&task| TaskStat::of(task).is_some_and(|status| !status.has_ended()))
+}
+
+/// Runs `work` while every thread of `pid` is stopped. The stop is tried again for as long as some
+/// thread is not `is_settled`. `command` is the pid of a child whose exit status is to be left.
+pub fn while_stopped<T: Send>(
+    pid: u32,
+    command: u32,
+    is_settled: impl Fn(&ThreadState) -> bool + Send,
+    work: impl FnOnce(Vec<ThreadState>) -> T + Send,
+) -> Result<T, ScanObstacle> {
+    tracer::trace(Some(command), move |tracer| {
+        let mut threads = stop_all(tracer, pid)?;
+        for _ in 0..MAX_RETRIES {
+            if threads.iter().all(&is_settled) {
+                break;
+            }
+            tracer.detach_all();
+            std::thread::sleep(Duration::from_micros(200));
+            threads = stop_all(tracer, pid)?;
+        }
+        Ok(work(threads))
+    })
+}
+
+fn stop_all(tracer: &mut Tracer<'_>, pid: u32) -> Result<Vec<ThreadState>, ScanObstacle> {
+    let deadline = Instant::now() + STOP_TIMEOUT;
+    // A thread can start another until it has stopped, so they are listed until none is new.
+    let mut has_new = true;
+    while std::mem::take(&mut has_new) {
+        for task in procfs::threads(pid) {
+            if tracer.holds(task) {
+                continue;
+            }
+            match tracer.ask_to_stop(task) {
+                Ok(()) => has_new = true,
+                Err(_) if runs_program_code(task) => return Err(ScanObstacle::NotStopped),
+                Err(_) => {}
+            }
+        }
+        while tracer.awaits_stop() && Instant::now() < deadline {
+            std::thread::sleep(tracer.poll_delay().unwrap_or_default());
+        }
+    }
+    Ok(tracer.stopped().filter_map(state_of).collect())
+}
+
+/// False for a thread that has ended, and for one of io_uring's, which never leaves the kernel.
+fn runs_program_code(task: TaskId) -> bool {
+    TaskStat::of(task).is_some_and(|status| !status.has_ended() && !status.name.starts_with("iou-"))
+}
+
+#[cfg(target_arch = "x86_64")]
+fn state_of(task: TaskId) -> Option<ThreadState> {
+    use nix::sys::ptrace::{getregs, getregset, regset};
+    let thread = Pid::from_raw(task.tid as i32);
+    let (registers, is_in_call) = registers::read(thread).ok()?;
+    let vectors = (!is_in_call).then(|| getregset::<regset::NT_PRFPREG>(thread).ok());
+    Some(ThreadState {
+        activity: match is_in_call {
+            true => Activity::InSystemCall,
+            false => Activity::Running,
+        },
+        registers,
+        vector_registers: vectors.flatten().map(|all| bytemuck::cast(all.xmm_space)),
+        control_block: getregs(thread).ok()?.fs_base,
+    })
+}
+
+/// Heaps are recorded on x86-64 alone.
+#[cfg(not(target_arch = "x86_64"))]
+fn state_of(task: TaskId) -> Option<ThreadState> {
+    Some(ThreadState {
+        activity: Activity::Running,
+        registers: registers::read(Pid::from_raw(task.tid as i32)).ok()?.0,
+        vector_registers: None,
+        control_block: 0,
+    })
+}

@@ -1,0 +1,57 @@
+//! The overview's topic on the roots that keep the most memory alive.
+
+use super::code::{MAX_FUNCTIONS, MIN_SHARE_DIVISOR};
+use super::{OverviewBuilder, OverviewFinding};
+use crate::diagnostics::Result;
+use crate::model::Weight;
+use crate::profile::{Orientation, ProfNode};
+
+impl OverviewBuilder<'_, '_> {
+    pub(super) fn holders(&mut self) -> Result<()> {
+        let profile = self
+            .recording
+            .view(&self.view.clone().weight(Weight::Retained))?;
+        // A filter on the functions that allocated may match no holder.
+        if profile.total() == 0 {
+            return Ok(());
+        }
+        let tree = profile.tree(Orientation::CallersFirst);
+        let is_large = |(rank, root): &(usize, ProfNode<'_>)| {
+            *rank == 0 || root.weight() >= profile.total() / MIN_SHARE_DIVISOR
+        };
+        let roots = tree
+            .root()
+            .children()
+            .take(MAX_FUNCTIONS)
+            .enumerate()
+            .take_while(is_large);
+        let finding = |(_, root): (_, ProfNode<'_>)| {
+            // The chain is followed for as long as most of the bytes are further on.
+            let heaviest = |node: &_| ProfNode::children(node).next();
+            let chain = std::iter::successors(heaviest(&root), |node| {
+                heaviest(node).filter(|child| child.weight() >= node.weight() / 2)
+            });
+            let chain: Vec<_> = chain.map(|node| node.label()).collect();
+            OverviewFinding {
+                label: root.label().to_owned(),
+                weight: root.weight(),
+                details: Vec::from_iter(
+                    (!chain.is_empty()).then(|| format!("holds {}", chain.join(" -> "))),
+                ),
+                ..OverviewFinding::default()
+            }
+        };
+        let findings = roots.map(finding).collect();
+        self.add(
+            "holders",
+            "Reachable at the end, by what holds it",
+            &profile,
+            findings,
+        );
+        self.suggest(
+            &["prof", "-r", "--weight", "retained"],
+            "what holds what, as a tree",
+        );
+        Ok(())
+    }
+}
