@@ -60,11 +60,11 @@ pub fn write_text(
             }
         }
     }
-    if list.omitted_lines > 0 {
+    if list.omitted > 0 {
         let rest = format!(
             "{:>10}  from {}",
             bytes(list.omitted_bytes),
-            counted(list.omitted_lines, "more line")
+            counted(list.omitted, "more place")
         );
         writeln!(out, "{}", paint.dim(rest))?;
     }
@@ -87,19 +87,18 @@ fn place_text(place: &CodePlace) -> String {
 
 /// Says what part a leak has in a lost structure, unless its blocks stand alone.
 fn structure_text(Leak { usage, .. }: &Leak) -> Option<String> {
-    let heads = usage.lost - usage.indirectly_lost;
-    match (usage.lost_behind, usage.indirectly_lost) {
-        (0, 0) => None,
-        (0, _) if heads == 0 => {
-            Some("indirectly lost: only other lost blocks point to it".to_owned())
-        }
-        (0, indirect) => Some(format!("{} of it is indirectly lost", bytes(indirect))),
-        (behind, _) => Some(format!(
-            "{} of it heads lost structures, and {} hangs off that",
-            bytes(heads),
-            bytes(behind)
-        )),
+    let direct = usage.lost - usage.indirectly_lost;
+    let mut parts = Vec::new();
+    if usage.lost_behind > 0 {
+        let [direct, behind] = [direct, usage.lost_behind].map(bytes);
+        parts.push(format!("{direct} directly, and {behind} hangs off that"));
     }
+    match usage.indirectly_lost {
+        0 => {}
+        _ if direct == 0 => parts.push("indirectly, as only other lost blocks point to it".into()),
+        indirect => parts.push(format!("{} indirectly", bytes(indirect))),
+    }
+    (!parts.is_empty()).then(|| format!("lost {}", parts.join("; ")))
 }
 
 pub fn json(list: &LeakList) -> impl Serialize {

@@ -445,6 +445,13 @@ impl EntryTable {
 }
 
 impl CodeFrame {
+    /// Its line if that is a part of its name in every format, as it is for most holders.
+    pub fn holder_line(self) -> Option<u32> {
+        self.holds
+            .filter(|&role| role != HolderRole::Stack)
+            .and(Some(self.line))
+    }
+
     pub fn position(self, code: &Code) -> FramePosition<'_> {
         FramePosition {
             file: &code.strings[self.file],

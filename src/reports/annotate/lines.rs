@@ -178,7 +178,7 @@ struct LineAggregator<'p> {
 impl<'p> LineAggregator<'p> {
     fn new(functions: &Profile, positions: &'p Profile, row: EntryId) -> Self {
         let plain = &functions.tables.entries;
-        let key = |frame: CodeFrame| (frame.function, frame.name);
+        let key = |frame: CodeFrame| (frame.function, frame.name, frame.holds, frame.holder_line());
         let rows: Map<_, _> = plain
             .ids()
             .filter_map(|id| Some((key(plain.frame(id)?), plain.info(id).row)))

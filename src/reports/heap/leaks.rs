@@ -2,29 +2,31 @@
 
 use std::cmp::Reverse;
 
-use crate::analysis::HeapUsage;
+use crate::analysis::{HeapRow, HeapUsage};
 use crate::model::{Interner, Map};
 use crate::profile::frames::provenance::AllocatingCode;
-use crate::profile::{EntryId, Profile};
+use crate::profile::{EntryId, EntryTable, Profile};
 
 const MAX_LEAKS: usize = 10;
 const MAX_CALLERS: usize = 3;
 
-/// The leaks of the lines that have the most.
+/// The largest leaks.
 pub(crate) struct LeakList {
     /// Those that a scan found come first. Within each kind, the largest does.
     pub leaks: Vec<Leak>,
-    /// The number of further lines that leak, and their bytes.
-    pub omitted_lines: u64,
+    /// The number of further leaks, and their bytes.
+    pub omitted: u64,
     pub omitted_bytes: u64,
 }
 
-/// What one line leaks.
+/// What one line leaks when it is reached from one caller. Without the caller, all the leaks that
+/// pass through a constructor would be one.
 pub(crate) struct Leak {
     pub place: CodePlace,
-    /// The callers on the stack that leaks most, innermost first.
+    /// The callers that all the leaking stacks share, innermost first.
     pub callers: Vec<CodePlace>,
-    /// All the allocations of the line. Those that leaked were either all scanned, or none was.
+    /// The figures of the leaked blocks, which were either all scanned or none was. `allocations`
+    /// counts the other blocks from there too.
     pub usage: HeapUsage,
 }
 
@@ -42,71 +44,71 @@ impl Leak {
     }
 }
 
-/// The leaks of one line, of one kind.
-#[derive(Default)]
-struct LineLeaks {
+/// A leak that is being added up.
+struct LeakSum {
     usage: HeapUsage,
-    /// The bytes and the index of the sample that leaks most.
-    heaviest: (u64, Reverse<u32>),
+    /// The user's own frame, and the callers that its stacks have shared so far.
+    frames: Vec<EntryId>,
 }
 
 impl LeakList {
     /// `profile` must have a weight of the heap, and keep the position of each frame.
     pub fn of(profile: &Profile) -> Self {
-        let owners = OwnFrames::new(profile);
-        let mut lines = Interner::default();
+        let own = OwnFrames::new(profile);
+        let mut origins = Interner::default();
         let mut allocations = Vec::new();
-        let mut leaks: Map<(u32, bool), LineLeaks> = Map::default();
-        for (index, row) in (0..).zip(profile.series.heap.iter()) {
-            let entries = &profile.tables.entries;
-            let owner = owners.of(index).map(|(_, entry)| {
-                let position = entries.frame(entry).map(|frame| (frame.file, frame.line));
-                (entries.info(entry).function_key, position)
-            });
-            let line = lines.intern(owner);
-            allocations.resize(lines.len(), 0);
-            allocations[line as usize] += row.usage.allocations;
-            if row.usage.leaked_blocks > 0 || row.usage.leaked > 0 {
-                let sum = leaks
-                    .entry((line, row.usage.lost_blocks > 0))
-                    .or_insert(LineLeaks {
-                        heaviest: (0, Reverse(index)),
-                        ..LineLeaks::default()
-                    });
-                sum.usage = sum.usage.plus(&row.usage);
-                sum.heaviest = sum.heaviest.max((row.usage.leaked, Reverse(index)));
+        let mut leaks: Map<(u32, bool), LeakSum> = Map::default();
+        for (index, HeapRow { usage, .. }) in (0..).zip(profile.series.heap.iter()) {
+            let mut lines = own.frames(index).map(|entry| own.lines[entry.index()]);
+            let origin = origins.intern([lines.next(), lines.next()]);
+            allocations.resize(origins.len(), 0);
+            allocations[origin as usize] += usage.allocations;
+            if usage.leaked_blocks == 0 && usage.leaked == 0 {
+                continue;
             }
+            let sum = leaks
+                .entry((origin, usage.lost_blocks > 0))
+                .or_insert_with(|| LeakSum {
+                    usage: HeapUsage::default(),
+                    frames: own.frames(index).take(1 + MAX_CALLERS).collect(),
+                });
+            sum.usage = sum.usage.plus(usage);
+            let pairs = sum.frames.iter().zip(own.frames(index));
+            let shared = pairs
+                .take_while(|(a, b)| own.lines[a.index()] == own.lines[b.index()])
+                .count();
+            sum.frames.truncate(shared);
         }
         // The head of a large structure is small itself, but is the line to mend.
         let mut leaks = Vec::from_iter(leaks);
-        leaks.sort_unstable_by_key(|&((line, is_lost), LineLeaks { usage, .. })| {
+        leaks.sort_unstable_by_key(|&((origin, is_lost), LeakSum { usage, .. })| {
             (
                 !is_lost,
                 Reverse(usage.leaked.saturating_add(usage.lost_behind)),
-                line,
+                origin,
             )
         });
         let omitted = leaks.split_off(leaks.len().min(MAX_LEAKS));
         leaks.sort_by_key(|((_, is_lost), sum)| (!is_lost, Reverse(sum.usage.leaked)));
-        let describe = |((line, _), sum): ((u32, bool), LineLeaks)| {
-            let (_, Reverse(sample)) = sum.heaviest;
-            let mut places = owners
-                .with_callers(sample)
-                .map(|entry| CodePlace::of(profile, entry));
+        let describe = |((origin, _), sum): ((u32, bool), LeakSum)| {
+            let mut places = sum
+                .frames
+                .iter()
+                .map(|&entry| CodePlace::of(profile, entry));
             Leak {
                 place: places
                     .next()
-                    .unwrap_or_else(|| CodePlace::of(profile, EntryId::default())),
-                callers: places.take(MAX_CALLERS).collect(),
+                    .unwrap_or_else(|| CodePlace::of(profile, EntryTable::UNKNOWN)),
+                callers: places.collect(),
                 usage: HeapUsage {
-                    allocations: allocations[line as usize],
+                    allocations: allocations[origin as usize],
                     ..sum.usage
                 },
             }
         };
         Self {
             leaks: leaks.into_iter().map(describe).collect(),
-            omitted_lines: omitted.len() as u64,
+            omitted: omitted.len() as u64,
             omitted_bytes: omitted.iter().map(|(_, sum)| sum.usage.leaked).sum(),
         }
     }
@@ -128,6 +130,8 @@ struct OwnFrames<'p> {
     profile: &'p Profile,
     /// Indexed by entry.
     kinds: Vec<AllocatingCode>,
+    /// For each entry, a number that those of one line of one function share.
+    lines: Vec<u32>,
 }
 
 impl<'p> OwnFrames<'p> {
@@ -140,25 +144,26 @@ impl<'p> OwnFrames<'p> {
                 .or_insert_with(|| AllocatingCode::of(&tables.code, function)),
             None => AllocatingCode::Runtime,
         };
+        let mut lines = Interner::default();
+        let line = |entry| {
+            let position = tables
+                .entries
+                .frame(entry)
+                .map(|frame| (frame.file, frame.line));
+            lines.intern((tables.entries.info(entry).function_key, position))
+        };
         Self {
             profile,
             kinds: tables.entries.ids().map(kind).collect(),
+            lines: tables.entries.ids().map(line).collect(),
         }
     }
 
-    /// The frame by which the blocks of a sample are known, with its depth.
-    fn of(&self, sample: u32) -> Option<(usize, EntryId)> {
-        let frames = self.profile.rows_of(sample).enumerate();
-        AllocatingCode::best(
-            frames.map(|(depth, entry)| (self.kinds[entry.index()], (depth, entry))),
-        )
-    }
-
-    /// That frame, and then those of its callers that are no less telling.
-    fn with_callers(&self, sample: u32) -> impl Iterator<Item = EntryId> {
-        let (depth, own) = self.of(sample).unwrap_or_default();
-        let worst = self.kinds[own.index()].max(AllocatingCode::Library);
-        let frames = self.profile.rows_of(sample).skip(depth);
-        frames.filter(move |entry| self.kinds[entry.index()] <= worst)
+    /// The frames of a sample that are of the most telling kind that it has, innermost first.
+    fn frames(&self, sample: u32) -> impl Iterator<Item = EntryId> {
+        let frames = self.profile.rows_of(sample);
+        let kinds = frames.clone().map(|entry| self.kinds[entry.index()]);
+        let best = AllocatingCode::best(kinds.map(|kind| (kind, kind)));
+        frames.filter(move |entry| Some(self.kinds[entry.index()]) == best)
     }
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use crate::model::{Interner, ModuleId, Set, StrId};
 use crate::profile::frames::entries::{CodeFrame, EntryId, EntryTable};
-use crate::profile::frames::format::HolderRole;
 use crate::profile::frames::labels;
 use crate::profile::{
     FrameFormat, FunctionMatcher, Granularity, Orientation, Profile, ProfileStackId, StackFilter,
@@ -187,8 +186,7 @@ impl TreeSerialiser {
         let theirs = &profile.tables.entries;
         let by_line = self.by_line;
         let as_function = |frame: CodeFrame| {
-            // The line of a holder is a part of its name.
-            if by_line && frame.holds.is_none_or(|role| role == HolderRole::Stack) {
+            if by_line && frame.holder_line().is_none() {
                 CodeFrame {
                     file: StrId::default(),
                     line: 0,
