@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use crate::analysis::{Aggregate, AnalysisRequest, AnalysisResult, WeightSum};
 use crate::model::{EventKind, Unit, Weight};
-use crate::profile::{Profile, View};
+use crate::profile::View;
 use crate::recording::Recording;
 
 /// A weight that the user can choose. It also names an event if the recording has several kinds
@@ -19,9 +19,9 @@ pub struct WeightChoice {
 }
 
 impl WeightChoice {
-    /// `profile` is any of the recording that it is a choice for.
-    pub fn label(&self, profile: &Profile) -> String {
-        let weight = self.weight.label(profile.tells_leaks());
+    /// See [`Weight::label`] for `is_scanned`.
+    pub fn label(&self, is_scanned: bool) -> String {
+        let weight = self.weight.label(is_scanned);
         match (&self.event, &self.weight) {
             (Some(event), Weight::Period) => event.clone(),
             (Some(event), _) => format!("{event} {weight}"),

@@ -24,6 +24,7 @@ const RECORDINGS = {
   "samples/sched.trace": ["samples", "lock", "idle"],
   "samples/tracefile": ["allocated", "leaked", "live", "peak", "wasted"],
   "samples/heaptrack.zst": ["requested", "temporary", "live"],
+  "tests/data/record/scan-2.data --symfs tests/data/record": ["requested", "leaked", "reachable", "retained"],
   "large.txt": ["period", "samples"],
   "large.heaptrack": ["allocations", "leaked", "live"],
 };

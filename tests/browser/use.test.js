@@ -100,6 +100,7 @@ for (const name of BROWSERS) {
     testPage("a heap without leaks says so", "trace report freed.log", async (page) => {
       await show(page, { weight: "leaked" });
       assert.match(await textOf(page, "#empty"), /No leaks/);
+      assert.equal(await textOf(page, "#weight option[value=leaked]"), "not freed");
     });
 
     testPage("names stay text, and warnings can be folded", "trace report markup.folded --title '</title><b>'", async (page) => {

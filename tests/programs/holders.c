@@ -222,7 +222,7 @@ int main(int count, char **words) {
         dropped_late = zeroed(2009);
         lose_plain();
         scrub();
-        if (IS("secret")) strcpy(local, words[2]);
+        if (IS("secret")) strcpy(local, getenv("SECRET"));
         if (IS("undumpable")) prctl(PR_SET_DUMPABLE, 0);
         if (IS("wait")) {
             struct sigaction action;

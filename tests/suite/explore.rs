@@ -1,7 +1,7 @@
 //! `trace explore`, driven through a pseudo-terminal.
 #![cfg(target_os = "linux")]
 
-mod terminal;
+pub mod terminal;
 
 use std::os::unix::process::ExitStatusExt;
 
@@ -111,11 +111,32 @@ fn flags_are_the_first_selection_and_stay_in_the_command() {
 }
 
 #[test]
+fn a_recorded_heap_opens_as_one_and_says_leaked_only_if_it_was_scanned() {
+    for (file, shown, hidden) in [
+        ("scan-2.data", "leaked", "not freed"),
+        ("heap-12.data", "not freed", "leaked"),
+    ] {
+        let mut terminal = Terminal::explore(&format!("tests/data/record/{file}"));
+        assert!(
+            terminal.settles().rows()[0].contains("requested"),
+            "{}",
+            terminal.text()
+        );
+        assert!(terminal.commands()[0].contains("--weight requested"));
+        assert!(!terminal.send("w").sees(shown).text().contains(hidden));
+    }
+}
+
+#[test]
 fn heaps_and_waits_equal_their_commands_under_each_weight() {
     for (file, expected) in [
         (
             "samples/heaptrack.zst",
             &["requested", "allocations", "leaked", "live", "peak"][..],
+        ),
+        (
+            "tests/data/record/scan-2.data --symfs tests/data/record",
+            &["leaked", "reachable", "retained"],
         ),
         ("samples/waits.data", &["wait", "wall", "latency"]),
         ("samples/sched.trace --short-names", &["wait", "lock"]),

@@ -15,6 +15,7 @@ mod formats;
 mod functions;
 mod holdups;
 mod layers;
+mod leaks;
 mod limits;
 mod memory;
 mod network;

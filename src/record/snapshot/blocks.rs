@@ -279,7 +279,10 @@ mod tests {
             let mut address = 4096;
             let mut blocks = Vec::new();
             for site in 0..random.below(60) as u32 {
-                let mut size = || random.below(1 << [3, 6, 6, 12, 22][random.below(5) as usize]);
+                let mut size = || {
+                    let bits = [3, 6, 6, 12, 22][random.below(5) as usize];
+                    random.below(1 << bits)
+                };
                 blocks.push(block(address + size(), size(), site));
                 address = blocks[site as usize].end;
             }

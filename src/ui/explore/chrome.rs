@@ -126,7 +126,7 @@ impl Explorer<'_> {
         };
         let weight = selection.choice.as_ref().map_or_else(
             || profile.weight_label().to_owned(),
-            |choice| choice.label(profile),
+            |choice| choice.label(profile.tells_leaks()),
         );
         // The timeline shows the slice, so the title leaves it out.
         let filters = selection

@@ -144,7 +144,7 @@ impl Explorer<'_> {
             effect.choice = Some(choice.clone());
             effect.set_wakers(selection.shows_wakers() && choice.weight.counts_waits());
             MenuOption {
-                text: choice.label(&self.data.profile),
+                text: choice.label(self.data.profile.tells_leaks()),
                 effect,
                 thread: None,
                 is_marked: false,

@@ -260,10 +260,12 @@ impl<'a> Page<'a> {
         let warning = |warning: &Warning| {
             object! { text: escape_controls(warning.message()).into_owned(), isNote: warning.is_note() }
         };
+        let label = |is_scanned| escape_controls(&series.choice.label(is_scanned)).into_owned();
         let one_line =
             |reason: &String| Vec::from_iter(reason.lines().map(escape_controls)).join(" ");
         object! {
-            label: escape_controls(&series.choice.label(&series.profile)).into_owned(),
+            label: label(true),
+            shownLabel: label(series.profile.tells_leaks()),
             weight: series.choice.weight.to_string(),
             hasWakers: series.has_wakers,
             unit: escape_controls(series.unit.name()).into_owned(),

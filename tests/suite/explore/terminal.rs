@@ -41,8 +41,14 @@ impl Terminal {
     }
 
     pub fn explore_with(arguments: &str, prepare: impl FnOnce(&mut Command)) -> Self {
+        let mut terminal = Self::run(command(&format!("explore {arguments}")), prepare);
+        terminal.sees("q quit");
+        terminal
+    }
+
+    /// Starts any command, with the terminal as its controlling one.
+    pub fn run(mut command: Command, prepare: impl FnOnce(&mut Command)) -> Self {
         let pty = openpty(&size(80, 24), None).unwrap();
-        let mut command = command(&format!("explore {arguments}"));
         let side = || pty.slave.try_clone().unwrap();
         command
             .env("TERM", "xterm-256color")
@@ -72,16 +78,14 @@ impl Terminal {
         });
         let emulator = vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0);
         let child = command.spawn().unwrap();
-        let mut terminal = Self {
+        Self {
             child,
             emulator,
             bytes: Vec::new(),
             master,
             slave: pty.slave,
             output,
-        };
-        terminal.sees("q quit");
-        terminal
+        }
     }
 
     pub fn text(&self) -> String {

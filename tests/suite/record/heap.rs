@@ -2,6 +2,7 @@
 
 mod forks;
 mod gaps;
+mod scan;
 mod unchanged;
 
 use std::path::Path;

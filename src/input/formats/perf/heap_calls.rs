@@ -184,6 +184,11 @@ impl Leb128Reader<'_> {
         Err(PacketError::Damage)
     }
 
+    /// The bytes that are left.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// Reads a length, and that many bytes of text.
     pub fn text(&mut self) -> Result<String, PacketError> {
         let length = usize::try_from(self.next()?).unwrap_or(usize::MAX);

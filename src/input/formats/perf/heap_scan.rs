@@ -2,7 +2,9 @@
 //! docs/recording-format.md gives their layout.
 
 use super::heap_calls::{Leb128Reader, PacketError, look_up};
-use crate::model::{HeapScan, Holder, HolderId, Reachability, ScannedBlocks, SiteId, StackId};
+use crate::model::{
+    HeapScan, Holder, HolderId, Reachability, ScannedBlocks, SiteId, StackId, limits,
+};
 
 /// The codes of the kinds of [`Holder`].
 pub mod holder {
@@ -30,6 +32,8 @@ pub struct ScanDecoder {
     pub scans: HeapScan,
     /// The index of the latest scan's first holder.
     first_holder: usize,
+    /// The memory that `scans` takes.
+    bytes: usize,
 }
 
 impl ScanDecoder {
@@ -63,6 +67,7 @@ impl ScanDecoder {
     ) -> Result<(), PacketError> {
         let is_root =
             |holder: &Holder| !matches!(holder, Holder::SeveralRoots(_) | Holder::Blocks { .. });
+        let unread = steps.len();
         let holder = match steps.next()? {
             holder::VARIABLE => Holder::Variable(steps.text()?),
             holder::GLOBALS => Holder::Globals(steps.text()?),
@@ -83,7 +88,7 @@ impl ScanDecoder {
             _ => return Err(PacketError::Damage),
         };
         self.scans.holders.push(holder);
-        Ok(())
+        self.count(size_of::<Holder>() + unread - steps.len())
     }
 
     /// `site` looks up a site by its number in the recording.
@@ -103,6 +108,16 @@ impl ScanDecoder {
             },
         };
         self.scans.blocks.push(group);
-        Ok(())
+        self.count(size_of::<ScannedBlocks>())
+    }
+
+    fn count(&mut self, bytes: usize) -> Result<(), PacketError> {
+        self.bytes += bytes;
+        let what = "bytes of results from scans for pointers";
+        Ok(limits::check_count(
+            self.bytes,
+            limits::MAX_SCAN_BYTES,
+            what,
+        )?)
     }
 }

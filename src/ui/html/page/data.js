@@ -6,7 +6,8 @@
  * @typedef {Record<string, ColumnRef>} ColumnRefs
  *
  * @typedef {object} Series The samples under one weight, which the reader can choose.
- * @property {string} label
+ * @property {string} label What the address of the page calls it.
+ * @property {string} shownLabel
  * @property {string} weight
  * @property {boolean} hasWakers
  * @property {string} unit

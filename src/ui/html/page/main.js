@@ -155,7 +155,7 @@ function watchControls() {
 document.title = `${page.about.title} - trace`;
 document.documentElement.dataset.theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
 byId("title").textContent = page.about.title;
-byId("weight").append(...[...new Set(page.series.map(({ label }) => label))].map((label) => element("option", { value: label }, label)));
+byId("weight").append(...[...new Map(page.series.map((one) => [one.label, one.shownLabel]))].map(([value, text]) => element("option", { value }, text)));
 for (const tab of tabs) tab.hidden = !pageStore.views().includes(tab.dataset.view ?? "");
 DEFAULTS.wakers = page.series[0].hasWakers;
 watchControls();

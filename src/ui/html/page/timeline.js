@@ -69,7 +69,7 @@ function makeLanes(scene) {
   }
   const lanes = groups.map((threads, index) => {
     const isShared = threads.length > 1;
-    const label = isShared ? `${threads.length} other threads` : data.threads[threads[0]].label || series.label;
+    const label = isShared ? `${threads.length} other threads` : data.threads[threads[0]].label || series.shownLabel;
     return { label, threads, values: values[index], height: groups.length > 3 ? 22 : 40, colour: isShared ? "--quiet" : "--activity" };
   });
   const live = { label: "Live bytes", threads: [], values: data.liveBytes, height: 56, colour: "--memory" };
