@@ -99,11 +99,9 @@ fn describe_unknown(head: &[u8], is_whole: bool) -> Error {
             super::io::source::too_long(0)
         }
         _ => {
-            let names: Vec<_> = BY_SIGNATURE
-                .iter()
-                .chain(BY_SHAPE)
-                .map(|format| format.name)
-                .collect();
+            let formats = BY_SIGNATURE.iter().chain(BY_SHAPE);
+            let mut names: Vec<_> = formats.map(|format| format.name).collect();
+            names.dedup();
             Error::input(format!(
                 "not a format that trace reads; tried {}",
                 names.join(", ")

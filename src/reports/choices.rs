@@ -181,12 +181,18 @@ fn heap_choices(weights: Vec<Weight>, results: &[Cow<'_, AnalysisResult>]) -> Ve
         .collect()
 }
 
-/// The choice that counts only OSv's `sampler_tick` events, which are its CPU samples, if `view`
-/// would otherwise add them to other tracepoints. The explorer and the page open on it.
-pub(crate) fn sampler_ticks(recording: &Recording, view: &View) -> Option<WeightChoice> {
-    let weight = view
-        .request()
-        .weight_for(recording.sources.first()?.catalog.conventions);
+/// The choice that the explorer and the page open on, if it is not what other commands count by
+/// default. That is the heap of a recording that is mainly one. Or it is OSv's `sampler_tick` events,
+/// which are its CPU samples, if `view` would otherwise add them to other tracepoints.
+pub(crate) fn opening_choice(recording: &Recording, view: &View) -> Option<WeightChoice> {
+    let conventions = recording.sources.first()?.catalog.conventions;
+    let weight = view.request().weight_for(conventions);
+    if conventions.is_mainly_heap && weight.is_heap() {
+        return Some(WeightChoice {
+            weight,
+            event: None,
+        });
+    }
     let counts_events = weight.counts_events() && !view.critical_path;
     Some(WeightChoice {
         weight,

@@ -19,7 +19,7 @@
 static void *volatile held;
 static pthread_barrier_t all_hold;
 
-static KEPT void leak(size_t size) { held = malloc(size); __asm__(""); }
+static KEPT void leak(size_t size) { held = malloc(size); held = NULL; }
 
 static KEPT void churn(long count, size_t size) {
     while (count-- > 0) {
@@ -50,6 +50,7 @@ static KEPT void every_call(void) {
     free(held);
     if (posix_memalign(&block, 64, 11) == 0) held = block;
     held = aligned_alloc(256, 512);
+    held = NULL;
 }
 
 static int threads(void) {

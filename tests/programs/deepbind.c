@@ -7,4 +7,5 @@ void take(void *block) { free(block); }
 
 void run(void) {
     for (int count = 0; count < 10; count++) held = malloc(50000);
+    held = NULL;
 }

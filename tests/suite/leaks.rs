@@ -117,12 +117,9 @@ fn every_view_takes_the_chains_of_holders() {
             .shows("push from holders.c:51");
     }
     let annotated = scanned("annotate zeroed --weight retained --format json").json();
-    assert_eq!(
-        annotated["functions"][0]["lines"]
-            .as_array()
-            .map(|lines| lines.iter().any(|line| line["line"] == 37)),
-        Some(true)
-    );
+    let lines = annotated["lines"].as_array().unwrap();
+    let allocating = lines.iter().find(|line| line["line"] == 37).unwrap();
+    assert_eq!(allocating["self"], 159_045);
     let both = format!("--symfs tests/data/record {FILE} {FILE}");
     assert_eq!(
         trace(&format!("flame --weight retained {both}")).through("sessions;push"),

@@ -428,19 +428,14 @@ impl LiveAllocations {
         !self.blocks.is_empty()
     }
 
-    /// Hands the live blocks over to a scan, in a list with room for `more`. No call may be
-    /// recorded afterwards.
-    pub fn take_blocks(&mut self, more: usize) -> Vec<Block> {
-        let mut blocks = Vec::with_capacity(self.blocks.len() + more);
-        blocks.extend(
-            std::mem::take(&mut self.blocks)
-                .into_iter()
-                .map(|(address, origin)| {
-                    let site = &self.sites[origin.site as usize];
-                    Block::new(address, site.requested, site.usable, origin)
-                }),
-        );
-        blocks
+    /// Hands the live blocks over to a scan. No call may be recorded afterwards.
+    pub fn take_blocks(&mut self) -> impl Iterator<Item = Block> {
+        std::mem::take(&mut self.blocks)
+            .into_iter()
+            .map(|(address, origin)| {
+                let site = &self.sites[origin.site as usize];
+                Block::new(address, site.requested, site.usable, origin)
+            })
     }
 
     /// The address and the size of every block that a fork of this process may have inherited.

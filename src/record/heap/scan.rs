@@ -23,6 +23,9 @@ use crate::record::snapshot::{
     ThreadState,
 };
 
+/// With less anonymous memory than this, a scan takes no more than a few milliseconds.
+const MAX_BRIEF_BYTES: u64 = 4 << 20;
+
 /// Why a process gave no snapshot.
 enum ScanFailure {
     Obstacle(ScanObstacle),
@@ -150,10 +153,12 @@ impl HeapCollector {
         let ending_thread =
             ending.map(|entry| ending_thread(&memory, entry).ok_or(ScanObstacle::Killed));
         let ending_thread = ending_thread.transpose()?;
-        if let Some(thread) = ending_thread
+        // Stopping a lone thread only keeps signals from it, which a brief scan is not worth.
+        let lone_thread = ending_thread
             .clone()
-            .filter(|_| !procfs::has_other_threads(task))
-        {
+            .filter(|_| !procfs::has_other_threads(task));
+        let is_brief = || procfs::resident(pid).is_none_or(|size| size.anonymous < MAX_BRIEF_BYTES);
+        if let Some(thread) = lone_thread.clone().filter(|_| is_brief()) {
             return self.capture(observer, number, &mut memory, &[thread], time);
         }
         let is_ending = |thread: &ThreadState| {
@@ -169,13 +174,19 @@ impl HeapCollector {
                     .into_inner()
                     == 0
         };
-        snapshot::while_stopped(pid, self.out.root, is_settled, |mut threads| {
-            threads.retain(|thread| !is_ending(thread));
-            threads.extend(ending_thread.clone());
-            let snapshot = self.capture(observer, number, &mut memory, &threads, time);
-            self.answer(ending.take());
-            snapshot
-        })?
+        let is_exiting = ending_thread.is_some();
+        let stopped =
+            snapshot::while_stopped(pid, self.out.root, is_exiting, is_settled, |mut threads| {
+                threads.retain(|thread| !is_ending(thread));
+                threads.extend(ending_thread.clone());
+                let snapshot = self.capture(observer, number, &mut memory, &threads, time);
+                self.answer(ending.take());
+                snapshot
+            });
+        match (stopped, lone_thread) {
+            (Err(_), Some(thread)) => self.capture(observer, number, &mut memory, &[thread], time),
+            (stopped, _) => stopped?,
+        }
     }
 
     /// Fails unless `memory` is still that of the writer with this number.
@@ -200,14 +211,26 @@ impl HeapCollector {
         if self.ring.dropped.0.load(Relaxed) > 0 || self.ring.reentered.0.load(Relaxed) > 0 {
             return Err(ScanObstacle::CallsLost.into());
         }
-        let inherited = self
-            .inherited_blocks(number)
-            .ok_or(ScanObstacle::ParentUnknown)?;
+        if self.inherited_blocks(number).is_none() {
+            return Err(ScanObstacle::ParentUnknown.into());
+        }
         if self.polls_procfs {
             self.out.flush(observer)?;
             observer.read_maps(RecordStamp::new(memory.task, time), &mut String::new())?;
         }
         self.end_log(observer, number, time)?;
+        let origin = BlockOrigin {
+            site: BlockOrigin::INHERITED,
+            birth: 0,
+        };
+        // Without blocks of its own, there is nothing to look for.
+        let inherited = self
+            .inherited_blocks(number)
+            .filter(|_| self.processes[&number].allocations.has_blocks());
+        let inherited = inherited.into_iter().flatten();
+        let mut blocks: Vec<_> = inherited
+            .map(|(start, size)| Block::new(start, size, size, origin))
+            .collect();
         let Some((process, progress)) = self
             .processes
             .get_mut(&number)
@@ -216,16 +239,7 @@ impl HeapCollector {
             return Err(ScanObstacle::Killed.into());
         };
         process.pass_on_blocks(&mut self.ended_ancestors);
-        let mut blocks = process.allocations.take_blocks(inherited.len());
-        let origin = BlockOrigin {
-            site: BlockOrigin::INHERITED,
-            birth: 0,
-        };
-        blocks.extend(
-            inherited
-                .into_iter()
-                .map(|(start, size)| Block::new(start, size, size, origin)),
-        );
+        blocks.extend(process.allocations.take_blocks());
         let resized = threads.iter().filter_map(|thread| {
             let state = resize_state(memory, thread, process.inherited.resize_state_offset);
             let start = Some(state.address.into_inner()).filter(|&start| start != 0)?;
@@ -245,6 +259,7 @@ impl HeapCollector {
                     .contains(&sites[site as usize].stack)
             },
             resized: resized.collect(),
+            has_forked: process.allocations.forks.has_forked(),
         };
         let snapshot = snapshot::capture(memory, &layout, threads, blocks, observer, progress)?;
         // If it was killed meanwhile, the pointers in the rest of its memory were missed.
@@ -253,20 +268,18 @@ impl HeapCollector {
     }
 
     /// The address and the size of every block that a process may have inherited, if that is known.
-    fn inherited_blocks(&self, number: u32) -> Option<Vec<(u64, u64)>> {
-        let mut blocks = Vec::new();
+    fn inherited_blocks(&self, number: u32) -> Option<impl Iterator<Item = (u64, u64)>> {
+        let mut sources = Vec::new();
         for ancestor in self.processes[&number].ancestors.as_ref()? {
-            match ancestor.blocks.get() {
-                Some(passed_on) => blocks.extend(passed_on),
-                None => blocks.extend(
-                    self.processes
-                        .get(&ancestor.writer)?
-                        .allocations
-                        .heritable_blocks(),
-                ),
-            }
+            sources.push(match ancestor.blocks.get() {
+                Some(passed_on) => (&passed_on[..], None),
+                None => (&[][..], Some(self.processes.get(&ancestor.writer)?)),
+            });
         }
-        Some(blocks)
+        Some(sources.into_iter().flat_map(|(passed_on, running)| {
+            let held = running.map(|process| process.allocations.heritable_blocks());
+            passed_on.iter().copied().chain(held.into_iter().flatten())
+        }))
     }
 
     /// Reads the entries of a process that are still in the ring, and ignores any after those.

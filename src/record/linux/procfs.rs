@@ -316,3 +316,11 @@ pub fn has_other_threads(task: TaskId) -> bool {
         .into_iter()
         .any(|other| other != task && is_alive(other))
 }
+
+/// Whether a signal is pending for a thread or its process, and the thread does not block it.
+pub fn has_signal_to_take(task: TaskId) -> bool {
+    let status = read(task, "status").unwrap_or_default();
+    let set = |key| field(&status, key).and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    let [own, shared, blocked] = ["SigPnd", "ShdPnd", "SigBlk"].map(|key| set(key).unwrap_or(0));
+    (own | shared) & !blocked != 0
+}

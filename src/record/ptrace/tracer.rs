@@ -27,8 +27,8 @@ use super::guard::StopGuard;
 #[cfg(target_arch = "x86_64")]
 use super::repair::finish_call;
 use super::transfer::Transfer;
-use crate::record::linux::registers;
 use crate::record::linux::registers::UserRegisters;
+use crate::record::linux::{procfs, registers};
 use crate::record::records::TaskId;
 
 const REAPING_INTERVAL: Duration = Duration::from_millis(10);
@@ -197,6 +197,34 @@ impl Tracer<'_> {
     pub fn stopped(&self) -> impl Iterator<Item = TaskId> {
         let is_stopped = |held: &&SeizedThread| matches!(held.state(), WaitState::Stopped(_));
         self.held.iter().filter(is_stopped).map(|held| held.task)
+    }
+
+    /// Throws away the signals that the stopped threads would get as soon as they went on. None of
+    /// them runs any code meanwhile.
+    pub fn discard_signals(&mut self) {
+        const MAX_STEPS: u32 = 1000;
+        for held in &self.held {
+            let thread = thread(held.task.tid);
+            for _ in 0..MAX_STEPS {
+                // A thread takes a signal by stopping for it. Going on without that signal, it
+                // finds the interrupt before it leaves the kernel.
+                let step = match held.state() {
+                    WaitState::Stopped(0) if !procfs::has_signal_to_take(held.task) => break,
+                    WaitState::Stopped(0) => ptrace::cont(thread, None),
+                    WaitState::Stopped(_) => {
+                        ptrace::interrupt(thread).and_then(|()| ptrace::cont(thread, None))
+                    }
+                    WaitState::Running => {
+                        std::thread::sleep(Duration::from_micros(50));
+                        continue;
+                    }
+                    WaitState::Dead | WaitState::Gone => break,
+                };
+                if step.is_err() {
+                    break;
+                }
+            }
+        }
     }
 
     /// How long to wait before the next [`collect`](Self::collect), or `None` if no thread is yet

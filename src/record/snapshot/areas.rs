@@ -17,6 +17,9 @@ use crate::record::observer::LoadedImage;
 
 /// No version of glibc's `struct pthread` is longer than this.
 const CONTROL_BLOCK_BYTES: u64 = 0x900;
+/// A larger shared mapping is read only where the process has it in memory. The rest could be a
+/// database on a disk.
+const MAX_WHOLE_SHARED_BYTES: u64 = 16 << 20;
 
 /// What the preloaded library has said that some memory belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,7 +32,7 @@ pub enum MemoryOwner {
     AllocatorLibrary,
     /// The image of glibc, whose variables include its main arena.
     CLibrary,
-    /// The program got it from `sbrk` itself.
+    /// The program got it from `brk` or `sbrk` itself.
     Program,
 }
 
@@ -44,6 +47,8 @@ pub struct ProcessLayout<'a> {
     pub is_allocators_site: &'a dyn Fn(u32) -> bool,
     /// The contents of blocks that `realloc` is moving, each with its thread's control block.
     pub resized: Vec<(u64, Range<u64>)>,
+    /// Whether it may have forks of its own.
+    pub has_forked: bool,
 }
 
 /// A kind of memory that holds roots.
@@ -80,6 +85,9 @@ pub fn mappings(memory: &ProcessReader) -> Vec<Mapping> {
         let is_kernels = line.path.starts_with("[v") || line.path.starts_with("anon_inode:");
         let pages = match line.permissions.as_bytes() {
             _ if is_device || is_kernels => None,
+            [b'r', b'w', _, b's'] if line.end - line.start <= MAX_WHOLE_SHARED_BYTES => {
+                Some(Pages::All)
+            }
             [b'r', b'w', _, b's'] => Some(Pages::Touched),
             [b'r', _, _, b'p'] => Some(Pages::Written),
             _ => None,
@@ -148,49 +156,69 @@ impl Areas {
         for (range, _) in owned_by(MemoryOwner::Recorder) {
             areas.set(range.clone(), None);
         }
-        areas.remove_stacks_of_ended_threads(memory, mappings, index);
+        for mapping in anonymous().filter(|mapping| mapping.path != "[stack]") {
+            for block in areas.control_blocks(memory, &mapping.range, index) {
+                areas.remove_stack_if_ended(memory, block, layout);
+            }
+        }
         areas
     }
 
-    /// glibc keeps the stack of a thread that has ended, for the next. All of it is dead but for the
-    /// pointer to its table of thread-local storage, which glibc will free.
-    fn remove_stacks_of_ended_threads(
-        &mut self,
+    /// The addresses in `range` that may be those of threads' control blocks, each of which starts
+    /// with its own address.
+    fn control_blocks(
+        &self,
         memory: &mut ProcessReader,
-        mappings: &[Mapping],
+        range: &Range<u64>,
         index: &BlockIndex,
-    ) {
-        const ID_OFFSET: u64 = 0x2d0;
-        // A stack has a guard just below it.
-        let guarded = mappings.windows(2).filter_map(|pair| {
-            let is_guarded = pair[0].pages.is_none() && pair[0].range.end == pair[1].range.start;
-            (is_guarded && !pair[1].path.starts_with('/')).then_some(&pair[1].range)
-        });
-        let mut control_blocks = Vec::new();
-        for range in guarded {
-            let unknown = self
-                .0
-                .overlapping(range)
-                .filter(|(_, area)| **area == Area::Other);
-            for part in unknown.flat_map(|(part, _)| index.outside_blocks(overlap(part, range))) {
-                memory.visit(part, Pages::Written, |address, words| {
-                    // A control block starts with its own address.
-                    let own = (0..)
-                        .zip(words)
-                        .filter(|&(at, &word)| word == address + at * WORD);
-                    control_blocks.extend(own.map(|(_, &word)| (word, range.start)));
-                });
-            }
+    ) -> Vec<u64> {
+        let mut found = Vec::new();
+        let unknown = self
+            .0
+            .overlapping(range)
+            .filter(|(_, area)| **area == Area::Other);
+        for part in unknown.flat_map(|(part, _)| index.outside_blocks(overlap(part, range))) {
+            memory.visit(part, Pages::Written, |address, words| {
+                let is_own = |&(at, &word): &(u64, &u64)| {
+                    word == address + at * WORD && word.is_multiple_of(64)
+                };
+                found.extend((0..).zip(words).filter(is_own).map(|(_, &word)| word));
+            });
         }
-        for (block, mapping_start) in control_blocks {
-            let has_ended = memory
-                .words(block + ID_OFFSET)
-                .is_some_and(|[id]| id as i32 <= 0);
-            let stack = stack_of(memory, block).filter(|stack| stack.start <= mapping_start);
-            if let Some(stack) = stack.filter(|_| has_ended) {
-                self.set(stack, None);
-                self.set(block + WORD..block + 2 * WORD, Some(Area::ControlBlock));
-            }
+        found
+    }
+
+    /// glibc keeps the stack of a thread that has ended, for the next. Until the thread is joined,
+    /// its result and its thread-local storage are live. After that, all is dead but for the pointer
+    /// to its table of thread-local storage, which glibc will free.
+    fn remove_stack_if_ended(
+        &mut self,
+        memory: &ProcessReader,
+        block: u64,
+        layout: &ProcessLayout<'_>,
+    ) {
+        const ID_OFFSET: usize = 0x2d0;
+        let is_glibcs = |stack: &Range<u64>| {
+            let mut areas = self.0.overlapping(stack);
+            stack.start.is_multiple_of(PAGE) && areas.all(|(_, area)| *area == Area::Other)
+        };
+        let Some((stack, words)) = stack_of(memory, block)
+            .filter(is_glibcs)
+            .zip(memory.words::<0x100>(block))
+        else {
+            return;
+        };
+        // The kernel clears the id as the thread ends, and `pthread_join` makes it negative.
+        let id = words[ID_OFFSET / WORD as usize] as i32;
+        // Two words always have the block's address. A third says that the thread joins itself.
+        let is_detached = words.iter().filter(|&&word| word == block).count() > 2;
+        if id > 0 {
+            return;
+        }
+        self.set(stack, None);
+        match id == 0 && !is_detached {
+            true => self.add_thread_locals(block, layout),
+            false => self.set(block + WORD..block + 2 * WORD, Some(Area::ControlBlock)),
         }
     }
 
@@ -209,7 +237,10 @@ impl Areas {
         if stack.contains(&live_from) {
             self.set(stack.start..live_from, None);
         }
-        let block = thread.control_block;
+        self.add_thread_locals(thread.control_block, layout);
+    }
+
+    fn add_thread_locals(&mut self, block: u64, layout: &ProcessLayout<'_>) {
         let variables = block.saturating_sub(layout.thread_local_bytes)..block;
         self.set(variables, Some(Area::ThreadLocals));
         let end = block.saturating_add(CONTROL_BLOCK_BYTES);

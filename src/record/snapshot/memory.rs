@@ -18,18 +18,12 @@ const PAGEMAP_ENTRIES: u64 = 8 << 10;
 /// Which pages of a range are worth reading. Reading any other would make it resident.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pages {
+    /// Every one. A shared file has contents that this process's page table need not show.
+    All,
     /// Those that are in memory or in swap.
     Touched,
     /// Those of a private mapping that the process has written to.
     Written,
-}
-
-impl Pages {
-    /// Whether they include the page with this entry in `pagemap`.
-    fn include(self, entry: u64) -> bool {
-        let [is_present, is_swapped, is_of_file] = [63, 62, 61].map(|bit| entry >> bit & 1 == 1);
-        (is_present || is_swapped) && (self == Self::Touched || !is_of_file)
-    }
 }
 
 /// The memory of one process.
@@ -40,6 +34,8 @@ pub struct ProcessReader {
     /// Some sandboxes have none, and every page is then read.
     pagemap: Option<File>,
     buffer: Vec<u64>,
+    /// Whether to pass over the pages that a fork still shares with its parent.
+    pub skips_inherited: bool,
 }
 
 impl ProcessReader {
@@ -49,6 +45,7 @@ impl ProcessReader {
             memory: File::open(procfs::path(task, "mem"))?,
             pagemap: File::open(procfs::path(task, "pagemap")).ok(),
             buffer: Vec::new(),
+            skips_inherited: false,
         })
     }
 
@@ -68,6 +65,14 @@ impl ProcessReader {
         if pages == Pages::Touched && range.end.saturating_sub(range.start) <= PAGE {
             return self.visit_all(range, &mut visit);
         }
+        for run in self.runs(range, pages) {
+            self.visit_all(run, &mut visit);
+        }
+    }
+
+    /// The parts of `range` that are in `pages`, in order.
+    pub fn runs(&self, range: Range<u64>, pages: Pages) -> Vec<Range<u64>> {
+        let mut runs = Vec::new();
         let (mut page, end) = (range.start / PAGE, range.end.div_ceil(PAGE));
         while page < end {
             let mut entries = vec![0; PAGEMAP_ENTRIES.min(end - page) as usize];
@@ -75,14 +80,26 @@ impl ProcessReader {
                 let bytes = bytemuck::cast_slice_mut(&mut entries);
                 pagemap.read_exact_at(bytes, page * WORD).is_ok()
             });
-            let is_wanted = |entry: u64| !is_known || pages.include(entry);
+            let is_wanted = |entry: u64| !is_known || self.is_among(pages, entry);
             for run in entries.chunk_by(|&a, &b| is_wanted(a) == is_wanted(b)) {
                 let start = range.start.max(page * PAGE);
                 page += run.len() as u64;
-                if is_wanted(run[0]) {
-                    self.visit_all(start..range.end.min(page * PAGE), &mut visit);
-                }
+                runs.extend(is_wanted(run[0]).then(|| start..range.end.min(page * PAGE)));
             }
+        }
+        runs
+    }
+
+    /// Whether the page with this entry in `pagemap` is among `pages`.
+    fn is_among(&self, pages: Pages, entry: u64) -> bool {
+        let [is_present, is_swapped, is_of_file, is_exclusive] =
+            [63, 62, 61, 56].map(|bit| entry >> bit & 1 == 1);
+        let is_skipped = self.skips_inherited && is_present && !is_of_file && !is_exclusive;
+        let is_touched = (is_present || is_swapped) && !is_skipped;
+        match pages {
+            Pages::All => true,
+            Pages::Touched => is_touched,
+            Pages::Written => is_touched && !is_of_file,
         }
     }
 

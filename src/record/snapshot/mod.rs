@@ -6,7 +6,7 @@
 //!
 //! 1. [`capture`] reads the process into a graph. `threads` stops its threads, `areas` decides what
 //!    each part of its memory is, `roots` finds the pointers from outside the heap, and `blocks`
-//!    those between blocks.
+//!    those between blocks. `inherited` cuts that short for the fork of a large process.
 //! 2. [`Snapshot::analyse`] reduces the graph to sums. `holders` does that with `graph` and
 //!    `dominators`.
 //!
@@ -17,6 +17,7 @@ mod blocks;
 mod dominators;
 mod graph;
 mod holders;
+mod inherited;
 mod memory;
 mod progress;
 mod roots;
@@ -59,13 +60,23 @@ pub fn capture(
     memory: &mut ProcessReader,
     layout: &ProcessLayout<'_>,
     threads: &[ThreadState],
-    blocks: Vec<Block>,
+    mut blocks: Vec<Block>,
     observer: &mut Observer<'_>,
     progress: &ScanProgress,
 ) -> Result<Snapshot, ScanObstacle> {
+    // With nothing to look for, no memory is read.
+    let (mappings, threads) = match blocks.is_empty() {
+        true => (Vec::new(), &[][..]),
+        false => (areas::mappings(memory), threads),
+    };
+    if !layout.has_forked && blocks.iter().any(|block| block.origin.is_inherited()) {
+        inherited::skip_shared_pages(memory, &mappings, &mut blocks);
+    }
     let index = BlockIndex::new(blocks)?;
     let mut graph = index.read_edges(memory, progress);
-    let roots = roots::add_to(&mut graph, memory, layout, threads, &index, observer);
+    let roots = roots::add_to(
+        &mut graph, memory, &mappings, layout, threads, &index, observer,
+    );
     Ok(Snapshot {
         graph: graph.finish().ok_or(ScanObstacle::TooLarge)?,
         origins: index.into_origins(),

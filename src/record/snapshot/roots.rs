@@ -8,7 +8,7 @@ use super::blocks::{BlockIndex, Pointer};
 use super::graph::GraphBuilder;
 use super::memory::{Pages, ProcessReader, WORD};
 use super::threads::{Activity, ThreadState};
-use crate::input::WalkedFrame;
+use crate::input::{WalkEnd, WalkedFrame};
 use crate::model::{Holder, Interner, base_name};
 use crate::record::linux::registers::{self, ProcessMemory};
 use crate::record::observer::{LoadedImage, Observer};
@@ -44,7 +44,7 @@ struct StackFrames {
     /// A function has all from its stack pointer to that of the next.
     frames: Vec<WalkedFrame>,
     first_rank: u32,
-    /// The address from which the stack is in use.
+    /// The address from which the stack is in use, or 0 if all of it may be.
     live_from: u64,
     /// Whether the thread is exiting after its first function has returned. It then has no live
     /// frames or registers, whatever `exit` has left in their place.
@@ -69,11 +69,21 @@ impl StackFrames {
         };
         let walk = observer.unwind(task.pid, copy);
         let all = walk.map_or(&[][..], |walk| &walk.frames);
-        let is_programs = |frame: &&WalkedFrame| layout.owners.get(&frame.address).is_none();
-        // The outermost frame of a whole stack is `_start` or `clone`.
-        let outermost = all
-            .last()
-            .filter(|_| walk.is_some_and(|walk| walk.end.is_whole()));
+        let owner = |frame: &WalkedFrame| layout.owners.get(&frame.address).copied();
+        let is_programs = |frame: &&WalkedFrame| owner(frame).is_none();
+        // A thread starts in `_start`, or in the C library's `clone` and `start_thread`. A stack of
+        // `makecontext` seems whole too, but starts in one function of the C library.
+        let starts_thread = || match (all, is_main) {
+            ([.., outermost], true) => owner(outermost).is_none(),
+            ([.., next, _], false) => owner(next) == Some(MemoryOwner::CLibrary),
+            _ => false,
+        };
+        let end = walk.map_or(WalkEnd::Lost, |walk| walk.end);
+        let outermost = all.last().filter(|_| end.is_whole() && starts_thread());
+        // A coroutine or a signal handler may run in an array on the thread's stack, above frames
+        // that are live. Only a walk that leaves no doubt shows where the dead part is.
+        let is_monotonic = all.is_sorted_by_key(|frame| frame.sp);
+        let is_sp_lowest = is_monotonic && (outermost.is_some() || bytes == MAX_UNWOUND_BYTES);
         let inner = &all[..all.len() - usize::from(outermost.is_some())];
         let mut frames: Vec<_> = inner.iter().filter(is_programs).copied().collect();
         let returned_to =
@@ -85,6 +95,7 @@ impl StackFrames {
                     .unwrap_or(WalkedFrame { address: pc, sp }),
             );
         }
+        frames.sort_by_key(|frame| frame.sp);
         Self {
             frames,
             first_rank: if is_main {
@@ -94,6 +105,7 @@ impl StackFrames {
             },
             live_from: match (returned_to, thread.activity) {
                 (Some(outermost), _) => outermost.sp,
+                (None, _) if !is_sp_lowest => 0,
                 (None, Activity::Running) => sp.saturating_sub(RED_ZONE),
                 (None, Activity::Exiting | Activity::InSystemCall) => sp,
             },
@@ -131,12 +143,12 @@ struct RootFinder<'a> {
 pub fn add_to(
     graph: &mut GraphBuilder,
     memory: &mut ProcessReader,
+    mappings: &[Mapping],
     layout: &ProcessLayout<'_>,
     threads: &[ThreadState],
     index: &BlockIndex,
     observer: &mut Observer<'_>,
 ) -> Vec<Root> {
-    let mappings = areas::mappings(memory);
     let code = mappings.iter().filter(|mapping| mapping.is_code);
     let mut finder = RootFinder {
         index,
@@ -146,7 +158,7 @@ pub fn add_to(
         roots: Interner::default(),
         edges: Vec::new(),
     };
-    let mut areas = Areas::new(memory, &mappings, layout, &finder.images, index);
+    let mut areas = Areas::new(memory, mappings, layout, &finder.images, index);
     let main_stack = mappings.iter().find(|mapping| mapping.path == "[stack]");
     for (number, thread) in threads.iter().enumerate() {
         let own = areas::stack_of(memory, thread.control_block);
@@ -154,7 +166,7 @@ pub fn add_to(
             memory.task,
             thread,
             own.is_none(),
-            &mappings,
+            mappings,
             layout,
             observer,
         );
@@ -180,12 +192,21 @@ pub fn add_to(
             }
         }
     }
-    for mapping in &mappings {
+    for mapping in mappings {
         let Some(pages) = mapping.pages else { continue };
         for (range, &area) in areas.0.overlapping(&mapping.range) {
             let range = areas::overlap(range, &mapping.range);
             finder.read(memory, range, pages, area, &mapping.path);
         }
+    }
+    if memory.skips_inherited {
+        let root = finder.roots.intern(finder.root_at(0, Area::Other, ""));
+        let inherited = (0..)
+            .zip(index.blocks())
+            .filter(|(_, block)| block.origin.is_inherited());
+        finder
+            .edges
+            .extend(inherited.map(|(number, _)| (root, number)));
     }
     finder.finish(graph)
 }

@@ -46,9 +46,13 @@ pub fn live_thread(pid: u32) -> Option<TaskId> {
 
 /// Runs `work` while every thread of `pid` is stopped. The stop is tried again for as long as some
 /// thread is not `is_settled`. `command` is the pid of a child whose exit status is to be left.
+///
+/// If the process `is_exiting`, the signals that come meanwhile are thrown away. A watchdog's alarm
+/// would otherwise kill a process that alone would have been gone.
 pub fn while_stopped<T: Send>(
     pid: u32,
     command: u32,
+    is_exiting: bool,
     is_settled: impl Fn(&ThreadState) -> bool + Send,
     work: impl FnOnce(Vec<ThreadState>) -> T + Send,
 ) -> Result<T, ScanObstacle> {
@@ -62,7 +66,11 @@ pub fn while_stopped<T: Send>(
             std::thread::sleep(Duration::from_micros(200));
             threads = stop_all(tracer, pid)?;
         }
-        Ok(work(threads))
+        let result = work(threads);
+        if is_exiting {
+            tracer.discard_signals();
+        }
+        Ok(result)
     })
 }
 

@@ -181,7 +181,7 @@ impl ReportData {
             None if has_own || choices.is_empty() => {
                 choices.insert(
                     0,
-                    choices::sampler_ticks(recording, view).unwrap_or(WeightChoice {
+                    choices::opening_choice(recording, view).unwrap_or(WeightChoice {
                         weight,
                         event: None,
                     }),

@@ -103,7 +103,7 @@ impl<'a> Explorer<'a> {
         }: ExplorerInput<'a>,
     ) -> Result<Self> {
         let selection = Selection {
-            choice: choices::sampler_ticks(recording, &view),
+            choice: choices::opening_choice(recording, &view),
             view,
         };
         let mut evaluator = Evaluator::new(Arc::clone(recording), &selection)?;

@@ -163,8 +163,8 @@ macro_rules! exports {
 
 exports! {
     malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc
-    mmap mmap64 munmap mremap sbrk dlopen dlmopen dlclose
-    prctl syscall exit _exit _Exit
+    mmap mmap64 munmap mremap brk sbrk dlopen dlmopen dlclose
+    prctl syscall exit _exit _Exit daemon kill
     sigaction __sigaction signal bsd_signal sysv_signal __sysv_signal sigset
     execve execv execvp execvpe execl execle execlp fexecve posix_spawn posix_spawnp system popen
 }

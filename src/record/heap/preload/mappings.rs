@@ -5,7 +5,7 @@
 use crate::ending::layout::note_owner;
 use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
 use crate::protocol::{kind, owner};
-use crate::{PAGE, allocator, ending, record, thread, unwind};
+use crate::{PAGE, allocator, ending, record, ring, thread, unwind};
 
 const FAILED: usize = usize::MAX;
 
@@ -14,7 +14,8 @@ pub fn install() {
     ExportedFunction::mmap64.send_to(hook_address!(mmap::<true>));
     ExportedFunction::munmap.send_to(hook_address!(munmap));
     ExportedFunction::mremap.send_to(hook_address!(mremap));
-    ExportedFunction::sbrk.send_to(hook_address!(sbrk));
+    ExportedFunction::brk.send_to(hook_address!(move_break::<false>));
+    ExportedFunction::sbrk.send_to(hook_address!(move_break::<true>));
     ExportedFunction::dlopen.send_to(hook_address!(dlopen));
     ExportedFunction::dlmopen.send_to(hook_address!(dlmopen));
     ExportedFunction::dlclose.send_to(hook_address!(dlclose));
@@ -74,16 +75,27 @@ unsafe extern "C" fn mremap(call: &SavedCall) -> Decision {
 }
 
 /// A scan takes the memory below the break for the allocator's, unless it is told otherwise.
-unsafe extern "C" fn sbrk(call: &SavedCall) -> Decision {
-    // SAFETY: the program's arguments go unchanged to the function that it called.
-    let old = unsafe { ExportedFunction::sbrk.call_next(call.arguments) };
-    let new = old.wrapping_add(call.arguments[0]);
-    if old != FAILED && new < old {
-        note_owner(new..old, owner::ALLOCATOR);
-    } else if old != FAILED && new > old && is_the_programs(call) {
-        note_owner(old..new, owner::PROGRAM);
+unsafe extern "C" fn move_break<const IS_RELATIVE: bool>(call: &SavedCall) -> Decision {
+    let export = if IS_RELATIVE {
+        ExportedFunction::sbrk
+    } else {
+        ExportedFunction::brk
+    };
+    if !ring::is_scanned() || !is_the_programs(call) {
+        return Decision::jumping_to(export.next());
     }
-    Decision::returning(old)
+    // SAFETY: moving the break by 0 only reads it. The program's arguments go unchanged to the
+    // function that it called.
+    let [old, result, new] = unsafe {
+        let current = || ExportedFunction::sbrk.call_next([0; 6]);
+        [current(), export.call_next(call.arguments), current()]
+    };
+    if new > old {
+        note_owner(old..new, owner::PROGRAM);
+    } else if new < old {
+        note_owner(new..old, owner::ALLOCATOR);
+    }
+    Decision::returning(result)
 }
 
 /// The loader picks its search path by the return address, so this hook and that of `dlmopen` must

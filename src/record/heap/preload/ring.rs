@@ -4,9 +4,9 @@
 //! and the reader's part in them, with an example.
 
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
-use crate::protocol::{HeapRing, SLOTS, SlotTag, TOKEN_BYTES, WriterId};
+use crate::protocol::{HeapRing, SLOTS, SlotTag, TOKEN_BYTES, WriterId, kind};
 use crate::system::{
     self, MADV_DONTDUMP, MADV_WIPEONFORK, MAP_SHARED, PROT_READ, PROT_WRITE, RawFile,
 };
@@ -30,6 +30,11 @@ pub struct ProcessState {
     pub writer: AtomicU64,
     /// The bytes that it has in static variables and has mapped itself.
     pub own_bytes: AtomicU64,
+    /// While a thread waits for its process to be scanned, one more than the
+    /// [answer](HeapRing::answer) from before it asked. Otherwise 0.
+    pub ending: AtomicU32,
+    /// Whether it is in `daemon`, where the parent exits without a call that can be hooked.
+    pub is_daemonizing: AtomicBool,
     /// A two-way set-associative cache of the hashes of stacks that have been sent. A stack that is
     /// evicted is sent again.
     pub stacks: [[AtomicU64; 2]; 1 << 15],
@@ -38,6 +43,8 @@ pub struct ProcessState {
 pub static PROCESS: ProcessState = ProcessState {
     writer: AtomicU64::new(0),
     own_bytes: AtomicU64::new(0),
+    ending: AtomicU32::new(0),
+    is_daemonizing: AtomicBool::new(false),
     stacks: [const { [const { AtomicU64::new(0) }; 2] }; 1 << 15],
 };
 
@@ -267,21 +274,39 @@ impl RingSender {
         false
     }
 
-    /// Sends a note of this `kind`, and waits until the recorder has answered it.
+    /// Sends an `ENDING` note, and waits until the recorder has answered it.
     #[cold]
-    pub fn ask(self, kind: u8, words: [u64; 4]) {
-        let answer = self.ring.answer(self.writer);
-        let before = answer.load(Ordering::Acquire);
-        let is_answered = || answer.load(Ordering::Acquire) != before;
+    pub fn announce_ending(self, words: [u64; 4]) {
+        let before = self.ring.answer(self.writer).load(Ordering::Acquire);
+        PROCESS
+            .ending
+            .store(u32::from(before) + 1, Ordering::Release);
         let tag = SlotTag {
-            kind,
+            kind: kind::ENDING,
             ..SlotTag::default()
         };
-        let mut may_come = self.put(tag, words);
-        while may_come && !is_answered() {
-            let tail = self.ring.tail.0.load(Ordering::Acquire);
-            may_come = self.wait_for_recorder(tail, is_answered);
+        if self.put(tag, words) {
+            self.wait_for_answer(before);
         }
+        PROCESS.ending.store(0, Ordering::Release);
+    }
+
+    /// If another thread is ending the process, waits for that to happen. Alone, the process would
+    /// be gone by now, so this thread must not end it in a way of its own. It does go on if the
+    /// other turns out to be a child of `vfork`.
+    #[cold]
+    pub fn yield_to_ending(self) {
+        const GRACE_NS: u64 = 200_000_000;
+        if let Some(before) = PROCESS.ending.load(Ordering::Acquire).checked_sub(1) {
+            self.wait_for_answer(before as u16);
+            (0..GRACE_NS / POLL_INTERVAL_NS).for_each(|_| pause());
+        }
+    }
+
+    fn wait_for_answer(self, before: u16) {
+        let is_answered = || self.ring.answer(self.writer).load(Ordering::Acquire) != before;
+        let tail = || self.ring.tail.0.load(Ordering::Acquire);
+        while !is_answered() && self.wait_for_recorder(tail(), is_answered) {}
     }
 
     /// Waits until the recorder has read all that there is so far.

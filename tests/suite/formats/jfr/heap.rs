@@ -69,8 +69,8 @@ fn live_objects_weigh_as_much_as_their_allocations() {
         );
     }
     trace(&format!("memory {LIVE_OBJECTS}"))
-        .shows("(84.58%, #373) [leaked 0 B] Demo.churn")
-        .shows("(15.42%, #68) [leaked 34.00 MiB] Demo.hoard");
+        .shows("(84.58%, #373) [not freed 0 B] Demo.churn")
+        .shows("(15.42%, #68) [not freed 34.00 MiB] Demo.hoard");
     trace(&format!("memory --leaks --fail-above 30MiB {LIVE_OBJECTS}")).fails(3, "");
 }
 

@@ -2,11 +2,11 @@
 
 use super::super::machine::{is_root, may_unshare, samplers};
 use super::super::{assert_unchanged, not_seen};
-use super::{build, total};
+use super::{build, total, unfreed};
 use crate::support::{Scratch, has};
 
-/// The ways in which `forks.c` starts children, each with the blocks that `hold` leaks. A block
-/// that is held until an `exec` is no leak.
+/// The ways in which `forks.c` starts children, each with the blocks that `hold` never frees. A
+/// block that is held until an `exec` does not count.
 const WAYS: [(&str, u64); 10] = [
     ("plain", 1),
     ("short", 1),
@@ -36,7 +36,7 @@ fn assert_exact(scratch: &Scratch, caller: &str, command: &str, copies: u64, lea
             .shows("done");
         let found = (
             total(scratch, "--focus churn", "allocations"),
-            total(scratch, "--focus hold", "leaked_blocks"),
+            unfreed(scratch, "--focus hold", "blocks"),
         );
         assert_eq!(
             found,
@@ -44,9 +44,10 @@ fn assert_exact(scratch: &Scratch, caller: &str, command: &str, copies: u64, lea
             "{caller} {sampler} {command}: {}",
             run.err
         );
+        let expected_gap = command.contains("undumpable").then_some("not_scanned");
         assert_eq!(
             not_seen(scratch),
-            [""; 0],
+            expected_gap.as_slice(),
             "{caller} {sampler} {command}: {}",
             run.err
         );

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::super::live::LiveRecording;
-use super::super::machine::{PERF_IF_ALLOWED, PTRACE, is_root, samplers};
+use super::super::machine::{PERF_IF_ALLOWED, PTRACE, has_perf_events, is_root, samplers};
 use super::super::{assert_unchanged, folded, not_seen};
 use super::{allocators, build, memory, record, record_with, recorder_with, total};
 use crate::explore::terminal::Terminal;
@@ -98,6 +98,48 @@ fn every_way_to_exit_is_scanned_after_all_that_it_runs() {
     }
 }
 
+/// Records each of the `scenes` of `endings.c`, which all lose one block and keep another.
+fn assert_endings(scenes: &[(&str, i32)]) {
+    let scratch = Scratch::new();
+    let flags = ["-g", "-fno-optimize-sibling-calls"];
+    let program = build(&scratch, "cc", "endings.c", &flags);
+    for &(scene, status) in scenes {
+        let run = record(&scratch, &format!("--heap -- {program} {scene}"));
+        assert_eq!(run.status, Some(status), "{scene}: {}", run.err);
+        let bytes = |weight, function| folded(&scratch, weight).through(function);
+        assert_eq!(
+            [
+                bytes("--weight leaked", ";lost"),
+                bytes("--weight reachable", ";kept")
+            ],
+            [2000.0, 1000.0],
+            "{scene}"
+        );
+    }
+}
+
+#[test]
+fn pointers_hold_in_unusual_stacks_and_mappings() {
+    assert_endings(&[
+        ("coroutine", 5),
+        ("signal-stack", 5),
+        ("unjoined", 5),
+        ("detached", 5),
+        ("shared-file", 5),
+        ("break", 5),
+        ("large-fork", 5),
+        ("daemon", 0),
+    ]);
+}
+
+#[test]
+fn what_comes_during_the_scan_does_not_change_the_exit_status() {
+    // These wait to see the program stopped, which the ptrace sampler does all the time.
+    if has_perf_events() {
+        assert_endings(&[("alarm", 5), ("second-exit", 5)]);
+    }
+}
+
 #[test]
 fn a_fork_reaches_its_blocks_through_those_that_its_parent_has_since_freed() {
     let (scratch, program) = holders();
@@ -174,7 +216,7 @@ fn a_process_that_was_not_scanned_is_named_and_its_blocks_are_only_not_freed() {
     };
     record(&scratch, &format!("--heap -- {program} killed"))
         .fails(137, "as when a signal kills it");
-    assert_unscanned(&["heap_not_scanned"]);
+    assert_unscanned(&["not_scanned"]);
     record(&scratch, &format!("--heap --no-scan -- {program} exit")).fails(5, "not freed");
     assert_unscanned(&[]);
     if !is_root() || has("setpriv") {
@@ -185,7 +227,7 @@ fn a_process_that_was_not_scanned_is_named_and_its_blocks_are_only_not_freed() {
         };
         assert_unchanged(&scratch, caller, "--heap", "./program undumpable")
             .fails(5, "may not be read");
-        assert_unscanned(&["heap_not_scanned"]);
+        assert_unscanned(&["not_scanned"]);
     }
     for flags in ["", "--heap-sample 1KiB", "--heap --heap-sample 1KiB"] {
         record(&scratch, &format!("--no-scan {flags} -- {program}")).fails(2, "--heap");

@@ -15,7 +15,7 @@ use core::arch::naked_asm;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
-use crate::{ring, system};
+use crate::{ring, system, thread};
 
 const SIGINT: usize = 2;
 const SIG_DFL: usize = 0;
@@ -52,6 +52,7 @@ pub fn install() {
         };
     }
     hook!(sigaction __sigaction signal bsd_signal sysv_signal __sysv_signal sigset);
+    ExportedFunction::kill.send_to(hook_address!(kill));
     IS_ON.store(true, Ordering::Relaxed);
     arm();
 }
@@ -110,11 +111,36 @@ unsafe extern "C" fn access_action<const EXPORT: usize>(call: &SavedCall) -> Dec
     if call.arguments[0] as u32 as usize != SIGINT {
         return Decision::jumping_to(export.next());
     }
+    // SAFETY: the program's call.
+    unsafe { call_disarmed(export, call) }
+}
+
+/// Makes a call while our handler is out of the way.
+///
+/// # Safety
+///
+/// The program has made `call` to `export`.
+unsafe fn call_disarmed(export: ExportedFunction, call: &SavedCall) -> Decision {
     disarm();
     // SAFETY: the program's arguments go unchanged to the function that it called.
     let result = unsafe { export.call_next(call.arguments) };
     arm();
     Decision::returning(result)
+}
+
+/// A thread that interrupts its own process does not expect the call to return. The handler would
+/// run on the main thread, so for any other the signal is left to act at once.
+unsafe extern "C" fn kill(call: &SavedCall) -> Decision {
+    let is_from_other_thread = || {
+        // SAFETY: the call takes no arguments.
+        unsafe { system::call(system::GETPID, []) }.is_ok_and(|pid| pid != thread::id() as usize)
+    };
+    let is_sigint = call.arguments[1] as u32 as usize == SIGINT;
+    if !(is_sigint && IS_ON.load(Ordering::Relaxed) && is_from_other_thread()) {
+        return Decision::jumping_to(ExportedFunction::kill.next());
+    }
+    // SAFETY: the program's call.
+    unsafe { call_disarmed(ExportedFunction::kill, call) }
 }
 
 extern "C" fn die_after_scan(_: usize, _: usize, context: &SignalContext) {

@@ -1,7 +1,9 @@
 //! Tells the recorder what a scan needs to know of a process, and cannot see from outside.
 
 use core::ops::Range;
+use core::sync::atomic::Ordering;
 
+use crate::exports::{Decision, SavedCall, hook_address};
 use crate::objects::{self, ElfSegment, LinkMap};
 use crate::protocol::{HeapRing, kind, owner};
 use crate::{allocator, record, ring, thread};
@@ -45,10 +47,24 @@ pub fn describe(ring: &HeapRing, c_library: &LinkMap) {
     record::note(kind::THREAD_LOCALS, [distance, static_bytes as u64, 0, 0]);
 
     // Other threads may allocate between the first handler and the fork, hence the second.
-    let handler = note_fork as *const () as usize;
+    let handlers = [
+        note_fork as *const () as usize,
+        hook_address!(after_fork),
+        0,
+        0,
+    ];
     // SAFETY: it takes three optional functions and a library's handle. The first few handlers need
     // no memory.
-    unsafe { c_library.call("__register_atfork", [handler, handler, 0, 0]) };
+    unsafe { c_library.call("__register_atfork", handlers) };
+}
+
+/// Runs in the parent.
+extern "C" fn after_fork(call: &SavedCall) -> Decision {
+    note_fork();
+    if ring::PROCESS.is_daemonizing.swap(false, Ordering::Relaxed) {
+        super::announce_exit(call);
+    }
+    Decision::returning(0)
 }
 
 extern "C" fn note_fork() {

@@ -14,8 +14,8 @@ use core::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
 use crate::objects::LinkMap;
-use crate::protocol::{MIN_UNEXPLAINED_BYTES, kind};
-use crate::ring::{self, PROCESS};
+use crate::protocol::MIN_UNEXPLAINED_BYTES;
+use crate::ring::{self, PROCESS, RingSender};
 use crate::thread;
 
 /// The general registers in perf's order: `rax`, `rbx`, `rcx`, `rdx`, `rsi`, `rdi`, `rbp`, `rsp`,
@@ -32,7 +32,8 @@ pub fn install(static_bytes: usize) {
     ExportedFunction::_exit.send_to(hook_address!(exit_at_once));
     ExportedFunction::_Exit.send_to(hook_address!(exit_at_once));
     NEXT_EXIT.store(ExportedFunction::exit.next(), Ordering::Relaxed);
-    ExportedFunction::exit.send_to(clear_stack_and_exit as *const () as usize);
+    ExportedFunction::exit.send_to(hook_address!(exit));
+    ExportedFunction::daemon.send_to(hook_address!(daemon));
 }
 
 /// Registers the handlers that `exit` and `quick_exit` run. Being the first, they run last: after
@@ -63,7 +64,8 @@ fn announce(registers: &Registers, vector_registers: usize) {
             vector_registers as u64,
             0,
         ];
-        sender.ask(kind::ENDING, words);
+        sender.yield_to_ending();
+        sender.announce_ending(words);
     }
 }
 
@@ -90,6 +92,19 @@ extern "C" fn after_handlers(call: &SavedCall) -> Decision {
 extern "C" fn exit_at_once(call: &SavedCall) -> Decision {
     announce_exit(call);
     Decision::jumping_to(ExportedFunction::_exit.next())
+}
+
+extern "C" fn exit(_: &SavedCall) -> Decision {
+    // Our handler runs only once, so a second `exit` would not wait in that.
+    ring::existing_sender()
+        .into_iter()
+        .for_each(RingSender::yield_to_ending);
+    Decision::jumping_to(clear_stack_and_exit as *const () as usize)
+}
+
+extern "C" fn daemon(_: &SavedCall) -> Decision {
+    PROCESS.is_daemonizing.store(true, Ordering::Relaxed);
+    Decision::jumping_to(ExportedFunction::daemon.next())
 }
 
 /// Zeroes the dead stack where the frames of `exit` are about to lie. They have slots that are
