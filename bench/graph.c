@@ -1,5 +1,5 @@
-/* Builds a heap of ten million blocks and 1 GB, in the shape that its argument names, and prints
-   the time at which it returns. */
+/* Builds a heap of ten million blocks and 1 GB, in the shape that its first argument names, and
+   prints the time at which it returns. With a second argument, no pointer leads to a neighbour. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,9 +23,8 @@ static size_t random_below(size_t limit) {
 int main(int count, char **words) {
     const char *shape = count > 1 ? words[1] : "";
     struct node **nodes = malloc(BLOCKS * sizeof *nodes);
-    /* Shuffled, so that no pointer leads to a neighbour. */
     for (size_t i = 0; i < BLOCKS; i++) {
-        size_t other = random_below(i + 1);
+        size_t other = count > 2 ? random_below(i + 1) : i;
         nodes[i] = nodes[other];
         nodes[other] = calloc(1, BYTES);
     }

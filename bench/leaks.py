@@ -133,19 +133,24 @@ def compare(names: list[str], rounds: int) -> None:
         print(f"| {name} | {times} | {sizes} |", flush=True)
 
 
+def time_scan(arguments: list[str]) -> tuple[float, int]:
+    """Return the seconds from the program's end to the recorder's, and the recorder's peak memory."""
+    with subprocess.Popen([*TRACE, "./graph", *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        # The kernel's figure for a child includes its own children, and the program is larger.
+        peak = 0
+        while process.poll() is None:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            peak = int(found[1]) * 1024 if found else peak
+            time.sleep(0.01)
+        return time.time() - float(process.communicate()[0]), peak
+
+
 def time_scans() -> None:
-    print("\n| Shape | From the program's end to the recorder's | The recorder's peak, for each block |\n|---|---|---|")
+    print("\n| Shape | In order | Shuffled | Memory for a block |\n|---|---|---|---|")
     subprocess.run(["cc", "-O2", "-o", "graph", str(ROOT / "bench/graph.c")], check=True)
     for shape in ["list", "tree", "cache", "random"]:
-        with subprocess.Popen([*TRACE, "./graph", shape], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-            # The kernel's figure for a child includes its own children, and the program is larger.
-            peak = 0
-            while process.poll() is None:
-                found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
-                peak = int(found[1]) * 1024 if found else peak
-                time.sleep(0.01)
-            seconds = time.time() - float(process.communicate()[0])
-        print(f"| {shape} | {seconds:.1f} s | {peak / BLOCKS:.0f} bytes |", flush=True)
+        (ordered, first), (shuffled, second) = time_scan([shape]), time_scan([shape, "shuffled"])
+        print(f"| {shape} | {ordered:.1f} s | {shuffled:.1f} s | {max(first, second) / BLOCKS:.0f} bytes |", flush=True)
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
    Each keeps a block of 1000 bytes from `kept` alive, and loses one of 2000 from `lost`. */
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <locale.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -146,6 +147,7 @@ int main(int count, char **words) {
 
     if (IS("alarm") || IS("second-exit")) grow();
     if (IS("second-exit")) pthread_create(&thread, 0, exit_once_stopped, 0);
+    if (IS("locale") && !setlocale(LC_COLLATE, "C.UTF-8")) return 1;
     if (IS("daemon") && daemon(1, 1) == 0) _exit(0);
     (void)global;
     return 5;

@@ -5,16 +5,8 @@
 //! Semi-NCA is a little faster on most graphs, but quadratic on a long list whose items are also in
 //! a table, and caches are built like that.
 
-use super::graph::{Graph, NONE, SearchStep};
-
-/// The nodes that can be reached from the start. Each has a *position*, which is its index in both
-/// lists, and comes after all that dominate it.
-pub struct DominatorTree {
-    /// The nodes, in depth-first order.
-    pub nodes: Vec<u32>,
-    /// The position of each one's immediate dominator. The start has its own, which is 0.
-    pub dominators: Vec<u32>,
-}
+use super::graph::Graph;
+use crate::model::prefetch;
 
 /// What the algorithm keeps for one position. All four are positions too.
 #[derive(Clone, Copy)]
@@ -30,39 +22,10 @@ struct ForestNode {
     bucket: u32,
 }
 
-impl DominatorTree {
-    /// It takes the graph in order to free it early. `on_pass` is called [`PASSES`](Self::PASSES)
-    /// times, as the work goes on.
-    pub fn of(graph: Graph, start: u32, mut on_pass: impl FnMut()) -> Self {
-        let mut positions = vec![NONE; graph.len()];
-        let (mut nodes, mut parents) = (Vec::new(), Vec::new());
-        graph.search([start].into_iter(), |step| {
-            if let SearchStep::Enter { node, parent } = step {
-                positions[node as usize] = nodes.len() as u32;
-                nodes.push(node);
-                parents.push(positions.get(parent as usize).copied().unwrap_or(0));
-            }
-        });
-        on_pass();
-        let predecessors = Graph::from_edges(nodes.len(), |add| {
-            for (node, &position) in (0..).zip(&positions).filter(|(_, at)| **at != NONE) {
-                for &target in graph.targets(node) {
-                    add(positions[target as usize], position);
-                }
-            }
-        });
-        drop((graph, positions));
-        on_pass();
-        let dominators = immediate_dominators(parents, &predecessors);
-        on_pass();
-        Self { nodes, dominators }
-    }
-
-    pub const PASSES: u64 = 3;
-}
-
-/// `parents` and `predecessors` go by position, as the result does.
-fn immediate_dominators(parents: Vec<u32>, predecessors: &Graph) -> Vec<u32> {
+/// The immediate dominator of each node of a [`DepthFirstGraph`](super::graph::DepthFirstGraph),
+/// from its `parents` and its reversed graph. A node comes after all that dominate it, but for the
+/// start, which is given as its own dominator.
+pub fn immediate_dominators(parents: Vec<u32>, predecessors: &Graph) -> Vec<u32> {
     let unlinked = |(position, ancestor)| ForestNode {
         ancestor,
         least: position,
@@ -75,6 +38,13 @@ fn immediate_dominators(parents: Vec<u32>, predecessors: &Graph) -> Vec<u32> {
     let mut is_deferred = vec![false; forest.len()];
     let mut path = Vec::new();
     for position in (0..forest.len() as u32).rev() {
+        let coming = |ahead| predecessors.targets(position.saturating_sub(ahead)).iter();
+        coming(12)
+            .take(8)
+            .for_each(|&node| prefetch(forest.get(node as usize)));
+        for &node in coming(6).take(8) {
+            prefetch(forest.get(forest[node as usize].ancestor as usize));
+        }
         let mut member = forest[position as usize].bucket;
         while member != position {
             let node = evaluate(&mut forest, member, position, &mut path);
@@ -137,9 +107,10 @@ mod tests {
     /// The immediate dominator of each node, if it has one.
     fn by_node(graph: Graph) -> Vec<Option<u32>> {
         let mut dominators = vec![None; graph.len()];
-        let tree = DominatorTree::of(graph, 0, || ());
-        for (&node, &dominator) in tree.nodes.iter().zip(&tree.dominators).skip(1) {
-            dominators[node as usize] = Some(tree.nodes[dominator as usize]);
+        let (search, _) = graph.depth_first(0);
+        let by_position = immediate_dominators(search.parents, &search.graph.reversed());
+        for (&node, &dominator) in search.nodes.iter().zip(&by_position).skip(1) {
+            dominators[node as usize] = Some(search.nodes[dominator as usize]);
         }
         dominators
     }

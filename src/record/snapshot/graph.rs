@@ -1,6 +1,8 @@
 //! A directed graph in compressed sparse rows, which takes four bytes for each node and each edge.
 //! Nothing here recurses, since a linked list makes a graph as deep as it is large.
 
+use crate::model::prefetch;
+
 /// Stands for no node.
 pub const NONE: u32 = u32::MAX;
 
@@ -49,12 +51,17 @@ impl GraphBuilder {
     }
 }
 
-/// One step of a depth-first search.
-pub enum SearchStep {
-    /// A node is reached for the first time, from `parent`, which is [`NONE`] at the start.
-    Enter { node: u32, parent: u32 },
-    /// All that can be reached from a node has been.
-    Leave(u32),
+/// The part of a graph that can be reached from one node, numbered afresh in the order of a
+/// depth-first search. The new number of a node is its *position*.
+///
+/// Following a list through a large heap takes a cache miss at every step. In this numbering its
+/// nodes are neighbours, so only the search that makes it pays for that.
+pub struct DepthFirstGraph {
+    pub graph: Graph,
+    /// The old number of the node at each position.
+    pub nodes: Vec<u32>,
+    /// The position from which the search first reached each. The start has its own, which is 0.
+    pub parents: Vec<u32>,
 }
 
 impl Graph {
@@ -113,6 +120,8 @@ impl Graph {
         let mut queue = std::collections::VecDeque::new();
         let mut next = Some(start);
         while let Some(node) = next {
+            prefetch(queue.get(16).map(|&later| &self.starts[later as usize]));
+            prefetch(queue.get(8).and_then(|&later| self.targets(later).first()));
             queue.extend(self.targets(node).iter().filter(|&&target| claim(target)));
             next = queue.pop_front();
         }
@@ -136,54 +145,109 @@ impl Graph {
         first
     }
 
-    /// Searches depth-first from each of `starts` in turn, and visits no node twice.
-    pub fn search(&self, starts: impl Iterator<Item = u32>, mut step: impl FnMut(SearchStep)) {
+    /// Searches from `start`, and follows each node's edges in order. Beside the result, it returns
+    /// the position of each node, or [`NONE`] for one that was not reached.
+    pub fn depth_first(&self, start: u32) -> (DepthFirstGraph, Vec<u32>) {
+        const AHEAD: usize = 8;
+        const STRIDE: usize = 512;
+        // This fits in the cache. It gives a guess at where a node's edges are, so that they can be
+        // fetched at the same time as the entry that says so.
+        let guide = Vec::from_iter(self.starts.iter().step_by(STRIDE).copied());
+        let fetch = |&node: &u32| {
+            let (row, within) = (node as usize / STRIDE, node as usize % STRIDE);
+            let edges = guide.get(row + 1).map_or(0, |next| next - guide[row]) as usize;
+            prefetch(self.starts.get(node as usize));
+            prefetch(
+                self.targets
+                    .get(guide[row] as usize + edges * within / STRIDE),
+            );
+        };
         let mut is_seen = vec![0u64; self.len().div_ceil(64)];
         let mut is_new = |node: u32| {
             let (word, bit) = (&mut is_seen[node as usize / 64], 1 << (node % 64));
             std::mem::replace(word, *word | bit) & bit == 0
         };
-        // Each node on the way down, with the number of its edges that have been followed.
+        let [mut nodes, mut parents, mut starts] =
+            [(); 3].map(|()| Vec::with_capacity(self.len() + 1));
+        let mut targets = Vec::with_capacity(self.targets.len());
+        // Each position on the way down, with those of its edges that have not been followed.
         let mut path = Vec::new();
-        for start in starts {
-            let mut entered = is_new(start).then_some((start, NONE));
-            loop {
-                if let Some((node, parent)) = entered {
-                    step(SearchStep::Enter { node, parent });
-                    path.push((node, 0u32));
-                }
-                let Some((node, followed)) = path.last_mut() else {
-                    break;
-                };
-                let rest = self.targets(*node)[*followed as usize..].iter();
-                let next = rest
-                    .inspect(|_| *followed += 1)
-                    .find(|&&target| is_new(target));
-                entered = next.map(|&target| (target, *node));
-                if entered.is_none() {
-                    step(SearchStep::Leave(*node));
-                    path.pop();
+        let mut entered = is_new(start).then_some((start, 0));
+        while let Some((node, parent)) = entered.take() {
+            let first = targets.len() as u32;
+            self.targets(node).iter().take(AHEAD).for_each(fetch);
+            targets.extend_from_slice(self.targets(node));
+            path.push((nodes.len() as u32, first..targets.len() as u32));
+            nodes.push(node);
+            parents.push(parent);
+            starts.push(first);
+            while let (None, Some((position, edges))) = (entered, path.last_mut()) {
+                let rest = &targets[edges.start as usize..edges.end as usize];
+                rest.get(AHEAD).into_iter().for_each(fetch);
+                let next = rest.first().filter(|&&target| is_new(target));
+                entered = next.map(|&target| (target, *position));
+                match rest.len() {
+                    0 | 1 => _ = path.pop(),
+                    _ => edges.start += 1,
                 }
             }
         }
+        drop(path);
+        starts.push(targets.len() as u32);
+        let mut positions = vec![NONE; self.len()];
+        for (position, &node) in (0..).zip(&nodes) {
+            positions[node as usize] = position;
+        }
+        for target in &mut targets {
+            *target = positions[*target as usize];
+        }
+        let graph = Self { starts, targets };
+        (
+            DepthFirstGraph {
+                graph,
+                nodes,
+                parents,
+            },
+            positions,
+        )
     }
 
-    /// For each node, one member of its strongly connected component, by Kosaraju's algorithm.
-    pub fn components(&self) -> Vec<u32> {
-        let mut finished = Vec::with_capacity(self.len());
-        self.search(self.nodes(), |step| {
-            if let SearchStep::Leave(node) = step {
-                finished.push(node);
-            }
-        });
-        let reversed = Self::from_edges(self.len(), |add| {
+    /// The same graph with every edge turned round.
+    pub fn reversed(&self) -> Self {
+        Self::from_edges(self.len(), |add| {
             for node in self.nodes() {
                 self.targets(node)
                     .iter()
                     .for_each(|&target| add(target, node));
             }
-        });
-        reversed.first_to_reach(finished.into_iter().rev())
+        })
+    }
+
+    /// The nodes, in the order in which a depth-first search of the whole graph leaves them.
+    fn postorder(&self) -> Vec<u32> {
+        let mut is_seen = vec![false; self.len()];
+        let mut is_new = |&node: &u32| !std::mem::replace(&mut is_seen[node as usize], true);
+        let (mut order, mut path) = (Vec::new(), Vec::new());
+        for start in self.nodes() {
+            if is_new(&start) {
+                path.push((start, self.targets(start).iter().copied()));
+            }
+            while let Some((node, targets)) = path.last_mut() {
+                if let Some(next) = targets.find(&mut is_new) {
+                    path.push((next, self.targets(next).iter().copied()));
+                } else {
+                    order.push(*node);
+                    path.pop();
+                }
+            }
+        }
+        order
+    }
+
+    /// For each node, one member of its strongly connected component, by Kosaraju's algorithm.
+    pub fn components(&self) -> Vec<u32> {
+        self.reversed()
+            .first_to_reach(self.postorder().into_iter().rev())
     }
 }
 

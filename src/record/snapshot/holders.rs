@@ -14,10 +14,9 @@
 use std::cmp::Reverse;
 
 use super::blocks::BlockOrigin;
-use super::dominators::DominatorTree;
-use super::graph::{Graph, NONE};
+use super::dominators::immediate_dominators;
+use super::graph::{DepthFirstGraph, Graph, NONE};
 use super::progress::{ScanProgress, ScanStage};
-use super::roots::Root;
 use super::{HolderStack, Snapshot};
 use crate::model::{
     HeapScan, Holder, HolderId, Interner, Map, Reachability, ScannedBlocks, Set, SiteId,
@@ -32,53 +31,69 @@ pub fn analyse(
     stack_of: impl Fn(u32) -> u32,
     progress: &ScanProgress,
 ) -> HeapScan<HolderStack> {
+    const PASSES: u64 = 5;
+    let passes_done = |passes| progress.set(ScanStage::FindingHolders, passes, PASSES);
     let Snapshot {
-        mut graph,
+        graph,
         origins,
         roots,
     } = snapshot;
-    let mut passes = 0;
-    let mut on_pass = || {
-        progress.set(ScanStage::FindingHolders, passes, DominatorTree::PASSES + 4);
-        passes += 1;
-    };
-    on_pass();
-    let first_root = origins.len() as u32;
-    let root_nodes = first_root..first_root + roots.len() as u32;
-    let first = graph.first_to_reach(root_nodes.clone());
+    passes_done(0);
     let mut sums = BlockSums::new(&origins);
-    add_lost(&graph, &origins, &first, &mut sums);
-    on_pass();
-    let root_at = |node: u32| roots.get(node.wrapping_sub(first_root) as usize);
-    let rank = |node: u32| root_at(first[node as usize]).map(|root| root.rank);
-    graph.retain_edges(|source, target| source == root_nodes.end || rank(source) == rank(target));
-    let last = graph.first_to_reach(root_nodes.clone().rev());
-    on_pass();
-    let tree = DominatorTree::of(graph, root_nodes.end, &mut on_pass);
+    let (search, positions) = graph.depth_first((origins.len() + roots.len()) as u32);
+    add_lost(&graph, &origins, &positions, &mut sums);
+    // The search takes the roots in order. Each is followed by the blocks that it reaches first.
+    let root_positions = positions[origins.len()..][..roots.len()].to_vec();
+    let first_root = |position| root_positions.partition_point(|&root| root <= position) - 1;
+    drop((graph, positions));
+    passes_done(1);
 
+    let DepthFirstGraph {
+        mut graph,
+        nodes,
+        parents,
+    } = search;
+    let ranked = root_positions.iter().zip(&roots);
+    let mut rank_starts = Vec::from_iter(ranked.map(|(&position, root)| (position, root.rank)));
+    rank_starts.dedup_by_key(|(_, rank)| *rank);
+    let rank = |position| rank_starts.partition_point(|&(start, _)| start <= position);
+    graph.retain_edges(|source, target| source < target || rank(source) == rank(target));
+    let last_roots = graph.first_to_reach(root_positions.iter().rev().copied());
+    passes_done(2);
+    let predecessors = graph.reversed();
+    drop(graph);
+    passes_done(3);
+    let dominators = immediate_dominators(parents, &predecessors);
+    drop(predecessors);
+    passes_done(4);
+
+    let origin = |&node: &u32| origins.get(node as usize).copied();
+    let blocks = Vec::from_iter(nodes.iter().map(origin));
     let stack_at = |position: usize| {
-        let origin = origins.get(tree.nodes[position] as usize)?;
-        Some((!origin.is_inherited()).then(|| stack_of(origin.site)))
+        blocks[position].map(|origin| (!origin.is_inherited()).then(|| stack_of(origin.site)))
     };
-    let mut chains = Chains::new(&tree, &stack_at);
-    on_pass();
-    let mut holders = vec![HolderId::default(); tree.nodes.len()];
-    for position in 1..tree.nodes.len() {
-        let node = tree.nodes[position] as usize;
-        let Some(stack) = stack_at(position) else {
+    let mut chains = Chains::new(&dominators, &stack_at);
+    let mut holders = vec![HolderId::default(); blocks.len()];
+    let mut root_holders = vec![None; roots.len()];
+    for position in 0..blocks.len() {
+        let Some((origin, stack)) = blocks[position].zip(stack_at(position)) else {
             continue;
         };
-        let mut root = |node| root_at(node).map_or_else(HolderId::default, |r| chains.root(r));
-        let above = match tree.dominators[position] as usize {
+        let mut root = |position| {
+            let number = first_root(position);
+            *root_holders[number]
+                .get_or_insert_with(|| chains.add(roots[number].holder.clone(), None))
+        };
+        let above = match dominators[position] {
             0 => {
-                let two = [root(first[node]), root(last[node])];
+                let two = [root(position as u32), root(last_roots[position])];
                 chains.add(Holder::SeveralRoots(two), None)
             }
-            dominator if tree.nodes[dominator] >= first_root => root(tree.nodes[dominator]),
-            dominator => holders[dominator],
+            dominator if blocks[dominator as usize].is_none() => root(dominator),
+            dominator => holders[dominator as usize],
         };
         holders[position] = chains.below(above, stack);
-        sums.add(origins[node], Reachability::Held(holders[position]));
+        sums.add(origin, Reachability::Held(holders[position]));
     }
     HeapScan {
         holders: chains.holders.iter().cloned().collect(),
@@ -86,11 +101,11 @@ pub fn analyse(
     }
 }
 
-/// Adds the blocks that no root reaches, which are those with [`NONE`] in `first`. Of a cycle that
+/// Adds the blocks that no root reaches, which are those with [`NONE`] in `positions`. Of a cycle that
 /// nothing else points to, the block with the lowest address counts as the head, as in valgrind.
-fn add_lost(graph: &Graph, origins: &[BlockOrigin], first: &[u32], sums: &mut BlockSums) {
+fn add_lost(graph: &Graph, origins: &[BlockOrigin], positions: &[u32], sums: &mut BlockSums) {
     let is_lost =
-        |node: u32| first[node as usize] == NONE && !origins[node as usize].is_inherited();
+        |node: u32| positions[node as usize] == NONE && !origins[node as usize].is_inherited();
     let lost = || (0..origins.len() as u32).filter(|&node| is_lost(node));
     let mut heads = vec![NONE; origins.len()];
     for head in lost() {
@@ -138,11 +153,11 @@ struct Chains {
 }
 
 impl Chains {
-    /// `stack_at` gives the stack of the block at a position of `tree`, or `None` for a root.
-    fn new(tree: &DominatorTree, stack_at: &impl Fn(usize) -> Option<BlockStack>) -> Self {
+    /// `stack_at` gives the stack of the block at a position, or `None` for a root.
+    fn new(dominators: &[u32], stack_at: &impl Fn(usize) -> Option<BlockStack>) -> Self {
         let mut stacks = Interner::default();
         let mut edges = Set::default();
-        for (position, &dominator) in tree.dominators.iter().enumerate() {
+        for (position, &dominator) in dominators.iter().enumerate() {
             let pair = stack_at(dominator as usize).zip(stack_at(position));
             edges.extend(pair.filter(|(holder, held)| holder != held));
         }
@@ -171,10 +186,6 @@ impl Chains {
             self.links.push(link);
         }
         id
-    }
-
-    fn root(&mut self, root: &Root) -> HolderId {
-        self.add(root.holder.clone(), None)
     }
 
     /// The holder of a block from `stack` whose dominator has the holder `above`.
@@ -246,6 +257,7 @@ impl BlockSums {
 
 #[cfg(test)]
 mod tests {
+    use super::super::roots::Root;
     use super::*;
 
     /// Scans blocks that are named by letters, and roots that are named by digits and have the

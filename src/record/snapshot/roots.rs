@@ -281,8 +281,10 @@ impl RootFinder<'_> {
         let block = &self.index.blocks()[pointer.target as usize];
         match self.layout.owners.get(&pointer.address) {
             // An arena points to the headers of chunks. A header overlaps the last word of the
-            // block before it.
-            Some(MemoryOwner::CLibrary) => pointer.value + WORD == block.usable_end(),
+            // block before it. That is never its first word, as it can be with other allocators.
+            Some(MemoryOwner::CLibrary) => {
+                pointer.value + WORD == block.usable_end() && pointer.value != block.start
+            }
             Some(MemoryOwner::AllocatorLibrary) => {
                 !block.origin.is_inherited() && !(self.layout.is_allocators_site)(block.origin.site)
             }

@@ -132,6 +132,19 @@ fn pointers_hold_in_unusual_stacks_and_mappings() {
     ]);
 }
 
+/// The locale's name takes one word, so a pointer to it is also one to its last word. Those from
+/// glibc's arena are not roots.
+#[test]
+fn the_c_library_holds_a_block_of_one_word_under_every_allocator() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, "cc", "endings.c", &[]);
+    for allocator in allocators() {
+        record_with(&scratch, &format!("--heap -- {program} locale"), &allocator)
+            .fails(5, "leaked");
+        assert_eq!(total(&scratch, "", "leaked_bytes"), 2000, "{allocator}");
+    }
+}
+
 #[test]
 fn what_comes_during_the_scan_does_not_change_the_exit_status() {
     // These wait to see the program stopped, which the ptrace sampler does all the time.
