@@ -135,7 +135,9 @@ def compare(names: list[str], rounds: int) -> None:
 
 def time_scan(arguments: list[str]) -> tuple[float, int]:
     """Return the seconds from the program's end to the recorder's, and the recorder's peak memory."""
-    with subprocess.Popen([*TRACE, "./graph", *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*TRACE, "./graph", *arguments], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as process:
         # The kernel's figure for a child includes its own children, and the program is larger.
         peak = 0
         while process.poll() is None:
