@@ -257,6 +257,7 @@ impl BlockSums {
 
 #[cfg(test)]
 mod tests {
+    use super::super::graph::GraphBuilder;
     use super::super::roots::Root;
     use super::*;
 
@@ -271,13 +272,17 @@ mod tests {
             None => names.iter().position(|&one| one == name).unwrap() as u32,
         };
         let top = (names.len() + ranks.len()) as u32;
-        let graph = Graph::from_edges(top as usize + 1, |add| {
-            (names.len() as u32..top).for_each(|root| add(top, root));
-            for path in edges.split(' ') {
-                let steps = path.chars().zip(path.chars().skip(1));
-                steps.for_each(|(source, target)| add(node(source), node(target)));
-            }
-        });
+        let steps = edges
+            .split(' ')
+            .flat_map(|path| path.chars().zip(path.chars().skip(1)));
+        let mut edges = Vec::from_iter(steps.map(|(source, target)| (node(source), node(target))));
+        edges.extend((names.len() as u32..top).map(|root| (top, root)));
+        edges.sort_unstable();
+        let mut graph = GraphBuilder::with_room_for(0);
+        edges
+            .into_iter()
+            .for_each(|(source, target)| graph.add_edge(source, target));
+        graph.add_node(top);
         let origin = |name: &char| BlockOrigin {
             site: name.to_ascii_lowercase().into(),
             birth: 0,
@@ -287,7 +292,7 @@ mod tests {
             holder: Holder::Variable(index.to_string()),
         };
         let snapshot = Snapshot {
-            graph,
+            graph: graph.finish().unwrap(),
             origins: names.iter().map(origin).collect(),
             roots: ranks.iter().enumerate().map(root).collect(),
         };

@@ -47,7 +47,7 @@ pub enum HolderStack {
 
 /// The pointers in a process at one moment.
 pub struct Snapshot {
-    /// Its nodes are the blocks, then the roots, and last a node that points to every root.
+    /// Its nodes are the blocks, then the roots, and last a node that points to each root in turn.
     graph: Graph,
     origins: Vec<BlockOrigin>,
     /// In order of rank.
