@@ -57,7 +57,9 @@ pub fn analyse(
     let mut rank_starts = Vec::from_iter(ranked.map(|(&position, root)| (position, root.rank)));
     rank_starts.dedup_by_key(|(_, rank)| *rank);
     let rank = |position| rank_starts.partition_point(|&(start, _)| start <= position);
+    // An edge back to what a root of a lower rank reaches must not take that from its holder.
     graph.retain_edges(|source, target| source < target || rank(source) == rank(target));
+    // A block that no root holds alone is named by the first and the last root that reach it.
     let last_roots = graph.first_to_reach(root_positions.iter().rev().copied());
     passes_done(2);
     let predecessors = graph.reversed();

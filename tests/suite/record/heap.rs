@@ -81,13 +81,6 @@ fn total(scratch: &Scratch, flags: &str, name: &str) -> u64 {
     memory(scratch, flags)["totals"][name].as_u64().unwrap()
 }
 
-/// The `blocks` or the `bytes` that the log never freed, whatever a scan made of them.
-fn unfreed(scratch: &Scratch, flags: &str, unit: &str) -> u64 {
-    let totals = &memory(scratch, flags)["totals"];
-    let figure = |name: &str| totals[format!("{name}_{unit}")].as_u64();
-    figure("leaked").unwrap() + figure("reachable").unwrap_or(0)
-}
-
 /// Values of `LD_PRELOAD`: none, for the C library's allocator, and then each other allocator that
 /// is installed.
 fn allocators() -> Vec<String> {
@@ -215,7 +208,7 @@ fn forks_and_execs_are_followed() {
         );
         // What a process held before its exec is no leak.
         assert_eq!(
-            unfreed(&scratch, "--focus /^leak$/", "bytes"),
+            total(&scratch, "--focus /^leak$/", "leaked_bytes"),
             111 + 3 * MIB + 222,
             "{sampler}"
         );

@@ -2,7 +2,7 @@
 
 use super::super::machine::{is_root, may_unshare, samplers};
 use super::super::{assert_unchanged, not_seen};
-use super::{build, total, unfreed};
+use super::{build, memory, total};
 use crate::support::{Scratch, has};
 
 /// The ways in which `forks.c` starts children, each with the blocks that `hold` never frees. A
@@ -20,6 +20,12 @@ const WAYS: [(&str, u64); 10] = [
     ("orphan-exec", 2),
 ];
 
+/// The blocks that `hold` never freed, whatever a scan made of them.
+fn unfreed_blocks(scratch: &Scratch) -> u64 {
+    let totals = &memory(scratch, "--focus hold")["totals"];
+    totals["leaked_blocks"].as_u64().unwrap() + totals["reachable_blocks"].as_u64().unwrap_or(0)
+}
+
 fn forks() -> Scratch {
     let scratch = Scratch::new();
     build(&scratch, "cc", "forks.c", &["-fno-builtin", "-fno-ipa-cp"]);
@@ -36,7 +42,7 @@ fn assert_exact(scratch: &Scratch, caller: &str, command: &str, copies: u64, lea
             .shows("done");
         let found = (
             total(scratch, "--focus churn", "allocations"),
-            unfreed(scratch, "--focus hold", "blocks"),
+            unfreed_blocks(scratch),
         );
         assert_eq!(
             found,
