@@ -82,6 +82,12 @@ impl AnalysisRequest {
                 "give one with --weight, or leave out --allocator",
             );
         }
+        if self.options().heap.born_in_slice && (!weight.is_heap() || *weight == Weight::Pinned) {
+            return refuse(
+                "counting only the blocks that were born in the slice is for the weights live and peak",
+                "give one with --weight, or leave out --born-in-slice",
+            );
+        }
         Ok(())
     }
 

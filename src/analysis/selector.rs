@@ -3,7 +3,7 @@
 use super::{EventFilter, Span};
 use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::model::{
-    Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Sink,
+    Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Set, Sink,
     ThreadId, TimeRange,
 };
 
@@ -212,6 +212,17 @@ impl<'f> EventSelector<'f> {
     #[inline]
     pub fn is_simple(&self) -> bool {
         !self.filters_threads_or_cpus && self.filter.condition.is_none()
+    }
+
+    /// The processes that the filter selects, if it selects whole ones by nothing else.
+    pub fn selected_processes(&self, catalog: &Catalog) -> Option<Set<u32>> {
+        let filter = self.filter;
+        let is_by_process = !filter.processes.is_empty()
+            && filter.threads.len() + filter.cpus.len() == 0
+            && filter.condition.is_none();
+        let threads = (0..catalog.threads.len() as u32).map(ThreadId);
+        let selected = threads.filter(|&id| self.matches_thread(catalog, id));
+        is_by_process.then(|| selected.filter_map(|id| catalog[id].pid).collect())
     }
 
     /// Whether an event passes the filter.

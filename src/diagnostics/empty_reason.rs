@@ -39,6 +39,10 @@ pub enum EmptyReason {
     OnlyLiveBlocks,
     HeapIsSampled,
     NotScanned,
+    /// No account of resident memory says which blocks pinned what.
+    NoAccount,
+    NoCopies,
+    NoLifetimes,
     /// No block counts under the weight with this label.
     NoBlockCounts(String),
     NoIdleTime,
@@ -224,6 +228,18 @@ impl fmt::Display for EmptyReason {
             Self::NotScanned => f.write_str(
                 "only a scan for pointers tells what is reachable; `trace record --heap` scans the \
                  blocks of each process as it ends",
+            ),
+            Self::NoAccount => f.write_str(
+                "telling what is pinned takes the address of every block and the resident pages; \
+                 `trace record --heap` looks at those whenever the heap has changed",
+            ),
+            Self::NoCopies => f.write_str(
+                "it does not say which calls of realloc moved their blocks; `trace record --heap` \
+                 records that",
+            ),
+            Self::NoLifetimes => f.write_str(
+                "it does not say how long each block lived; `trace record --heap` records that, \
+                 and --weight temporary may come close",
             ),
             Self::OnlyLiveBlocks => f.write_str(
                 "this snapshot has only what is in use, so try --weight live; jemalloc adds the \

@@ -67,6 +67,12 @@ pub enum Gap {
     Unknown,
 }
 
+/// The function by which [`Gap::OwnAllocator`] knows a Go program.
+pub const GO_ALLOCATOR: &str = "runtime.mallocgc";
+/// Page faults are no help with Go, whose runtime reuses and clears pages for other callers.
+const GO_ADVICE: &str = "write its own heap profile with `pprof.WriteHeapProfile`, `go test \
+                         -memprofile` or /debug/pprof/heap, and give that file to `trace`";
+
 /// A process as messages name it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessName {
@@ -82,6 +88,8 @@ pub struct ProcessName {
 pub enum HeapObstacle {
     #[error("it is linked statically, so nothing can be preloaded into it")]
     Static,
+    #[error("it is a Go program, whose allocator cannot be hooked; {GO_ADVICE}")]
+    Go,
     #[error("it is setuid or setgid, so the loader preloads nothing into it")]
     Setuid,
     #[error("it is not a 64-bit x86 program")]
@@ -211,10 +219,27 @@ pub(super) fn process_list(processes: &[ProcessName]) -> String {
     )
 }
 
+/// What would tell who uses the memory that `program` manages itself. The first to touch a page of a
+/// garbage collector's is often the collector, so a runtime's own profiler is named where it is known.
+fn advice_on_own_memory(program: &str) -> &'static str {
+    match program {
+        "java" => {
+            "for Java's objects, record with `-XX:StartFlightRecording=settings=profile,\
+             filename=app.jfr` and give that file to `trace`"
+        }
+        "node" | "nodejs" => {
+            "for JavaScript's objects, run `node --heap-prof` and give its file to `trace`"
+        }
+        _ if program.starts_with("python") => {
+            "with PYTHONMALLOC=malloc, Python's small objects are blocks too"
+        }
+        _ => "`trace top --weight touched` shows who first touched it",
+    }
+}
+
 /// What is missing, why, and what would see it.
 impl std::fmt::Display for Gap {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        const SEE_PAGES: &str = "`trace top --weight touched` shows who first touched it";
         match self {
             Self::StillRunning { processes } => write!(
                 f,
@@ -278,6 +303,11 @@ impl std::fmt::Display for Gap {
                  been in use: {cause}",
                 listed(programs)
             ),
+            Self::OwnAllocator { program, function } if function == GO_ALLOCATOR => write!(
+                f,
+                "{program} is a Go program, and --heap sees only what its C code allocates; \
+                 {GO_ADVICE}"
+            ),
             Self::OwnAllocator { program, function } => write!(
                 f,
                 "{program} has an allocator of its own ({function}), whose blocks --heap cannot \
@@ -290,8 +320,7 @@ impl std::fmt::Display for Gap {
                 is_mapped,
             } => write!(
                 f,
-                "{}{} MiB of {program}'s resident memory is in no recorded block, but in {}; \
-                 {SEE_PAGES}",
+                "{}{} MiB of {program}'s resident memory is in no recorded block, but in {}; {}",
                 if *is_mapped { "" } else { "at least " },
                 bytes >> 20,
                 if *is_mapped {
@@ -299,7 +328,8 @@ impl std::fmt::Display for Gap {
                      does"
                 } else {
                     "static variables, deep stacks or an allocator of its own"
-                }
+                },
+                advice_on_own_memory(program)
             ),
             Self::Unknown => {
                 f.write_str("a part of the program was not recorded; a newer trace says which")

@@ -30,7 +30,9 @@ pub use error::{Error, ErrorKind, Result};
     not(target_os = "linux"),
     allow(unused_imports, reason = "only Linux records heaps")
 )]
-pub(crate) use gap::{CallLoss, Gap, GapScope, HeapObstacle, ProcessName, ScanObstacle};
+pub(crate) use gap::{
+    CallLoss, GO_ALLOCATOR, Gap, GapScope, HeapObstacle, ProcessName, ScanObstacle,
+};
 pub(crate) use java::JavaNotice;
 use notice::notices;
 pub(crate) use perf::PerfNotice;

@@ -33,6 +33,8 @@ pub struct AllocationSite {
     pub allocated: Option<u64>,
     /// In bytes, or 0 when unknown.
     pub alignment: u64,
+    /// The bytes that `realloc` copied from the block that this one replaces.
+    pub copied: u64,
 }
 
 /// How often samples were taken. An input may state this even if its events have no times.
@@ -71,6 +73,10 @@ pub struct Catalog {
     pub sites: Interner<AllocationSite>,
     /// What the recorder found by scanning processes for pointers, if it scanned any.
     pub scan: Option<HeapScan>,
+    /// The recorder's accounts of resident memory, in time order.
+    pub accounts: Vec<super::PageAccount>,
+    /// Its frees say how long their blocks lived, and its sites what `realloc` copied.
+    pub describes_churn: bool,
     pub locks: Locks,
     /// Indexed by [`KindId`]. Readers declare the kinds in order of preference.
     pub kinds: Vec<EventKind>,
@@ -120,6 +126,8 @@ impl Catalog {
             tid_zero_is_ordinary: false,
             sites: Interner::default(),
             scan: None,
+            accounts: Vec::new(),
+            describes_churn: false,
             locks: Locks::default(),
             kinds: Vec::new(),
             closable_spans: Vec::new(),

@@ -55,8 +55,8 @@ pub const MAX_HEAP_RECORDS: usize = 1 << 22;
 /// The most addresses in all the records of a text heap profile. They have to be kept until the
 /// memory map at the end of the file has been read.
 pub const MAX_HEAP_ADDRESSES: usize = 1 << 26;
-/// The most bytes that the results of a recording's scans for pointers may take in memory. They are
-/// compressed, so a small file can describe very many.
+/// The most bytes that a recording's scans for pointers may take in memory, and likewise its
+/// accounts of resident memory. They are compressed, so a small file can describe very many.
 pub const MAX_SCAN_BYTES: usize = 1 << 30;
 
 /// Fails if `count` is above `limit`. `what` is a plural noun for the message.

@@ -24,9 +24,11 @@
 //! | `code` | Modules, frames, functions and source lines |
 //! | `tables` | Ids, interning, fingerprints and prefetching |
 //! | `time`, `weight`, `threads` | What reports slice, sum and group by |
+//! | `allocator`, `resident` | The well-known allocators, and the parts of resident memory |
 //! | `pprof` | The messages of `profile.proto` |
 //! | `limits` | How much an input may ask for |
 
+mod allocator;
 pub(crate) mod beside;
 mod catalog;
 mod code;
@@ -37,6 +39,7 @@ pub(crate) mod limits;
 pub(crate) mod pprof;
 #[cfg(test)]
 pub(crate) mod random;
+mod resident;
 mod sink;
 mod stacks;
 mod tables;
@@ -44,6 +47,7 @@ mod threads;
 mod time;
 mod weight;
 
+pub(crate) use allocator::AllocatorModel;
 pub(crate) use beside::beside;
 pub(crate) use catalog::{AllocationSite, Catalog, SamplingRate, Thread};
 pub(crate) use code::{
@@ -53,11 +57,12 @@ pub(crate) use code::{
 pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, Stripping};
 pub(crate) use event::{
     AllocationLayer, CpuContext, DataAddress, Decode, Event, EventKind, EventName, FieldValue,
-    HeapScan, HeapTotals, Holder, HolderId, Lock, LockId, LockKind, Locks, MAPPING_ALLOCATOR,
-    Meaning, NO_CPU, Reachability, SamplingScale, ScannedBlocks, SnapshotPart, SpanClass,
-    SwitchReason, blocks_per_sample,
+    HeapScan, HeapTotals, Holder, HolderId, Lifetime, Lock, LockId, LockKind, Locks,
+    MAPPING_ALLOCATOR, Meaning, NO_CPU, Reachability, SamplingScale, ScannedBlocks, SnapshotPart,
+    SpanClass, SwitchReason, blocks_per_sample,
 };
 pub(crate) use host::*;
+pub(crate) use resident::{PageAccount, PinningBlocks, ResidentPart, ResidentParts};
 pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink};
 pub(crate) use stacks::{
     Callers, Deduplication, FRAMES_PER_STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,

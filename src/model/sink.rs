@@ -1,25 +1,38 @@
 //! The interface between readers and analyses: a reader pushes each event into a [`Sink`].
 
-use super::{AllocationLayer, Catalog, Event, KindId, Meaning, SiteId, StackId};
+use super::{AllocationLayer, Catalog, Event, KindId, Lifetime, Meaning, SiteId, StackId};
 use crate::diagnostics::Result;
 
 /// An allocation or a free of a block that is known only by its site, packed into four bytes. The
-/// lowest bit is set for a free, and the rest is the [`SiteId`].
+/// lowest bit is set for a free, the next three are its [`Lifetime`], and the rest is the [`SiteId`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct HeapCall(u32);
 
 impl HeapCall {
     /// Equal to no real call.
     pub const NONE: Self = Self(u32::MAX);
+    const SITE_SHIFT: u32 = 1 + Lifetime::BITS;
+    const LIFETIME_MASK: u32 = (1 << Self::SITE_SHIFT) - 2;
 
     #[inline(always)]
     pub fn new(site: SiteId, is_free: bool) -> Self {
-        Self(site.0 << 1 | u32::from(is_free))
+        Self(site.0 << Self::SITE_SHIFT | u32::from(is_free))
+    }
+
+    /// The same free, of a block that lived for `lifetime`.
+    #[inline(always)]
+    pub fn after(self, lifetime: Lifetime) -> Self {
+        Self(self.0 & !Self::LIFETIME_MASK | lifetime.number() << 1)
+    }
+
+    #[inline(always)]
+    pub fn lifetime(self) -> Lifetime {
+        Lifetime::from_bits(self.0 >> 1)
     }
 
     #[inline(always)]
     pub fn site(self) -> SiteId {
-        SiteId(self.0 >> 1)
+        SiteId(self.0 >> Self::SITE_SHIFT)
     }
 
     #[inline(always)]
@@ -131,7 +144,7 @@ impl HeapLog {
                 self.free(
                     sink,
                     catalog,
-                    Meaning::FreeFromSite(site),
+                    Meaning::FreeFromSite(site, call.lifetime()),
                     catalog[site].requested,
                 )?;
             } else {

@@ -6,7 +6,9 @@ use super::{
     TreeOptions,
 };
 use crate::analysis::StackRow;
-use crate::model::{Catalog, Map, NO_CPU, RecorderFamily, SharedTids, StrId, Strings, ThreadId};
+use crate::model::{
+    Catalog, Map, NO_CPU, RecorderFamily, SharedTids, StrId, Strings, Thread, ThreadId,
+};
 
 /// What divides a profile into sections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -135,6 +137,7 @@ impl<'a> Grouper<'a> {
             id: thread.id,
             pid: thread.pid,
             name,
+            process_name: tables.strings.intern(self.process_name(thread)),
             is_address: self.is_osv(),
             is_id_shared,
         };
@@ -160,42 +163,43 @@ impl<'a> Grouper<'a> {
         group
     }
 
+    fn display_name(&self, name: StrId) -> &'a str {
+        Some(&self.catalog.strings[name])
+            .filter(|name| !name.is_empty() || self.is_osv())
+            .unwrap_or("[unknown]")
+    }
+
+    /// The last name of the thread with this `id` in the process of `thread`.
+    fn last_name(&self, thread: Thread, id: u64) -> &'a str {
+        let last = self.last_names.get(&(thread.pid, id));
+        self.display_name(last.copied().unwrap_or(thread.name))
+    }
+
+    fn process_name(&self, thread: Thread) -> &'a str {
+        let Some(pid) = thread.pid else { return "" };
+        match self.catalog.process_names.get(&pid) {
+            Some(&name) => self.display_name(name),
+            None => self.last_name(thread, pid.into()),
+        }
+    }
+
     fn new_group(&self, row: &StackRow) -> ProfileGroup {
         let thread = self.catalog[row.thread];
         let is_osv = self.is_osv();
-        let display_name = |name: StrId| {
-            Some(&self.catalog.strings[name])
-                .filter(|name| !name.is_empty() || is_osv)
-                .unwrap_or("[unknown]")
-        };
-        let last_name = |id: u64| {
-            display_name(
-                self.last_names
-                    .get(&(thread.pid, id))
-                    .copied()
-                    .unwrap_or(thread.name),
-            )
-        };
-        let process_name = |pid: u32| {
-            self.catalog
-                .process_names
-                .get(&pid)
-                .map_or_else(|| last_name(pid.into()), |&name| display_name(name))
-        };
         let process = || {
             thread.pid.map_or("[unknown]".to_owned(), |pid| {
-                format!("{} ({pid})", process_name(pid))
+                format!("{} ({pid})", self.process_name(thread))
             })
         };
         let (heading, frame) = match self.grouping {
             Grouping::None => ("", String::new()),
             Grouping::File => ("File ", self.file_name.to_owned()),
-            Grouping::ThreadName => ("Thread ", display_name(thread.name).to_owned()),
+            Grouping::ThreadName => ("Thread ", self.display_name(thread.name).to_owned()),
             Grouping::Thread => (
                 "Thread ",
                 format!(
                     "{} ({})",
-                    last_name(thread.id),
+                    self.last_name(thread, thread.id),
                     self.shared_tids.key(thread).text(is_osv)
                 ),
             ),

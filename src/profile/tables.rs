@@ -25,6 +25,7 @@ pub struct ThreadInfo {
     pub id: u64,
     pub pid: Option<u32>,
     pub name: StrId,
+    pub process_name: StrId,
     /// Whether the id is an address, as in OSv, and so is written in hexadecimal.
     pub is_address: bool,
     /// Whether another process has a thread with the same id, so that the pid is needed too.

@@ -51,6 +51,13 @@ impl View {
         self
     }
 
+    /// Leaves the blocks from before [`since`](Self::since) out of the weights `Live` and `Peak`,
+    /// which are otherwise of the whole heap.
+    pub fn born_in_slice(mut self, chosen: bool) -> Self {
+        self.events.heap.born_in_slice = chosen;
+        self
+    }
+
     /// Counts only the tracepoint or perf event called `name`.
     pub fn event(mut self, name: &str) -> Self {
         self.events.filter.event = Some(name.to_owned());

@@ -67,7 +67,7 @@ pub enum SamplerRecord<'a> {
     Throttled,
     /// The process's command line from now on. Each argument ends with a zero byte.
     Command(&'a [u8]),
-    /// The process's resident set size at this time.
+    /// The process's proportional set size at this time.
     Resident(ResidentSize),
     /// The resident set size, and how much of it the recorded heap accounts for.
     ResidentHeap(ResidentSize, HeapResidency),
@@ -153,6 +153,20 @@ pub struct ResidentSize {
     pub shared: u64,
     /// The highest that the sum of the other three has been so far.
     pub peak: u64,
+}
+
+#[cfg(target_os = "linux")]
+impl ResidentSize {
+    pub fn total(self) -> u64 {
+        self.anonymous + self.files + self.shared
+    }
+
+    /// The sum of the differences between the figures of two sizes.
+    pub fn distance(self, other: Self) -> u64 {
+        let figures = |size: Self| [size.anonymous, size.files, size.shared, size.peak];
+        let pairs = figures(self).into_iter().zip(figures(other));
+        pairs.map(|(one, other)| one.abs_diff(other)).sum()
+    }
 }
 
 /// The resident bytes of a process that its recorded heap accounts for.

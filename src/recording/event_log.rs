@@ -126,7 +126,7 @@ fn to_kept(meaning: Meaning<'_>) -> KeptMeaning {
             layer,
         },
         Meaning::Free(address) => Meaning::Free(address),
-        Meaning::FreeFromSite(site) => Meaning::FreeFromSite(site),
+        Meaning::FreeFromSite(site, lifetime) => Meaning::FreeFromSite(site, lifetime),
     })
 }
 

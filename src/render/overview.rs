@@ -4,6 +4,7 @@ use std::io::Write;
 
 use super::envelope::JsonEnvelope;
 use super::json::{object, streamed};
+use super::resident;
 use super::text::{Paint, duration, escape_controls, percent, quantity, quantity_with_unit};
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::base_name;
@@ -214,11 +215,20 @@ pub fn write_text(
             {
                 "nothing in the part that was recorded".to_owned()
             }
+            0 if topic.is_estimate => "nothing sampled".to_owned(),
             0 => "nothing".to_owned(),
             total if topic.title.to_lowercase().starts_with(topic.unit.name()) => {
                 quantity(total, &topic.unit)
             }
             total => quantity_with_unit(total, &topic.unit),
+        };
+        let total = match topic
+            .interval
+            .map(|ends| ends.map(|end| quantity(end, &topic.unit)))
+        {
+            _ if !topic.is_estimate || topic.total == 0 => total,
+            Some([least, most]) => format!("about {total} ({least} to {most})"),
+            None => format!("about {total}"),
         };
         let findings = topic
             .findings
@@ -230,6 +240,14 @@ pub fn write_text(
         }
     };
     let mut lines = heading_lines(overview, line, paint);
+    if let Some(resident) = &overview.resident {
+        lines.push(String::new());
+        lines.extend(resident::overview_lines(
+            resident,
+            overview.is_heap_sampled,
+            paint,
+        ));
+    }
     let mut next_commands: Vec<_> = overview.next_commands.iter().collect();
     // The last command is always kept, since it leads to all that the overview leaves out.
     if next_commands.len() > MAX_COMMANDS {
@@ -238,7 +256,7 @@ pub fn write_text(
     let mut topics: Vec<_> = overview.topics.iter().map(topic_text).collect();
     let fixed_height =
         lines.len() + 2 + next_commands.len() + overview.warnings.len().min(HEIGHT / 8);
-    cut_to_fit(&mut topics, HEIGHT - fixed_height);
+    cut_to_fit(&mut topics, HEIGHT.saturating_sub(fixed_height));
     for TopicText { heading, findings } in topics {
         lines.extend(
             [String::new(), heading]
@@ -287,6 +305,8 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
             title: &topic.title,
             unit: topic.unit.name(),
             total: topic.unit.amount(topic.total),
+            is_estimate: topic.is_estimate,
+            interval: topic.interval,
             findings: findings.collect::<Vec<_>>(),
         }
     });
@@ -306,6 +326,7 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
         .field("threads", overview.thread_count())?
         .field("events", streamed(events))?
         .field("trusted", overview.is_trusted())?
+        .field("resident", overview.resident.as_ref().map(resident::json))?
         .field("topics", streamed(topics))?
         .field("commands", streamed(commands))?
         .gaps(&overview.warnings)?

@@ -37,6 +37,7 @@ impl WeightChoice {
             view.events.heap.model = None;
             view.rules.suppressions.clear();
         }
+        view.events.heap.born_in_slice &= self.weight.is_heap();
         view
     }
 }

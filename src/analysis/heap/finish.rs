@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::history::{BlockSize, Cohort, HeapHistory};
 use super::reachability::{self, RowLinks};
+use super::resident::{self, ResidentMemory};
 use super::{HeapAggregator, NONE, SiteCell, sample_interval, scale_of};
-use crate::analysis::{
-    AllocatorModel, EventSelector, HeapFacts, HeapRow, HeapUsage, ResidentPeak, StackRow,
-};
+use crate::analysis::{Bins, EventSelector, HeapFacts, HeapRow, HeapUsage, StackRow};
 use crate::diagnostics::{AnalysisNotice, Warning};
-use crate::model::{AllocationLayer, AllocationSite, Catalog, MAPPING_ALLOCATOR};
+use crate::model::{
+    AllocationLayer, AllocationSite, Catalog, MAPPING_ALLOCATOR, Map, PinningBlocks, Set, SiteId,
+};
 
 /// What became of an input's allocations.
 pub struct HeapResult {
@@ -37,15 +38,15 @@ impl HeapAggregator {
                 });
             }
             folded[*index as usize].absorb(&cell);
-            let leaked = cell.open + cell.abandoned;
             Cohort {
                 site: *index,
                 bin: cell.bin,
                 allocations: cell.allocations,
                 temporary: cell.temporary,
-                kept: cell.allocations - cell.frees_in_bin,
-                live: leaked + cell.freed_after_slice,
-                leaked,
+                short_lived: cell.short_lived,
+                kept: cell.allocations + cell.carried - cell.frees_in_bin,
+                live: cell.live(),
+                leaked: cell.unfreed(),
                 reachable: 0,
             }
         };
@@ -60,12 +61,10 @@ impl HeapAggregator {
 
     /// Returns a row for each site in each bin, or for each site if there is a history. The caller
     /// fills in their hits and weights.
-    pub fn finish(
-        mut self,
-        catalog: &Catalog,
-        selector: &EventSelector<'_>,
-        model: Option<AllocatorModel>,
-    ) -> HeapResult {
+    pub fn finish(mut self, catalog: &Catalog, selector: &EventSelector<'_>) -> HeapResult {
+        if !self.is_in_slice {
+            self.begin_slice();
+        }
         self.flush_ledger();
         let peaks = self.peaks;
         self.cells
@@ -76,7 +75,7 @@ impl HeapAggregator {
             .cells
             .iter()
             .any(|cell| catalog[cell.site].allocated.is_some());
-        let model = model.filter(|_| !has_usable_sizes);
+        let model = self.options.model.filter(|_| !has_usable_sizes);
         self.timeline.resize(
             self.bins.map_or(0, |bins| bins.count),
             self.level.live_bytes,
@@ -103,9 +102,20 @@ impl HeapAggregator {
                 BlockSize {
                     requested: cell.size,
                     usable,
+                    copied: catalog[cell.site].copied,
                 }
             }));
         }
+        let sampled_peak = self.sampled_peak(catalog).filter(|_| !is_of_mappings);
+        if let Some(peak) = &sampled_peak {
+            self.timeline
+                .iter_mut()
+                .for_each(|bytes| *bytes = peak.bytes.min(*bytes));
+        }
+        let pids = selector.selected_processes(catalog);
+        let pins = resident::pins(catalog, selector.range, pids.as_ref()).filter(|_| {
+            !is_of_mappings && !self.options.born_in_slice && !self.options.by_lifetime
+        });
         let facts = HeapFacts {
             has_calls: true,
             has_totals: true,
@@ -114,18 +124,18 @@ impl HeapAggregator {
             has_frees: catalog.has_frees,
             has_usable_sizes: has_usable_sizes || model.is_some(),
             has_scan: scan.is_some(),
+            has_pins: pins.is_some(),
+            has_lifetimes: self.has_lifetimes,
+            has_copies: catalog.describes_churn && sample_interval(catalog) == 0 && !is_of_mappings,
+            is_born_in_slice: self.options.born_in_slice,
+            peak_margins: sampled_peak.as_ref().map(|peak| peak.margins),
             is_of_mappings,
             model,
             bins: self.bins,
             timeline: std::mem::take(&mut self.timeline),
             sample_interval: Some(sample_interval(catalog))
                 .filter(|&interval| interval > 0 && !self.cells.is_empty()),
-            // Resident memory is that of all processes together, and would mislead beside the heap
-            // of only some.
-            resident: selector
-                .is_simple()
-                .then(|| ResidentPeak::of(catalog, selector.range))
-                .flatten(),
+            resident: resident_memory(catalog, selector, pids.as_ref(), self.bins),
             history: Arc::new(history),
         };
         let warnings = self.warnings(catalog, doubtful);
@@ -140,7 +150,8 @@ impl HeapAggregator {
             ..
         } = self;
         drop((sites, ledger));
-        let describe = |index: u32, cell: &SiteCell| {
+        let mut pinned = by_site(pins.unwrap_or_default());
+        let mut describe = |index: u32, cell: &SiteCell| {
             let AllocationSite {
                 stack,
                 thread,
@@ -148,13 +159,18 @@ impl HeapAggregator {
                 allocator,
                 requested: size,
                 alignment,
+                copied,
                 ..
             } = catalog[cell.site];
             let usable_size = usable_size(&catalog[cell.site]);
             let scale = scale_of(catalog, cell.site);
             let bytes = |blocks: u64| scale.bytes(blocks, size);
-            let leaked_blocks = cell.open + cell.abandoned;
-            let live_blocks = leaked_blocks + cell.freed_after_slice;
+            let (leaked_blocks, live_blocks) = (cell.unfreed(), cell.live());
+            let at_peak = |highest: u64| match &sampled_peak {
+                Some(peak) => (highest as f64 * peak.factors[index as usize]).round() as u64,
+                None => highest,
+            };
+            let pin = pinned.remove(&cell.site);
             let usage = HeapUsage {
                 allocations: scale.blocks(cell.allocations),
                 temporary: if facts.sample_interval.is_some() {
@@ -169,12 +185,19 @@ impl HeapAggregator {
                 leaked_allocated: scale.bytes(leaked_blocks, usable_size),
                 live_blocks: scale.blocks(live_blocks),
                 live: bytes(live_blocks),
-                peak_blocks: scale.blocks(cell.open_at_peak),
-                peak: bytes(cell.open_at_peak),
+                peak_blocks: at_peak(scale.blocks(cell.open_at_peak)),
+                peak: at_peak(bytes(cell.open_at_peak)),
+                peak_allocated: at_peak(scale.bytes(cell.open_at_peak, usable_size)),
+                short_lived: scale.blocks(cell.short_lived),
+                copied_blocks: if copied > 0 { cell.allocations } else { 0 },
+                copied: copied.saturating_mul(cell.allocations),
+                pinning_blocks: pin.map_or(0, |pin| pin.blocks),
+                pinned: pin.map_or(0, |pin| pin.bytes),
                 ..HeapUsage::default()
             };
             let in_history = keeps_history.then_some(index);
-            let change = bytes(cell.allocations).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
+            let change = bytes(cell.allocations + cell.carried)
+                .wrapping_sub(bytes(cell.frees_in_bin)) as i64;
             let growth = if keeps_history { 0 } else { change };
             let time = bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
             let row = StackRow {
@@ -196,6 +219,7 @@ impl HeapAggregator {
                     growth,
                     in_history,
                     holder: None,
+                    lifetime: cell.lifetime,
                 },
             )
         };
@@ -252,13 +276,28 @@ impl HeapAggregator {
     }
 }
 
-impl SiteCell {
-    fn absorb(&mut self, other: &Self) {
-        self.allocations += other.allocations;
-        self.temporary += other.temporary;
-        self.open += other.open;
-        self.freed_after_slice += other.freed_after_slice;
-        self.abandoned += other.abandoned;
-        self.open_at_peak += other.open_at_peak;
+/// The resident memory of the processes with these `pids`, or of all. A page belongs to no one thread
+/// or block, so there is none for a narrower filter.
+fn resident_memory(
+    catalog: &Catalog,
+    selector: &EventSelector<'_>,
+    pids: Option<&Set<u32>>,
+    bins: Option<Bins>,
+) -> Option<ResidentMemory> {
+    let first = selector.first.unwrap_or(0);
+    ResidentMemory::of(catalog, selector.range, pids, first, bins)
+        .filter(|_| selector.is_simple() || pids.is_some())
+}
+
+/// Adds up the pins of each site. The recorder tells apart some sites that are the same to us.
+fn by_site(pins: Vec<PinningBlocks>) -> Map<SiteId, PinningBlocks> {
+    let mut sums = Map::<_, PinningBlocks>::default();
+    for pin in pins {
+        let add = |sum: &mut PinningBlocks| {
+            sum.blocks = sum.blocks.saturating_add(pin.blocks);
+            sum.bytes = sum.bytes.saturating_add(pin.bytes);
+        };
+        sums.entry(pin.site).and_modify(add).or_insert(pin);
     }
+    sums
 }

@@ -1,7 +1,8 @@
 //! When a heap's blocks were allocated and freed. This form takes a tenth of the memory of a row
 //! for each site in each bin.
 
-/// The numbers of blocks that one site allocated in one bin of time.
+/// The numbers of blocks that one site allocated in one bin of time. A cohort of the first bin may
+/// instead be of the blocks from before the slice, and then has no allocations.
 #[derive(Debug, Clone, Copy)]
 pub struct Cohort {
     /// An index into [`HeapHistory::sizes`].
@@ -9,6 +10,7 @@ pub struct Cohort {
     pub bin: u32,
     pub allocations: u64,
     pub temporary: u64,
+    pub short_lived: u64,
     /// Blocks that were still live at the end of the bin.
     pub kept: u64,
     /// Blocks that were still live at the end of the time slice.
@@ -18,7 +20,7 @@ pub struct Cohort {
     pub reachable: u64,
 }
 
-/// Blocks of one cohort that were freed in one later bin.
+/// Blocks of one cohort that were freed, or went with their process, in one later bin.
 #[derive(Debug, Clone, Copy)]
 pub struct CohortRelease {
     /// An index into [`HeapHistory::cohorts`].
@@ -33,6 +35,8 @@ pub struct BlockSize {
     pub requested: u64,
     /// The usable size, which is never less than the requested one.
     pub usable: u64,
+    /// What `realloc` copied into it.
+    pub copied: u64,
 }
 
 /// The allocations and frees of every site, by bin of time. Cohorts and releases are in time order.

@@ -42,7 +42,7 @@
 
 use std::hint::select_unpredictable;
 
-use crate::model::{HeapCall, SiteId, prefetch};
+use crate::model::{HeapCall, Lifetime, SiteId, prefetch};
 
 /// What has happened to a site since it was opened in the ledger.
 #[derive(Clone, Copy)]
@@ -170,10 +170,10 @@ impl HeapLedger {
                 break;
             }
             counters.open = open as u32;
+            let is_temporary = call.after(Lifetime::UNKNOWN) == temporary_free;
             counters.counts +=
-                select_unpredictable(call == temporary_free, 1 << 32, u64::from(!call.is_free()));
-            let after_free =
-                select_unpredictable(call == temporary_free, HeapCall::NONE, temporary_free);
+                select_unpredictable(is_temporary, 1 << 32, u64::from(!call.is_free()));
+            let after_free = select_unpredictable(is_temporary, HeapCall::NONE, temporary_free);
             temporary_free =
                 select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
             headroom = new_headroom;

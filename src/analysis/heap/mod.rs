@@ -14,64 +14,43 @@
 //!   are a new peak, a new bin, the end of a process, and the end of the input.
 //!
 //! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
-//! on them. `reachability` adds what a scan for pointers found. `snapshots` handles the inputs that have sums instead of calls.
+//! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how long
+//! their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability` adds
+//! what a scan for pointers found, and `resident` what was in memory. `snapshots` handles the inputs
+//! that have sums instead of calls.
 
+mod cell;
 mod finish;
 pub(crate) mod history;
 mod ledger;
+mod lifetimes;
 mod reachability;
 pub(crate) mod resident;
-pub(crate) mod size_classes;
+pub(crate) mod sampled_peak;
+mod slice;
 mod snapshots;
 #[cfg(test)]
 mod tests;
 pub(crate) mod usage;
 pub(crate) mod weights;
 
-use std::hint::select_unpredictable;
-
+use cell::SiteCell;
 pub use finish::HeapResult;
 use history::CohortRelease;
 use ledger::{HeapLedger, HeapLevel};
+use sampled_peak::LevelCrossings;
 use snapshots::SnapshotAggregator;
+use weights::HeapOptions;
 
 use super::{Analysis, Bins, EventSelector};
 use crate::diagnostics::Result;
 use crate::model::{
-    AllocationLayer, AllocationSite, Catalog, Event, FieldValue, HeapCall, KindId,
+    AllocationLayer, AllocationSite, Catalog, Event, FieldValue, HeapCall, KindId, Lifetime,
     MAPPING_ALLOCATOR, Map, Meaning, Needs, SamplingScale, SiteId,
 };
 
 /// Stands for no cell, or no release, in place of an index.
 const NONE: u32 = u32::MAX;
-
-/// The counts of the blocks that one site allocated in one bin of time.
-#[derive(Default)]
-struct SiteCell {
-    site: SiteId,
-    bin: u32,
-    /// The site's previous cell that may still have open blocks, or `NONE`.
-    below: u32,
-    /// The bytes that each block stands for. In a sampled log, that is more than its own size.
-    size: u64,
-    allocations: u64,
-    /// Blocks that were freed before any other block was allocated.
-    temporary: u64,
-    /// Blocks that have not been freed so far.
-    open: u64,
-    /// Blocks that were live at the end of the time slice, but did not leak.
-    freed_after_slice: u64,
-    /// Blocks that were never freed but went with their process, and so are not `open`.
-    abandoned: u64,
-    /// `open` as it was at the peak numbered `peak_number`. See `catch_up_with_peak`.
-    open_at_peak: u64,
-    peak_number: u64,
-    /// Blocks of this site that were freed during this bin. With a history, only the cell's own
-    /// blocks count here, and frees of older ones are releases.
-    frees_in_bin: u64,
-    /// The index of the cell's latest [`CohortRelease`], or `NONE`.
-    release: u32,
-}
 
 /// Where the blocks of one site are counted.
 ///
@@ -92,10 +71,13 @@ struct SiteState {
     before_slice: u64,
 }
 
-/// The analysis that finds what became of the blocks that were allocated in the time slice.
+/// The analysis that finds what was allocated in the time slice, and what the heap held in it.
 pub struct HeapAggregator {
     /// Where an allocation is logged by two layers, the one whose events are not counted.
     ignored_layer: AllocationLayer,
+    options: HeapOptions,
+    /// Whether the time slice has begun.
+    is_in_slice: bool,
     bins: Option<Bins>,
     /// When the latest bin ends.
     bin_end: u64,
@@ -108,6 +90,16 @@ pub struct HeapAggregator {
     /// The sites of each process that has not ended, keyed by its pid.
     by_process: Map<u32, Vec<SiteId>>,
     cells: Vec<SiteCell>,
+    /// The cell for the blocks of each ordinary cell that had each lifetime, if those are kept apart.
+    lifetime_cells: Map<(u32, Lifetime), u32>,
+    /// Whether any free has said how long its block lived.
+    has_lifetimes: bool,
+    /// Whether lifetimes can be told from the times of a block's two calls.
+    has_times: bool,
+    /// For each site, the short-lived blocks that the ledger has freed since it was last flushed.
+    short_lived: Vec<u32>,
+    /// `None` unless the heap is sampled.
+    crossings: Option<LevelCrossings>,
     /// The live blocks, keyed by address. Each has its cell, or `NONE` if it is not counted, and
     /// the time of its allocation.
     blocks: Map<u64, (u32, u64)>,
@@ -141,6 +133,9 @@ impl Analysis for HeapAggregator {
         selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
+        if !self.is_in_slice && event.time >= selector.range.start {
+            self.begin_slice();
+        }
         if event.time >= self.bin_end {
             self.start_bin(event.time);
         }
@@ -153,10 +148,15 @@ impl Analysis for HeapAggregator {
                 self.allocate(catalog, selector, event, site, address);
             }
             Meaning::Free(address) => match self.blocks.remove(&address) {
-                Some((cell, _)) => self.release(cell, address, event.time, selector),
+                Some((cell, born)) => {
+                    let lifetime = self.lifetime_since(born, event.time);
+                    self.release(cell, address, lifetime, event.time, selector);
+                }
                 None => self.unmatched_frees += 1,
             },
-            Meaning::FreeFromSite(site) => self.free_newest(site, event.time, selector),
+            Meaning::FreeFromSite(site, lifetime) => {
+                self.free_newest(site, lifetime, event.time, selector)
+            }
             Meaning::ProcessEnd if event.time < selector.range.end => {
                 self.abandon(catalog[event.thread].pid)
             }
@@ -170,7 +170,7 @@ impl Analysis for HeapAggregator {
     /// a call that the ledger cannot take, which the reader then sends as an event.
     fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
         let mut taken = 0;
-        while self.level.peak_bytes < 1 << 62 {
+        while self.level.peak_bytes < 1 << 62 && !self.options.by_lifetime {
             if self.ledger.is_full() {
                 self.flush_ledger();
             }
@@ -179,7 +179,13 @@ impl Analysis for HeapAggregator {
                 .last()
                 .copied()
                 .unwrap_or(self.level.peak_bytes);
-            taken += self.ledger.count(&mut self.level, ceiling, &calls[taken..]);
+            let count = self.ledger.count(&mut self.level, ceiling, &calls[taken..]);
+            if self.has_lifetimes {
+                for call in &calls[taken..][..count] {
+                    self.short_lived[call.site().index()] += u32::from(call.lifetime().is_short());
+                }
+            }
+            taken += count;
             if !calls
                 .get(taken)
                 .is_some_and(|call| self.open_in_ledger(call.site()))
@@ -192,29 +198,34 @@ impl Analysis for HeapAggregator {
 }
 
 impl HeapAggregator {
-    /// Counts allocations as `layer` logged them, and keeps apart the `bins` of time in which they
-    /// were made.
-    pub fn new(layer: AllocationLayer, bins: Option<Bins>, keeps_history: bool) -> Self {
+    /// Keeps apart the `bins` of time in which allocations were made.
+    pub fn new(options: HeapOptions, bins: Option<Bins>) -> Self {
         Self {
-            ignored_layer: if layer == AllocationLayer::Allocator {
-                AllocationLayer::Caller
-            } else {
-                AllocationLayer::Allocator
+            ignored_layer: match options.from_allocators {
+                true => AllocationLayer::Caller,
+                false => AllocationLayer::Allocator,
             },
+            options,
+            is_in_slice: false,
             bins,
-            bin_end: if bins.is_some() { 0 } else { u64::MAX },
-            keeps_history,
+            bin_end: u64::MAX,
+            keeps_history: options.keeps_history(),
             kind: KindId::default(),
             sites: Vec::new(),
             by_process: Map::default(),
             cells: Vec::new(),
+            lifetime_cells: Map::default(),
+            has_lifetimes: false,
+            has_times: false,
+            short_lived: Vec::new(),
+            crossings: None,
             blocks: Map::default(),
             level: HeapLevel::default(),
             ledger: HeapLedger::default(),
             peaks: 0,
             timeline: Vec::new(),
             releases: Vec::new(),
-            snapshots: SnapshotAggregator::new(bins),
+            snapshots: SnapshotAggregator::new(bins, options.born_in_slice),
             unmatched_frees: 0,
             lost_frees: 0,
         }
@@ -248,10 +259,11 @@ impl HeapAggregator {
             .sites
             .get(site.index())
             .and_then(|state| self.cells.get_mut(state.open_cell as usize));
-        cell.filter(|cell| cell.bin == bin).is_some_and(|cell| {
-            cell.catch_up_with_peak(self.peaks);
-            self.ledger.open(site, cell.size, cell.open)
-        })
+        cell.filter(|cell| cell.bin == bin && cell.carried == 0)
+            .is_some_and(|cell| {
+                cell.catch_up_with_peak(self.peaks);
+                self.ledger.open(site, cell.size, cell.open)
+            })
     }
 
     /// Takes a site out of the ledger, if it is there, and adds its counts to its open cell.
@@ -263,6 +275,7 @@ impl HeapAggregator {
             cell.open = counters.open.into();
             cell.allocations += counters.allocations();
             cell.temporary += counters.temporary();
+            cell.short_lived += u64::from(std::mem::take(&mut self.short_lived[site.index()]));
         }
     }
 
@@ -285,15 +298,17 @@ impl HeapAggregator {
         if site.index() >= self.sites.len() {
             self.learn_sites(catalog, selector);
         }
-        if let Some((cell, _)) = address.and_then(|address| self.blocks.remove(&address)) {
+        if let Some((cell, born)) = address.and_then(|address| self.blocks.remove(&address)) {
             self.lost_frees += 1;
             self.level.newest_block = None;
-            self.release(cell, 0, event.time, selector);
+            let lifetime = self.lifetime_since(born, event.time);
+            self.release(cell, 0, lifetime, event.time, selector);
         }
         self.flush_site(site);
         let state = &mut self.sites[site.index()];
+        let is_carried = !self.is_in_slice && !self.options.born_in_slice;
         let is_counted = state.is_selected
-            && selector.range.contains(event.time)
+            && (is_carried || selector.range.contains(event.time))
             && selector.wants_kind(event.kind)
             && (selector.filter.condition.is_none()
                 || meets_condition(catalog, selector, event, &catalog[site]));
@@ -312,7 +327,11 @@ impl HeapAggregator {
             cell.catch_up_with_peak(self.peaks);
             cell.allocations += 1;
             cell.open += 1;
-            self.level.live_bytes = self.level.live_bytes.saturating_add(cell.size);
+            let before = self.level.live_bytes;
+            self.level.live_bytes = before.saturating_add(cell.size);
+            if let Some(crossings) = &mut self.crossings {
+                crossings.rise(before, self.level.live_bytes);
+            }
             if self.level.live_bytes > self.level.peak_bytes {
                 self.flush_ledger();
                 self.level.peak_bytes = self.level.live_bytes;
@@ -335,6 +354,13 @@ impl HeapAggregator {
     /// Adds the state of the sites that the reader has interned since the last call.
     #[cold]
     fn learn_sites(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) {
+        self.has_times = catalog.has_times;
+        self.has_lifetimes |= catalog.describes_churn;
+        self.short_lived.resize(catalog.sites.len(), 0);
+        if let interval @ 1.. = sample_interval(catalog) {
+            self.crossings
+                .get_or_insert_with(|| LevelCrossings::new(interval));
+        }
         for (id, site) in (self.sites.len() as u32..)
             .map(SiteId)
             .zip(&catalog.sites[self.sites.len()..])
@@ -367,12 +393,11 @@ impl HeapAggregator {
             let mut index = std::mem::replace(&mut self.sites[site.index()].open_cell, NONE);
             while let Some(cell) = self.cells.get_mut(index as usize) {
                 cell.catch_up_with_peak(self.peaks);
-                self.level.live_bytes = self
-                    .level
-                    .live_bytes
-                    .saturating_sub(cell.open.saturating_mul(cell.size));
-                cell.abandoned += std::mem::take(&mut cell.open);
-                index = std::mem::replace(&mut cell.below, NONE);
+                let blocks = std::mem::take(&mut cell.open);
+                cell.abandoned += blocks;
+                let below = std::mem::replace(&mut cell.below, NONE);
+                self.lower_level(index, blocks);
+                index = below;
             }
         }
     }
@@ -404,7 +429,13 @@ impl HeapAggregator {
 
     /// Frees the newest live block of `site`, for a free that has no address.
     #[inline]
-    fn free_newest(&mut self, site: SiteId, time: u64, selector: &EventSelector<'_>) {
+    fn free_newest(
+        &mut self,
+        site: SiteId,
+        lifetime: Lifetime,
+        time: u64,
+        selector: &EventSelector<'_>,
+    ) {
         self.flush_site(site);
         let Some(state) = self.sites.get_mut(site.index()) else {
             self.unmatched_frees += 1;
@@ -427,33 +458,60 @@ impl HeapAggregator {
         } else {
             self.unmatched_frees += 1;
         }
-        self.release(cell, site.0.into(), time, selector);
+        self.release(cell, site.0.into(), lifetime, time, selector);
+    }
+
+    /// The lifetime of a block that is known by its address.
+    fn lifetime_since(&mut self, born: u64, time: u64) -> Lifetime {
+        self.has_lifetimes |= self.has_times;
+        match self.has_times {
+            true => Lifetime::of(time.saturating_sub(born)),
+            false => Lifetime::UNKNOWN,
+        }
     }
 
     /// Counts the free of a block of the cell `index`, which is `NONE` if the block is not counted.
     /// `block` is the block's address, or its site if it has no address.
     #[inline]
-    fn release(&mut self, index: u32, block: u64, time: u64, selector: &EventSelector<'_>) {
+    fn release(
+        &mut self,
+        mut index: u32,
+        block: u64,
+        lifetime: Lifetime,
+        time: u64,
+        selector: &EventSelector<'_>,
+    ) {
         let is_temporary = self
             .level
             .newest_block
             .take_if(|newest| *newest == block)
             .is_some();
-        let bin = self.bin();
-        let Some(cell) = self.cells.get_mut(index as usize) else {
+        if index == NONE {
             return;
-        };
+        } else if self.options.by_lifetime {
+            index = self.move_to_lifetime(index, lifetime);
+        }
+        let cell = &mut self.cells[index as usize];
         cell.catch_up_with_peak(self.peaks);
         cell.open -= 1;
-        cell.temporary += u64::from(is_temporary);
-        let site = cell.site;
-        let size = cell.size;
-        if time >= selector.range.end {
-            cell.freed_after_slice += 1;
-            return;
+        if cell.carried == 0 {
+            cell.temporary += u64::from(is_temporary);
+            cell.short_lived += u64::from(lifetime.is_short());
         }
+        match time < selector.range.end {
+            true => self.lower_level(index, 1),
+            false => cell.freed_after_slice += 1,
+        }
+    }
+
+    /// Takes some `blocks` of the cell `index` out of the live bytes, in the latest bin.
+    #[inline]
+    fn lower_level(&mut self, index: u32, blocks: u64) {
+        let bin = self.bin();
+        let cell = &mut self.cells[index as usize];
+        let (site, size) = (cell.site, cell.size);
         if cell.bin == bin {
-            cell.frees_in_bin += 1;
+            cell.frees_in_bin += blocks;
         } else if self.keeps_history {
             if self
                 .releases
@@ -467,26 +525,15 @@ impl HeapAggregator {
                     blocks: 0,
                 });
             }
-            self.releases[cell.release as usize].blocks += 1;
+            self.releases[cell.release as usize].blocks += blocks;
         } else {
             let now = self.cell(site, || size);
-            self.cells[now as usize].frees_in_bin += 1;
+            self.cells[now as usize].frees_in_bin += blocks;
         }
-        self.level.live_bytes = self.level.live_bytes.saturating_sub(size);
-    }
-}
-
-impl SiteCell {
-    /// Brings `open_at_peak` up to date, and must be called before `open` changes.
-    ///
-    /// Copying every cell's count at every new peak would be quadratic in a growing heap. Instead,
-    /// a peak only gets a number. If the cell has not seen the latest number, then it has not
-    /// changed since that peak, so `open` is still what it was then.
-    #[inline]
-    fn catch_up_with_peak(&mut self, peaks: u64) {
-        self.open_at_peak =
-            select_unpredictable(self.peak_number == peaks, self.open_at_peak, self.open);
-        self.peak_number = peaks;
+        self.level.live_bytes = self
+            .level
+            .live_bytes
+            .saturating_sub(size.saturating_mul(blocks));
     }
 }
 

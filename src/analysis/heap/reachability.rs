@@ -43,7 +43,7 @@ impl HeapAggregator {
         // cell, unless the blocks came after the slice.
         let mut live: Map<SiteId, Vec<(Option<u32>, u64)>> = Map::default();
         for (index, cell) in (0..).zip(&self.cells) {
-            if let count @ 1.. = cell.open + cell.abandoned {
+            if let count @ 1.. = cell.unfreed() {
                 live.entry(cell.site)
                     .or_default()
                     .push((Some(index), count));

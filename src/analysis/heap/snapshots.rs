@@ -27,6 +27,9 @@ struct SampleKey {
 #[derive(Default)]
 pub struct SnapshotAggregator {
     bins: Option<Bins>,
+    born_in_slice: bool,
+    /// Whether the snapshot that is being read is from before the time slice.
+    is_before_slice: bool,
     rows: Vec<StackRow>,
     /// Entry `i` has the figures of row `i`.
     heap_rows: Vec<HeapRow>,
@@ -54,9 +57,10 @@ fn total(stacks: &[StackBytes]) -> u64 {
 }
 
 impl SnapshotAggregator {
-    pub fn new(bins: Option<Bins>) -> Self {
+    pub fn new(bins: Option<Bins>, born_in_slice: bool) -> Self {
         Self {
             bins,
+            born_in_slice,
             ..Self::default()
         }
     }
@@ -76,12 +80,17 @@ impl SnapshotAggregator {
             time,
             ..
         } = event;
-        if !selector.range.contains(time) && catalog.has_times {
+        // What was live before the slice is live in it: the last snapshot, or a sampled block.
+        let is_before_slice = catalog.has_times && time < selector.range.start;
+        let is_carried = is_before_slice
+            && !self.born_in_slice
+            && (totals.part != SnapshotPart::Whole || totals.live_bytes > 0);
+        if !selector.range.contains(time) && catalog.has_times && !is_carried {
             return;
         }
         let bin = self.bins.map_or(0, |bins| bins.index(time));
         if totals.part == SnapshotPart::Level {
-            return self.start_snapshot(bin, totals.live_bytes);
+            return self.start_snapshot(bin, totals.live_bytes, is_before_slice);
         }
         let size = totals
             .bytes
@@ -105,12 +114,13 @@ impl SnapshotAggregator {
             time: self.bins.map_or(0, |bins| bins.start_of(bin)),
             ..StackRow::default()
         };
+        let in_slice = |count: u64| if is_carried { 0 } else { count };
         let usage = HeapUsage {
-            allocations: totals.allocations,
-            requested: totals.bytes,
-            allocated: totals.bytes,
-            leaked: totals.live_bytes,
-            leaked_blocks: totals.live_blocks,
+            allocations: in_slice(totals.allocations),
+            requested: in_slice(totals.bytes),
+            allocated: in_slice(totals.bytes),
+            leaked: in_slice(totals.live_bytes),
+            leaked_blocks: in_slice(totals.live_blocks),
             live: totals.live_bytes,
             live_blocks: totals.live_blocks,
             peak: totals.peak_bytes,
@@ -186,8 +196,13 @@ impl SnapshotAggregator {
     }
 
     /// Begins the next snapshot of a series, in which the whole heap has `level` live bytes.
-    fn start_snapshot(&mut self, bin: usize, level: u64) {
+    fn start_snapshot(&mut self, bin: usize, level: u64, is_before_slice: bool) {
         self.end_snapshot();
+        self.is_before_slice = is_before_slice;
+        if is_before_slice {
+            self.timeline.clear();
+            self.level = level;
+        }
         if self.bins.is_some() {
             if self.timeline.len() <= bin {
                 self.timeline.resize(bin, self.level);
@@ -205,6 +220,11 @@ impl SnapshotAggregator {
             return;
         };
         let current = std::mem::take(&mut self.current);
+        if self.is_before_slice {
+            // Only the last such snapshot counts.
+            (self.rows, self.heap_rows) = Default::default();
+            (self.latest, self.largest) = Default::default();
+        }
         if self.bins.is_some() {
             let latest = std::mem::take(&mut self.latest);
             for (stacks, sign) in [(&latest, -1), (&current, 1)] {

@@ -4,17 +4,19 @@
 
 use std::sync::Arc;
 
-use crate::analysis::{AllocatorModel, Bins, Cohort, HeapHistory, ResidentPeak, WeightSum};
+use crate::analysis::{Bins, Cohort, HeapHistory, PeakMargins, ResidentMemory, WeightSum};
 use crate::diagnostics::{EmptyReason, MissingData};
-use crate::model::{HeapWeight, HolderId, RecorderFamily, StrId, Weight};
+use crate::model::{AllocatorModel, HeapWeight, HolderId, Lifetime, RecorderFamily, StrId, Weight};
 
-/// What became of some allocations. `allocations`, `temporary` and the fields that end in `_blocks`
-/// count blocks. The rest are bytes, of the requested size unless they say otherwise.
+/// What became of some allocations. `allocations`, `temporary`, `short_lived` and the fields that
+/// end in `_blocks` count blocks. The rest are bytes, of the requested size unless they say otherwise.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HeapUsage {
     pub allocations: u64,
     /// Blocks that were freed before any other block was allocated.
     pub temporary: u64,
+    /// Blocks that were freed within a millisecond.
+    pub short_lived: u64,
     pub requested: u64,
     /// The usable size of all the blocks, which includes the allocator's rounding.
     pub allocated: u64,
@@ -38,6 +40,14 @@ pub struct HeapUsage {
     pub peak_blocks: u64,
     /// Bytes that were live when the heap as a whole was at its peak.
     pub peak: u64,
+    /// The usable size of those blocks.
+    pub peak_allocated: u64,
+    pub copied_blocks: u64,
+    /// Bytes that `realloc` copied into the blocks.
+    pub copied: u64,
+    pub pinning_blocks: u64,
+    /// Free bytes that the blocks kept resident, at the widest gap between resident and live memory.
+    pub pinned: u64,
     /// Bytes that leaked but match a suppression, and so are not part of `leaked`.
     pub suppressed: u64,
 }
@@ -46,6 +56,11 @@ impl HeapUsage {
     /// The bytes that the allocator added by rounding up sizes.
     pub fn wasted(&self) -> u64 {
         self.allocated.saturating_sub(self.requested)
+    }
+
+    /// Those of the wasted bytes that were held at the peak.
+    pub fn peak_wasted(&self) -> u64 {
+        self.peak_allocated.saturating_sub(self.peak)
     }
 
     pub fn wasted_percent(&self) -> f64 {
@@ -61,6 +76,9 @@ impl HeapUsage {
             .map_or_else(WeightSum::default, |weight| match weight {
                 HeapWeight::Allocations => sum(self.allocations, self.allocations),
                 HeapWeight::Temporary => sum(self.temporary, self.temporary),
+                HeapWeight::ShortLived => sum(self.short_lived, self.short_lived),
+                HeapWeight::Copied => sum(self.copied_blocks, self.copied),
+                HeapWeight::Pinned => sum(self.pinning_blocks, self.pinned),
                 HeapWeight::Requested => sum(self.allocations, self.requested),
                 HeapWeight::Allocated => sum(self.allocations, self.allocated),
                 HeapWeight::Leaked => sum(self.leaked_blocks, self.leaked),
@@ -83,6 +101,9 @@ impl HeapUsage {
             self.live_blocks,
             self.live,
             self.peak,
+            self.copied,
+            self.pinned,
+            self.pinning_blocks,
         ]
         .contains(&u64::MAX)
     }
@@ -123,7 +144,15 @@ impl HeapUsage {
             reachable_blocks,
             reachable
         );
-        add!(live_blocks, live, peak_blocks, peak, suppressed);
+        add!(
+            live_blocks,
+            live,
+            peak_blocks,
+            peak,
+            peak_allocated,
+            suppressed
+        );
+        add!(short_lived, copied_blocks, copied, pinning_blocks, pinned);
         self
     }
 }
@@ -136,6 +165,10 @@ impl HeapHistory {
         HeapUsage {
             allocations: cohort.allocations,
             temporary: cohort.temporary,
+            short_lived: cohort.short_lived,
+            copied: cohort
+                .allocations
+                .saturating_mul(self.sizes[cohort.site as usize].copied),
             requested: self.bytes(cohort, cohort.allocations),
             allocated: cohort
                 .allocations
@@ -166,6 +199,8 @@ pub struct HeapRow {
     /// What holds the blocks, in a row that has only those of a site that one holder keeps alive.
     /// There are such rows only under the weight `retained`.
     pub holder: Option<HolderId>,
+    /// In a view by lifetime, that of the blocks. It is unknown for those that were never freed.
+    pub lifetime: Lifetime,
 }
 
 /// What is known about an input's heap as a whole, including which weights it can give.
@@ -179,6 +214,13 @@ pub struct HeapFacts {
     pub has_peaks: bool,
     /// Whether any process was scanned for pointers.
     pub has_scan: bool,
+    /// Whether an account of resident memory says which blocks pinned free memory.
+    pub has_pins: bool,
+    pub has_lifetimes: bool,
+    /// Whether the input says what `realloc` copied.
+    pub has_copies: bool,
+    /// Whether `live` and `peak` leave out the blocks from before the time slice.
+    pub is_born_in_slice: bool,
     /// Whether the input has the bytes in use, but not the number of blocks.
     pub lacks_blocks: bool,
     /// Whether usable sizes are known, from the input or from `model`.
@@ -192,7 +234,9 @@ pub struct HeapFacts {
     pub timeline: Vec<u64>,
     /// The mean bytes between samples, if the figures are scaled up from those.
     pub sample_interval: Option<u64>,
-    pub resident: Option<ResidentPeak>,
+    /// `None` unless the heap is sampled, and its calls are in the input.
+    pub peak_margins: Option<PeakMargins>,
+    pub resident: Option<ResidentMemory>,
     /// It is empty unless it was asked for, and also once several inputs have been merged.
     pub history: Arc<HeapHistory>,
 }
@@ -207,6 +251,9 @@ impl HeapFacts {
             HeapWeight::Leaked | HeapWeight::Live => self.has_frees,
             HeapWeight::Reachable | HeapWeight::Retained => self.has_scan,
             HeapWeight::Peak => self.has_peaks,
+            HeapWeight::Pinned => self.has_pins,
+            HeapWeight::Copied => self.has_copies,
+            HeapWeight::ShortLived => self.has_lifetimes,
             HeapWeight::Temporary => {
                 self.has_frees && self.has_calls && self.sample_interval.is_none()
             }
@@ -226,6 +273,9 @@ impl HeapFacts {
         };
         match unsupported {
             HeapWeight::Reachable | HeapWeight::Retained => EmptyReason::NotScanned,
+            HeapWeight::Pinned => EmptyReason::NoAccount,
+            HeapWeight::Copied => EmptyReason::NoCopies,
+            HeapWeight::ShortLived => EmptyReason::NoLifetimes,
             HeapWeight::Wasted if self.has_calls => EmptyReason::NoUsableSizes,
             HeapWeight::Wasted => not_in_snapshot,
             HeapWeight::Peak | HeapWeight::Temporary if !self.has_calls => not_in_snapshot,
@@ -252,6 +302,9 @@ impl HeapFacts {
             | HeapWeight::Reachable
             | HeapWeight::Retained
             | HeapWeight::Peak
+            | HeapWeight::Pinned
+            | HeapWeight::Copied
+            | HeapWeight::ShortLived
             | HeapWeight::Wasted => rows.iter().any(|row| row.usage.sum_for(weight).weight > 0),
         };
         !rows.is_empty() && self.supports(weight) && weight.of_heap().is_some_and(is_worth)
@@ -261,13 +314,14 @@ impl HeapFacts {
     /// the page can show a range without running the analysis again.
     pub fn adds_up_over_time(&self, weight: &Weight) -> bool {
         weight.of_heap().is_some_and(|weight| match weight {
-            HeapWeight::Peak | HeapWeight::Retained => false,
+            HeapWeight::Peak | HeapWeight::Pinned | HeapWeight::Retained => false,
             HeapWeight::Live | HeapWeight::Leaked | HeapWeight::Reachable => self.has_calls,
             // In a sampled heap, each site's estimate is rounded.
-            HeapWeight::Allocations => self.sample_interval.is_none(),
+            HeapWeight::Allocations | HeapWeight::ShortLived => self.sample_interval.is_none(),
             HeapWeight::Temporary
             | HeapWeight::Requested
             | HeapWeight::Allocated
+            | HeapWeight::Copied
             | HeapWeight::Wasted => true,
         })
     }
@@ -279,6 +333,16 @@ impl HeapFacts {
         self.has_frees &= other.has_frees;
         self.has_peaks &= other.has_peaks;
         self.has_scan &= other.has_scan;
+        self.has_pins &= other.has_pins;
+        self.has_lifetimes &= other.has_lifetimes;
+        self.has_copies &= other.has_copies;
+        let margins = [self.peak_margins, other.peak_margins]
+            .into_iter()
+            .flatten();
+        self.peak_margins = margins.reduce(|one, other| PeakMargins {
+            below: one.below.saturating_add(other.below),
+            above: one.above.saturating_add(other.above),
+        });
         self.is_of_mappings &= other.is_of_mappings;
         self.lacks_blocks |= other.lacks_blocks;
         self.has_usable_sizes &= other.has_usable_sizes;

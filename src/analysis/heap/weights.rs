@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use super::reachability::RowLinks;
-use super::size_classes::AllocatorModel;
 use super::usage::{HeapFacts, HeapRow, HeapUsage};
 use super::{HeapAggregator, HeapResult};
 use crate::analysis::{Bins, Driver, RunReport, WeightedRows};
 use crate::diagnostics::{AnalysisNotice, EmptyReason, MissingData, Result, Warning};
-use crate::model::{AllocationLayer, Catalog, Unit, Weight};
+use crate::model::{AllocationLayer, AllocatorModel, Catalog, Unit, Weight};
 
 /// The options of a view that only the heap analysis reads.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -24,6 +23,19 @@ pub struct HeapOptions {
     pub model: Option<AllocatorModel>,
     /// Follow the live bytes through time, in these bins.
     pub binning: Option<Binning>,
+    /// Leave the blocks from before the time slice out of `live` and `peak`.
+    pub born_in_slice: bool,
+    /// Give the blocks of each lifetime rows of their own. It cannot be combined with bins.
+    pub by_lifetime: bool,
+}
+
+impl HeapOptions {
+    pub(super) fn keeps_history(&self) -> bool {
+        matches!(
+            self.binning,
+            Some(Binning::History(_) | Binning::RoundHistory)
+        )
+    }
 }
 
 /// How to divide a heap's time into bins.
@@ -69,15 +81,11 @@ pub fn aggregate_heap(
         .binning
         .map(|binning| bins_for(binning, &mut driver));
     let bins = bins.transpose()?;
-    let keeps_history = matches!(
-        options.binning,
-        Some(Binning::History(_) | Binning::RoundHistory)
-    );
     let layer = match options.from_allocators {
         true => AllocationLayer::Allocator,
         false => AllocationLayer::Caller,
     };
-    let mut aggregator = HeapAggregator::new(layer, bins, keeps_history);
+    let mut aggregator = HeapAggregator::new(options, bins);
     let (catalog, selector) = driver.run(&mut aggregator)?;
     let HeapResult {
         rows,
@@ -85,7 +93,7 @@ pub fn aggregate_heap(
         links,
         facts,
         warnings,
-    } = aggregator.finish(catalog, &selector, options.model);
+    } = aggregator.finish(catalog, &selector);
     if (is_default || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
         weight = if facts.has_peaks {
             Weight::Peak

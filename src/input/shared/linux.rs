@@ -234,7 +234,7 @@ impl LinuxTranslator {
                     allocator,
                     requested,
                     allocated,
-                    alignment: 0,
+                    ..AllocationSite::default()
                 });
                 Meaning::Alloc {
                     site,

@@ -7,6 +7,7 @@
 mod cpu_context;
 mod heap;
 mod kind;
+mod lifetime;
 mod lock;
 mod name;
 mod payload;
@@ -17,6 +18,7 @@ pub use heap::{
     AllocationLayer, HeapTotals, MAPPING_ALLOCATOR, SamplingScale, SnapshotPart, blocks_per_sample,
 };
 pub use kind::EventKind;
+pub use lifetime::Lifetime;
 pub use lock::{DataAddress, Lock, LockId, LockKind, Locks};
 pub use name::EventName;
 pub use payload::{Decode, FieldValue};
@@ -128,8 +130,9 @@ pub enum Meaning<'a> {
     },
     /// The block at this address was freed.
     Free(u64),
-    /// One block from this site was freed. The input does not say which.
-    FreeFromSite(SiteId),
+    /// One block from this site was freed. The input does not say which, but may say how long it
+    /// lived.
+    FreeFromSite(SiteId, Lifetime),
     /// The totals that a heap profile or snapshot has for the event's stack.
     Heap(&'a HeapTotals),
     /// A network frame. If `ether_type` is given, `bytes` has no Ethernet header. `repeat` marks a

@@ -46,6 +46,7 @@ pub enum AttachmentKind {
     /// Arguments that each end in a zero byte, as in `/proc/PID/cmdline`.
     CommandLine = 1,
     /// Four 64-bit counts of resident bytes: anonymous, file-backed, shared, and the peak so far.
+    /// With a heap, two more: live blocks and own mappings. From heaptrack, only one: their sum.
     Resident = 2,
     /// The text of `perf-PID.map`.
     PerfMap = 3,

@@ -144,6 +144,8 @@ weights! {
         Allocations "allocations" Allocations Allocations  false;
         /// Blocks freed before the next allocation.
         Temporary   "temporary"   Allocations Allocations  false;
+        /// Blocks freed within a millisecond.
+        ShortLived  "short-lived" Allocations Allocations  false;
         /// Bytes asked for.
         Requested   "requested"   Bytes       Allocations  false;
         /// The usable size of the blocks, which may be more than was asked for.
@@ -155,12 +157,16 @@ weights! {
         Reachable   "reachable"   Bytes       Scanned      false;
         /// The same bytes as `Reachable`, with the chain of their holders in place of a stack.
         Retained    "retained"    Bytes       Scanned      false;
-        /// Bytes asked for in the slice and still held at its end.
+        /// Bytes held at the end of the slice, whenever they were asked for.
         Live        "live"        Bytes       LiveBlocks   false;
-        /// Bytes asked for in the slice and held at its high point.
+        /// Bytes held at the high point of the slice, whenever they were asked for.
         Peak        "peak"        Bytes       LiveBlocks   false;
-        /// The usable size of the blocks beyond the bytes asked for.
+        /// The usable size of the blocks beyond the bytes asked for, summed over all allocations.
         Wasted      "wasted"      Bytes       Allocations  false;
+        /// Free bytes that stay resident because of a live block, when there are the most of them.
+        Pinned      "pinned"      Bytes       LiveBlocks   false;
+        /// Bytes that `realloc` copied to a new place.
+        Copied      "copied"      Bytes       Allocations  false;
     }
 }
 
@@ -219,10 +225,6 @@ impl Weight {
     }
 
     /// Whether it is the size of the heap at one moment, rather than a sum over time.
-    #[cfg_attr(
-        not(feature = "explore"),
-        allow(dead_code, reason = "only the explorer asks")
-    )]
     pub(crate) fn is_level(&self) -> bool {
         self.properties().sum == SumOf::LiveBlocks
     }

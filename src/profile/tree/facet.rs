@@ -1,5 +1,6 @@
 //! Properties of allocations that a memory tree can branch on, beside their stacks.
 
+use crate::model::{Lifetime, StrId};
 use crate::profile::Profile;
 
 /// Something that a level of a tree branches on.
@@ -13,7 +14,10 @@ pub enum Facet {
     Requested,
     /// The size that was requested, rounded up to a power of two.
     Size,
+    /// How long the block lived.
+    Lifetime,
     Thread,
+    Process,
     /// The input file.
     File,
     /// The frames of the stack, which take a level each.
@@ -25,7 +29,7 @@ pub enum Facet {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FacetValue {
     pub facet: Facet,
-    /// The size, the alignment, the thread's id or the input's index. It is 0 for an allocator.
+    /// The size, the alignment, the lifetime's rank, an id or the input's index. It is 0 for an allocator.
     pub number: u64,
     pub label: String,
 }
@@ -45,7 +49,12 @@ impl Facet {
             Self::UsableSize => row.usable_size,
             Self::Requested => row.size,
             Self::Size => row.size.checked_next_power_of_two().unwrap_or(u64::MAX),
+            Self::Lifetime => row.lifetime.number().into(),
             Self::Thread => sample.thread.0.into(),
+            Self::Process => {
+                let thread = profile.tables.threads[sample.thread.index()];
+                u64::from(thread.pid.unwrap_or(0)) << 32 | u64::from(thread.process_name.0)
+            }
             Self::File | Self::Backtrace => sample.group.0.into(),
         }
     }
@@ -61,15 +70,20 @@ impl Facet {
             }
         };
         let (number, label) = match self {
-            Self::Allocator => (
-                0,
-                known(&tables.strings[crate::model::StrId(number as u32)]),
-            ),
+            Self::Allocator => (0, known(&tables.strings[StrId(number as u32)])),
             Self::Alignment => (number, format!("{number} alignment")),
             Self::UsableSize => (number, format!("{number} allocated")),
             Self::Requested => (number, format!("{number} requested")),
             Self::Size if number <= 1 => (number, "0 to 1 bytes".to_owned()),
             Self::Size => (number, format!("{} to {number} bytes", number / 2 + 1)),
+            Self::Lifetime => match Lifetime::from_bits(number as u32).label() {
+                Some(label) => (number, format!("lived {label}")),
+                None => (u64::MAX, "never freed".to_owned()),
+            },
+            Self::Process => match (number >> 32, &tables.strings[StrId(number as u32)]) {
+                (0, _) => (0, "process [unknown]".to_owned()),
+                (pid, name) => (pid, format!("process {name} ({pid})")),
+            },
             Self::Thread => match tables.threads[number as usize] {
                 thread if thread.id == 0 => (0, "thread [unknown]".to_owned()),
                 thread => (

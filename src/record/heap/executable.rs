@@ -8,11 +8,11 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, FileKind, Object, ObjectSymbol};
 
 use super::protocol::SANITIZERS;
-use crate::diagnostics::{Error, HeapObstacle, Result};
+use crate::diagnostics::{Error, GO_ALLOCATOR, HeapObstacle, Result};
 
 /// The entry points of well-known allocators. Others are found by the memory that they hold: see
 /// `unexplained`.
-const ALLOCATORS: [&str; 9] = [
+const ALLOCATORS: [&str; 8] = [
     "malloc",
     "je_malloc",
     "_rjem_malloc",
@@ -21,7 +21,6 @@ const ALLOCATORS: [&str; 9] = [
     "mi_malloc_aligned",
     "tc_malloc",
     "rpmalloc",
-    "runtime.mallocgc",
 ];
 
 /// What an executable's headers and symbols say about recording its heap.
@@ -50,7 +49,9 @@ impl ExecutableInfo {
                 ..Self::default()
             };
         };
-        let mut own_allocator = None;
+        // Stripping leaves this section.
+        let is_go = elf.section_by_name(".go.buildinfo").is_some();
+        let mut own_allocator = is_go.then_some(GO_ALLOCATOR);
         let mut is_sanitized = false;
         for symbol in elf.dynamic_symbols().chain(elf.symbols()) {
             let name = symbol.name_bytes().unwrap_or_default();
@@ -73,6 +74,7 @@ impl ExecutableInfo {
             _ if changes_identity => Some(HeapObstacle::Setuid),
             _ if elf.architecture() != Architecture::X86_64 => Some(HeapObstacle::OtherProcessor),
             None if is_loader => None,
+            None if is_go => Some(HeapObstacle::Go),
             None => Some(HeapObstacle::Static),
             Some(loader) if memchr::memmem::find(loader, b"musl").is_some() => {
                 Some(HeapObstacle::Musl)
@@ -109,9 +111,13 @@ pub fn check_command(path: &Path) -> Result<()> {
         .ok()
         .and_then(|file| ExecutableInfo::inspect(&file).obstacle)
     {
+        Some(obstacle @ HeapObstacle::Go) => Err(Error::input(format!(
+            "--heap cannot record {}: {obstacle}",
+            path.display()
+        ))),
         Some(obstacle) => Err(Error::input(format!(
-            "--heap cannot record {}: {obstacle}; `trace record -e touched` shows where any \
-             program first touches memory",
+            "--heap cannot record {}: {obstacle}; `trace record -e touched` shows the code \
+             that first writes to each page, which need not be the code that allocated it",
             path.display()
         ))),
         None => Ok(()),

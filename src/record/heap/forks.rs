@@ -35,6 +35,10 @@ impl ForkJournal {
         self.clock
     }
 
+    pub fn last_birth(&self) -> u32 {
+        self.clock
+    }
+
     pub fn note_fork(&mut self) {
         self.clock = self.clock.saturating_add(1);
         self.forked_at = self.clock;

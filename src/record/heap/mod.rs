@@ -11,9 +11,10 @@
 //! 4. `packets` encodes the result, and `output` stores it as the payloads of samples.
 //! 5. As a process ends, `scan` finds which of its blocks are lost. `forks` knows those that it has
 //!    inherited.
+//! 6. `resident` sets each process's resident memory against its blocks.
 //!
 //! A heap profile that silently misses a part of the program misleads. So `programs` reports each
-//! program that ran without the library, and `unexplained` finds allocators that no hook sees.
+//! program that ran without the library, and `resident` finds allocators that no hook sees.
 
 mod executable;
 mod forks;
@@ -27,11 +28,11 @@ mod process;
 mod programs;
 #[allow(dead_code, reason = "part of it is the library's")]
 mod protocol;
+mod resident;
 mod ring_reader;
 mod scan;
 mod shared_ring;
 mod tsc_clock;
-mod unexplained;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -39,7 +40,6 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use forks::EndedAncestors;
 use library::PreloadLibrary;
-use new_writer::NewWriter;
 use output::PacketOutput;
 pub use output::heap_event;
 use packets::PacketEncoder;
@@ -47,20 +47,21 @@ pub use polling::record_by_polling;
 use process::{InheritedState, PidAnchor, RecordedProcess};
 use programs::{ProgramTracker, obstacle_of};
 use protocol::kind;
+use resident::ResidentWatch;
+use resident::unexplained::{RecordedMemory, UnexplainedBytes};
 use ring_reader::{RingEntry, RingReader};
 use shared_ring::SharedRing;
 use tsc_clock::TscClock;
-use unexplained::{Footprint, RecordedMemory, UnexplainedBytes};
 
+use super::linux::registers;
 use super::linux::target::CommandSpec;
-use super::linux::{procfs, registers};
 use super::observer::Observer;
-use super::records::{EventSpec, RecordStamp, SamplerRecord, TaskId};
+use super::records::{EventSpec, RecordStamp, ResidentSize, SamplerRecord, TaskId};
 use super::snapshot::ScanProgress;
 use crate::diagnostics::{CallLoss, Error, Gap, Result, ScanObstacle};
 use crate::input::c_string;
 use crate::input::formats::perf::heap_calls::EVENT;
-use crate::model::Map;
+use crate::model::{Map, SECOND};
 
 /// Reads the ring and passes its calls on to an [`Observer`], in time order with the kernel's
 /// records.
@@ -94,6 +95,9 @@ pub struct HeapCollector {
     /// Where scans say how far they have got, or `None` if processes are not to be scanned.
     scan_progress: Option<Arc<ScanProgress>>,
     ended_ancestors: EndedAncestors,
+    resident: ResidentWatch,
+    /// When the command exited, until that has been stored.
+    root_ended_at: Option<u64>,
     /// The names of the programs that ended with live blocks and without a scan, by cause.
     unscanned: BTreeMap<ScanObstacle, BTreeSet<String>>,
 }
@@ -106,6 +110,11 @@ enum CloseReason {
     Exit,
     /// The recording ends while the process runs on.
     EndOfRecording,
+}
+
+/// Whether the mapping of the file at `path` is the ring or the preloaded library.
+pub fn is_recorders_file(path: &str) -> bool {
+    library::is_library(path) || path.contains(shared_ring::FOLDER_PREFIX)
 }
 
 impl HeapCollector {
@@ -165,6 +174,8 @@ impl HeapCollector {
             unattributed_calls: 0,
             scan_progress,
             ended_ancestors: EndedAncestors::default(),
+            resident: ResidentWatch::default(),
+            root_ended_at: None,
             unscanned: BTreeMap::new(),
         })
     }
@@ -189,7 +200,16 @@ impl HeapCollector {
     pub fn end_round(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         self.catch_up(observer, time)?;
         self.reader.publish_tail(&self.ring);
-        Ok(())
+        // The command's heap is the one at the end of the recording, unless that goes on without it.
+        if self
+            .root_ended_at
+            .take_if(|ended| time > *ended + SECOND / 10)
+            .is_some()
+        {
+            let task = TaskId::main(self.out.root);
+            self.out.enter(observer, task, time)?.end_process();
+        }
+        self.look_at_sizes(observer, time)
     }
 
     /// Passes on the calls that came before a kernel record, and then the record itself. Page
@@ -221,22 +241,7 @@ impl HeapCollector {
                         .touch(sample.address, sample.period, sp);
                 }
             }
-            (SamplerRecord::Resident(size), Some(process)) => {
-                let residency = process.allocations.residency(self.fault_event.is_some());
-                let in_mappings = if self.fault_event.is_some() {
-                    residency.mappings
-                } else {
-                    0
-                };
-                process
-                    .inherited
-                    .footprint
-                    .note_anonymous(size.anonymous.saturating_sub(in_mappings));
-                return observer.take(
-                    stamp,
-                    &SamplerRecord::ResidentHeap(process.without_ring(size), residency),
-                );
-            }
+            (SamplerRecord::Resident(size), _) => return self.take_size(observer, stamp, size),
             (SamplerRecord::Start { parent }, _) => self.programs.start_thread(stamp.task, parent),
             (SamplerRecord::Map(mapping), _) => self.programs.map(stamp.task, &mapping),
             (
@@ -263,8 +268,16 @@ impl HeapCollector {
         observer.take(stamp, record)
     }
 
-    /// Passes on the calls that were made by `time`.
+    /// Passes on the calls that were made by `time`, and any account that has waited for them.
     fn catch_up(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        if let Some(awaited) = self.resident.awaited_time().filter(|&at| at <= time) {
+            self.read_calls(observer, awaited)?;
+            self.finish_account(observer)?;
+        }
+        self.read_calls(observer, time)
+    }
+
+    fn read_calls(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         /// Calls within this many cycles share one time. It is a few microseconds, which is below
         /// the recording's resolution.
         const MAX_RUN_CYCLES: u64 = 8192;
@@ -291,6 +304,7 @@ impl HeapCollector {
                 self.reader.advance(&self.ring);
                 continue;
             };
+            process.allocations.advance_to(run_time);
             let namespace_tid = first.tag.tid;
             let task = process.task(namespace_tid, &self.programs, self.polls_procfs);
             // A thread usually makes many calls in a row, so the process, thread and time are
@@ -357,97 +371,6 @@ impl HeapCollector {
         }
     }
 
-    /// Identifies the process behind a new writer, from its first `entry`, and starts to track it.
-    /// If no process matches, nothing is registered.
-    #[cold]
-    fn register_writer(
-        &mut self,
-        observer: &mut Observer<'_>,
-        entry: &RingEntry,
-        time: u64,
-    ) -> Result<()> {
-        let RingEntry {
-            writer, tag, words, ..
-        } = *entry;
-        // This writer has been closed already, so it was mistaken for another process.
-        if self.ended_writers.contains_key(&writer.number()) {
-            return Ok(());
-        }
-        let inherited = if tag.kind == kind::START {
-            let [library, ring, statics, loaded_bytes] = words;
-            let footprint = Footprint::new(statics, loaded_bytes);
-            InheritedState {
-                library: Some(library),
-                ring: Some(ring),
-                footprint,
-                ..InheritedState::default()
-            }
-        } else {
-            let parent = self.processes.get_mut(&writer.parent()).map(|parent| {
-                // A raw `clone` runs no handler of `fork`, so this may be the first news of it.
-                if self.scan_progress.is_some() {
-                    parent.allocations.forks.note_fork();
-                }
-                parent.state_for_child()
-            });
-            parent
-                .or_else(|| self.ended_writers.get(&writer.parent()).cloned())
-                .unwrap_or_default()
-        };
-        // A namespace numbers its threads and processes in the order in which they start.
-        let anchor = self
-            .latest_in_namespace
-            .filter(|_| tag.kind == kind::START)
-            .unwrap_or(inherited.anchor);
-        let likely_ordinal = anchor
-            .ordinal
-            .wrapping_add(tag.tid.wrapping_sub(anchor.namespace_pid));
-        let new_writer = NewWriter::new(writer, tag.tid, &inherited);
-        let pid = match self.polls_procfs {
-            true => Some(self.register_by_polling(
-                observer,
-                &new_writer,
-                tag.kind == kind::START,
-                time,
-            )?),
-            false => self
-                .programs
-                .identify(&new_writer, &self.ring, likely_ordinal),
-        };
-        let Some(pid) = pid else { return Ok(()) };
-        self.programs.mark_has_writer(pid);
-        let namespace_pid = if pid == tag.tid {
-            pid
-        } else {
-            procfs::namespace_pid(pid)
-                .filter(|&namespace_pid| namespace_pid != 0)
-                .unwrap_or(tag.tid)
-        };
-        let anchor = PidAnchor {
-            pid,
-            namespace_pid,
-            ordinal: self.programs.ordinal(pid),
-        };
-        self.latest_in_namespace = Some(anchor)
-            .filter(|_| pid != namespace_pid)
-            .or(self.latest_in_namespace);
-        let mut process = RecordedProcess::new(
-            pid,
-            writer,
-            InheritedState {
-                anchor,
-                ..inherited
-            },
-            self.interval,
-        );
-        if new_writer.has_id_of_parent() {
-            process.threads.insert(tag.tid, pid);
-        }
-        self.processes.insert(writer.number(), process.into());
-        self.writer_numbers.insert(pid, writer.number());
-        Ok(())
-    }
-
     /// Stops tracking the program that a process ran until the time of `stamp`, and checks it for
     /// unexplained memory.
     fn close(
@@ -471,7 +394,7 @@ impl HeapCollector {
                 .is_some_and(|process| process.allocations.has_seen_malloc()),
         );
         self.settle_forks(process.as_deref());
-        let Some(process) = process else {
+        let Some(mut process) = process else {
             return Ok(());
         };
         self.ended_writers
@@ -509,30 +432,37 @@ impl HeapCollector {
                 .live_addresses()
                 .for_each(|address| process.release_sampled(&self.ring, address));
         }
+        if process.pacer.has_account() && reason != CloseReason::EndOfRecording {
+            self.end_account(observer, stamp)?;
+        }
+        let task = TaskId::main(pid);
         match reason {
             CloseReason::Exec => {
-                for site in process.allocations.into_live_sites() {
-                    self.out
-                        .enter(observer, TaskId::main(pid), stamp.time)?
-                        .free(site);
+                process.allocations.advance_to(stamp.time);
+                for origin in process.allocations.take_origins() {
+                    let packets = self.out.enter(observer, task, stamp.time)?;
+                    process.allocations.log_free(origin, packets);
                 }
             }
-            CloseReason::Exit if pid != self.out.root => self
-                .out
-                .enter(observer, TaskId::main(pid), stamp.time)?
-                .end_process(),
-            CloseReason::Exit | CloseReason::EndOfRecording => {}
+            CloseReason::Exit => {
+                self.take_size(observer, stamp, ResidentSize::default())?;
+                match pid == self.out.root {
+                    true => self.root_ended_at = Some(stamp.time),
+                    false => self.out.enter(observer, task, stamp.time)?.end_process(),
+                }
+            }
+            CloseReason::EndOfRecording => {}
         }
         self.out.flush(observer)
     }
 
     /// Scans and closes the processes that are still running, and stores a gap for all that was not recorded.
     pub fn finish(mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
-        self.processes
-            .values_mut()
-            .for_each(|process| process.measure_resident());
         let running = BTreeMap::from_iter(self.writer_numbers.clone());
         for &number in running.values() {
+            self.processes
+                .entry(number)
+                .and_modify(|process| process.measure_resident());
             self.scan(observer, number, None, time)?;
         }
         for pid in running.into_keys() {

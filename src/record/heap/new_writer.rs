@@ -1,4 +1,4 @@
-//! The evidence for working out which process a new writer of the ring is.
+//! Works out which process a new writer of the ring is.
 //!
 //! A forked child makes no system call for us, so it cannot report its pid. Its entries carry the
 //! thread id that its C library holds, which is unreliable in three ways: in another pid namespace
@@ -13,9 +13,14 @@ use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::process::{InheritedState, PidAnchor};
-use super::protocol::{HeapRing, WriterId};
+use super::HeapCollector;
+use super::process::{InheritedState, PidAnchor, RecordedProcess};
+use super::protocol::{HeapRing, WriterId, kind};
+use super::resident::unexplained::Footprint;
+use super::ring_reader::RingEntry;
+use crate::diagnostics::Result;
 use crate::record::linux::procfs;
+use crate::record::observer::Observer;
 use crate::record::records::TaskId;
 
 /// A writer whose first entry has been read, but whose process is not known yet.
@@ -120,5 +125,97 @@ impl NewWriter {
     /// parent's first thread.
     pub fn has_id_of_parent(&self) -> bool {
         self.tid == self.parent.namespace_pid
+    }
+}
+
+impl HeapCollector {
+    /// Identifies the process behind a new writer, from its first `entry`, and starts to track it.
+    /// If no process matches, nothing is registered.
+    #[cold]
+    pub(super) fn register_writer(
+        &mut self,
+        observer: &mut Observer<'_>,
+        entry: &RingEntry,
+        time: u64,
+    ) -> Result<()> {
+        let RingEntry {
+            writer, tag, words, ..
+        } = *entry;
+        // This writer has been closed already, so it was mistaken for another process.
+        if self.ended_writers.contains_key(&writer.number()) {
+            return Ok(());
+        }
+        let inherited = if tag.kind == kind::START {
+            let [library, ring, statics, loaded_bytes] = words;
+            let footprint = Footprint::new(statics, loaded_bytes);
+            InheritedState {
+                library: Some(library),
+                ring: Some(ring),
+                family: writer.number(),
+                footprint,
+                ..InheritedState::default()
+            }
+        } else {
+            let parent = self.processes.get_mut(&writer.parent()).map(|parent| {
+                // A raw `clone` runs no handler of `fork`, so this may be the first news of it.
+                parent.allocations.forks.note_fork();
+                parent.state_for_child()
+            });
+            parent
+                .or_else(|| self.ended_writers.get(&writer.parent()).cloned())
+                .unwrap_or_default()
+        };
+        // A namespace numbers its threads and processes in the order in which they start.
+        let anchor = self
+            .latest_in_namespace
+            .filter(|_| tag.kind == kind::START)
+            .unwrap_or(inherited.anchor);
+        let likely_ordinal = anchor
+            .ordinal
+            .wrapping_add(tag.tid.wrapping_sub(anchor.namespace_pid));
+        let new_writer = NewWriter::new(writer, tag.tid, &inherited);
+        let pid = match self.polls_procfs {
+            true => Some(self.register_by_polling(
+                observer,
+                &new_writer,
+                tag.kind == kind::START,
+                time,
+            )?),
+            false => self
+                .programs
+                .identify(&new_writer, &self.ring, likely_ordinal),
+        };
+        let Some(pid) = pid else { return Ok(()) };
+        self.programs.mark_has_writer(pid);
+        let namespace_pid = if pid == tag.tid {
+            pid
+        } else {
+            procfs::namespace_pid(pid)
+                .filter(|&namespace_pid| namespace_pid != 0)
+                .unwrap_or(tag.tid)
+        };
+        let anchor = PidAnchor {
+            pid,
+            namespace_pid,
+            ordinal: self.programs.ordinal(pid),
+        };
+        self.latest_in_namespace = Some(anchor)
+            .filter(|_| pid != namespace_pid)
+            .or(self.latest_in_namespace);
+        let mut process = RecordedProcess::new(
+            pid,
+            writer,
+            InheritedState {
+                anchor,
+                ..inherited
+            },
+            self.interval,
+        );
+        if new_writer.has_id_of_parent() {
+            process.threads.insert(tag.tid, pid);
+        }
+        self.processes.insert(writer.number(), process.into());
+        self.writer_numbers.insert(pid, writer.number());
+        Ok(())
     }
 }

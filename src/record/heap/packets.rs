@@ -3,9 +3,10 @@
 
 use flate2::{Compress, Compression, FlushCompress, Status};
 
+use super::protocol::function;
 use crate::input::formats::perf::heap_calls::{DEFLATED, PLAIN, VERSION, step};
 use crate::input::formats::perf::heap_scan::{holder, reachability};
-use crate::model::{Holder, Reachability};
+use crate::model::{Holder, Lifetime, PageAccount, PinningBlocks, Reachability};
 use crate::record::records::TaskId;
 
 /// A packet is full at this size, which leaves room for the deepest stack.
@@ -20,13 +21,15 @@ const TICK_NS: u64 = 10_000;
 pub struct PacketSite {
     /// The number that [`PacketEncoder::add_stack`] gave.
     pub stack: u32,
-    /// One of [`function`](super::protocol::function).
+    /// One of [`function`].
     pub function: u8,
     /// The base-2 logarithm of the requested alignment, or 0.
     pub alignment: u8,
     pub requested: u64,
     /// The usable size, as `malloc_usable_size` gives it, or 0 if it is unknown.
     pub usable: u64,
+    /// The bytes that `realloc` copied into each block.
+    pub copied: u64,
 }
 
 /// Builds one packet at a time. A packet is a list of steps, such as "allocate at site 3".
@@ -120,6 +123,11 @@ impl PacketEncoder {
         put(&mut self.steps, u64::from(site) << 2 | step::FREE);
     }
 
+    /// Says how long the block of the next free lived. That holds for later frees of its site too.
+    pub fn set_lifetime(&mut self, lifetime: Lifetime) {
+        self.step(step::LIFETIME + u64::from(lifetime.number()), &[]);
+    }
+
     /// Defines a stack, and returns its number. Each address is stored as a zigzag-encoded
     /// difference from the one before.
     pub fn add_stack(&mut self, frames: &[u64], is_truncated: bool) -> u32 {
@@ -146,6 +154,9 @@ impl PacketEncoder {
                 site.usable,
             ],
         );
+        if site.function == function::REALLOC {
+            put(&mut self.steps, site.copied);
+        }
         self.sites += 1;
         self.sites - 1
     }
@@ -199,6 +210,22 @@ impl PacketEncoder {
             Reachability::IndirectlyLost(head) => (reachability::INDIRECTLY_LOST, head.0),
         };
         self.step(step::SCANNED, &[site.into(), count, code, other.into()]);
+    }
+
+    /// Adds an account of the current process, without its pins.
+    pub fn add_account(&mut self, account: &PageAccount) {
+        let heading = [
+            account.is_teardown.into(),
+            account.allocator.map_or(0, |model| 1 + model as u64),
+            account.arena_excess,
+            account.parts.0.len() as u64,
+        ];
+        self.step(step::ACCOUNT, &[&heading[..], &account.parts.0].concat());
+    }
+
+    /// Adds to the latest account. The site of `pin` has its number in the recording.
+    pub fn add_pin(&mut self, pin: &PinningBlocks) {
+        self.step(step::PIN, &[pin.site.0.into(), pin.blocks, pin.bytes]);
     }
 
     /// Finishes the packet and returns it, or `None` if it has no steps.

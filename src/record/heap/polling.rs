@@ -57,22 +57,18 @@ pub fn record_by_polling(
                 let stamp = RecordStamp::new(TaskId::main(pid), now());
                 heap.close(observer, stamp, CloseReason::Exit)?;
                 observer.take(stamp, &SamplerRecord::End { parent: stamp.task })?;
-                sizes.if_changed(pid).map_or(Ok(()), |size| {
-                    observer.take(stamp, &SamplerRecord::Resident(size))
-                })?;
             }
             scanned = procfs::with_descendants([target.roots.clone(), target.orphans()].concat());
             for &pid in &scanned {
                 if !heap.writer_numbers.contains_key(&pid) && procfs::is_running(pid) {
                     heap.programs.look_up(pid, now());
                 }
-                if let Some(size) = sizes.if_changed(pid) {
-                    heap.take(
-                        observer,
-                        RecordStamp::new(TaskId::main(pid), now()),
-                        &SamplerRecord::Resident(size),
-                    )?;
-                }
+            }
+            let changes = sizes.sweep(scanned.iter().copied());
+            let read_at = now();
+            for (pid, size) in changes {
+                let stamp = RecordStamp::new(TaskId::main(pid), read_at);
+                heap.take(observer, stamp, &SamplerRecord::Resident(size))?;
             }
         }
         observer.end_round()?;

@@ -10,21 +10,20 @@ use super::live_allocations::LiveAllocations;
 use super::packets::PacketEncoder;
 use super::programs::ProgramTracker;
 use super::protocol;
-use super::protocol::{HeapRing, RingSlot, SLOTS, WriterId, kind, owner};
+use super::protocol::{HeapRing, WriterId, kind, owner};
+use super::resident::AccountPacer;
+use super::resident::unexplained::Footprint;
 use super::ring_reader::RingEntry;
-use super::unexplained::Footprint;
 use crate::diagnostics::{Result, ScanObstacle};
-use crate::model::{Map, Set};
-use crate::record::linux::procfs;
+use crate::model::{AllocatorModel, Map, Set};
+use crate::record::linux::smaps::{self, MappingUsage};
 use crate::record::observer::Observer;
-use crate::record::records::{RecordStamp, ResidentSize, TaskId};
-use crate::record::snapshot::MemoryOwner;
+use crate::record::records::{RecordStamp, TaskId};
+use crate::record::snapshot::{self, MemoryOwner};
 
-const PAGE: u64 = 4096;
 const RING_BYTES: u64 = size_of::<HeapRing>() as u64;
 /// A process that is more forks than this away from an `exec` is not scanned.
 const MAX_ANCESTORS: usize = 64;
-const SLOTS_AT: u64 = std::mem::offset_of!(HeapRing, slots) as u64;
 
 /// One writer of the ring, with the process that it turned out to be.
 pub struct RecordedProcess {
@@ -48,9 +47,9 @@ pub struct RecordedProcess {
     /// Stacks whose frames are still arriving, by thread id and hash. A signal handler can send one
     /// stack in the middle of another.
     arriving: Map<(u32, u64), ArrivingStack>,
-    /// A bit for each page of the ring that the process has written to, and that so counts in its
-    /// resident size.
-    ring_pages: [u64; RING_BYTES.div_ceil(64 * PAGE) as usize],
+    pub pacer: AccountPacer,
+    /// Its mappings as it was about to end, until its last account has used them.
+    pub mappings_at_end: Vec<MappingUsage>,
 }
 
 /// What a forked child has in common with its parent.
@@ -62,11 +61,15 @@ pub struct InheritedState {
     /// The address at which the process has mapped the ring, which comes with that entry too.
     pub ring: Option<u64>,
     pub anchor: PidAnchor,
+    /// The writer number of the process that called `exec`, which it has in common with its forks.
+    pub family: u32,
     pub footprint: Footprint,
     /// The processes that it was forked from, back to the last `exec`.
     pub ancestors: Vec<Weak<Ancestor>>,
-    /// The memory that has a special meaning to a scan.
+    /// The memory that has a special meaning to a scan or an account.
     pub owners: RangeMap<u64, MemoryOwner>,
+    /// The first well-known allocator among its libraries, other than glibc's.
+    pub allocator: Option<AllocatorModel>,
     /// The two words of the program's `THREAD_LOCALS` entry.
     pub resize_state_offset: u64,
     pub thread_local_bytes: u64,
@@ -112,7 +115,8 @@ impl RecordedProcess {
             allocations,
             threads: Map::default(),
             arriving: Map::default(),
-            ring_pages: [0; _],
+            pacer: AccountPacer::default(),
+            mappings_at_end: Vec::new(),
         }
     }
 
@@ -126,6 +130,13 @@ impl RecordedProcess {
             footprint: self.inherited.footprint.forked(known),
             ..self.inherited.clone()
         };
+        let regions = self
+            .allocations
+            .regions()
+            .filter(|(range, _)| !range.is_empty());
+        state
+            .owners
+            .extend(regions.map(|(range, _)| (range, MemoryOwner::Program)));
         state.ancestors.push(Arc::downgrade(&self.as_ancestor));
         if state.ancestors.len() > MAX_ANCESTORS {
             state.ancestors = vec![Weak::new()];
@@ -166,9 +177,9 @@ impl RecordedProcess {
         }
     }
 
-    /// Handles one of the notes that only a scan needs, and passes over any other.
+    /// Handles one of the notes that only a scan or an account needs, and passes over any other.
     pub fn take_scan_note(&mut self, entry: &RingEntry) {
-        let [first, second, third, _] = entry.words;
+        let [first, second, third, fourth] = entry.words;
         match entry.tag.kind {
             kind::FORK => self.allocations.forks.note_fork(),
             kind::OWNER if first < second => {
@@ -180,6 +191,9 @@ impl RecordedProcess {
                     _ => MemoryOwner::Program,
                 };
                 self.inherited.owners.insert(first..second, owner);
+                if owner == MemoryOwner::AllocatorLibrary && self.inherited.allocator.is_none() {
+                    self.inherited.allocator = AllocatorModel::ALL.get(fourth as usize).copied();
+                }
             }
             kind::THREAD_LOCALS => {
                 self.inherited.resize_state_offset = first;
@@ -191,9 +205,16 @@ impl RecordedProcess {
 
     /// Asks the kernel what is resident, as the process or the recording is about to end.
     pub fn measure_resident(&mut self) {
-        let mappings = procfs::anonymous_memory(self.pid);
+        let mappings = snapshot::live_thread(self.pid)
+            .map(smaps::read)
+            .unwrap_or_default();
         let (mut all, mut least, mut most) = (0, 0, 0);
-        for (range, resident) in &mappings {
+        for MappingUsage {
+            range,
+            anonymous: resident,
+            ..
+        } in &mappings
+        {
             // The kernel joins neighbouring mappings, so only a part of one may be the program's
             // own.
             let own = self.allocations.private_bytes_in(range);
@@ -205,29 +226,13 @@ impl RecordedProcess {
             self.inherited.footprint.note_anonymous(all - most);
             self.inherited.footprint.mapped_and_resident = Some(least..=most);
         }
+        self.mappings_at_end = mappings;
     }
 
     pub fn is_in_ring(&self, address: u64) -> bool {
         self.inherited
             .ring
             .is_some_and(|ring| address.wrapping_sub(ring) < RING_BYTES)
-    }
-
-    /// Subtracts the ring's pages from `size`, since they are ours and not the program's.
-    pub fn without_ring(&self, size: ResidentSize) -> ResidentSize {
-        let written: u64 = self
-            .ring_pages
-            .iter()
-            .map(|bits| u64::from(bits.count_ones()))
-            .sum();
-        let ring = size
-            .shared
-            .min(written * PAGE + SLOTS_AT.next_multiple_of(PAGE));
-        ResidentSize {
-            shared: size.shared - ring,
-            peak: size.peak.saturating_sub(ring),
-            ..size
-        }
     }
 
     /// Handles an entry from `task` that is a call or a part of a stack.
@@ -240,13 +245,11 @@ impl RecordedProcess {
         packets: &mut PacketEncoder,
         observer: &mut Observer<'_>,
     ) -> Result<()> {
-        let page = (SLOTS_AT + entry.position % SLOTS * size_of::<RingSlot>() as u64) / PAGE;
-        self.ring_pages[page as usize / 64] |= 1 << (page % 64);
         let address = entry.words[0];
         let mut has_ended_block = false;
         match entry.tag.kind {
             kind::ALLOCATE => has_ended_block = self.allocations.allocate(entry, packets),
-            kind::FREE => has_ended_block = self.allocations.free(address, packets),
+            kind::FREE => has_ended_block = self.allocations.free(entry, packets),
             kind::MAP => self.allocations.map(entry, packets),
             kind::UNMAP => {
                 self.allocations.unmap(entry, packets);

@@ -218,7 +218,7 @@ impl WriterId {
 pub mod kind {
     /// An allocation: the address, the stack's hash, the requested size and the usable size.
     pub const ALLOCATE: u8 = 1;
-    /// A free: the address.
+    /// A free: the address, and 1 if it is the first half of a `realloc`.
     pub const FREE: u8 = 2;
     /// The start of a new stack: its hash, the number of frames, and whether it is truncated.
     pub const STACK: u8 = 3;
@@ -256,11 +256,10 @@ pub mod kind {
     pub const EXPECTED: u8 = 14;
     /// A program that was `EXPECTED` has started with the library. It has the same words.
     pub const ARRIVED: u8 = 15;
-    /// The process is about to fork, or has just done so. This and the kinds after it are sent only
-    /// if the recorder scans.
+    /// The process is about to fork, or has just done so.
     pub const FORK: u8 = 16;
-    /// Some memory has a special meaning to a scan: its start, its end and its
-    /// [`owner`](super::owner).
+    /// Some memory has a special meaning to a scan or an account: its start, its end and its
+    /// [`owner`](super::owner). For an allocator's library, then its index in `AllocatorModel::ALL`.
     pub const OWNER: u8 = 17;
     /// The layout of thread-local storage: the distance from a thread's control block to its
     /// [`ResizeState`](super::ResizeState), and the bytes of all the static thread-local variables.

@@ -7,14 +7,13 @@ use std::sync::atomic::Ordering;
 use super::protocol::{HeapRing, SLOTS, SlotTag, WriterId};
 use crate::model::Set;
 
-/// A copy of a published slot, with its position.
+/// A copy of a published slot.
 #[derive(Clone, Copy)]
 pub struct RingEntry {
     pub tag: SlotTag,
     pub writer: WriterId,
     pub cycles: u64,
     pub words: [u64; 4],
-    pub position: u64,
 }
 
 /// The reader's position in the ring, and the slots that it has had to skip.
@@ -51,7 +50,6 @@ fn entry_at(ring: &HeapRing, position: u64) -> Option<RingEntry> {
         writer: WriterId(writer),
         cycles,
         words,
-        position,
     })
 }
 

@@ -95,7 +95,8 @@ impl HeapCollector {
         }
     }
 
-    /// Scans the process with this writer number, and answers its `ending` entry if it sent one.
+    /// Takes the last account of the process with this writer number, and scans it if that is wanted.
+    /// Answers its `ending` entry if it sent one.
     pub(super) fn scan(
         &mut self,
         observer: &mut Observer<'_>,
@@ -103,13 +104,14 @@ impl HeapCollector {
         ending: Option<&RingEntry>,
         time: u64,
     ) -> Result<()> {
-        let Some(progress) = self
-            .scan_progress
-            .clone()
-            .filter(|_| !self.processes[&number].is_log_ended)
-        else {
+        if self.processes[&number].is_log_ended {
             self.answer(ending);
             return Ok(());
+        }
+        let Some(progress) = self.scan_progress.clone() else {
+            let outcome = self.final_account(observer, number, time);
+            self.answer(ending);
+            return outcome;
         };
         self.ring.set_heartbeat(true);
         let mut ending = ending;
@@ -190,7 +192,11 @@ impl HeapCollector {
     }
 
     /// Fails unless `memory` is still that of the writer with this number.
-    fn check_writer(&self, number: u32, memory: &ProcessReader) -> Result<(), ScanObstacle> {
+    pub(super) fn check_writer(
+        &self,
+        number: u32,
+        memory: &ProcessReader,
+    ) -> Result<(), ScanObstacle> {
         let process = &self.processes[&number];
         let library = process.inherited.library.ok_or(ScanObstacle::CallsLost)?;
         match memory.words(library.wrapping_add(self.ring.writer_offset.load(Relaxed))) {
@@ -219,6 +225,7 @@ impl HeapCollector {
             observer.read_maps(RecordStamp::new(memory.task, time), &mut String::new())?;
         }
         self.end_log(observer, number, time)?;
+        self.final_account(observer, number, time)?;
         let origin = BlockOrigin {
             site: BlockOrigin::INHERITED,
             birth: 0,
@@ -268,7 +275,7 @@ impl HeapCollector {
     }
 
     /// The address and the size of every block that a process may have inherited, if that is known.
-    fn inherited_blocks(&self, number: u32) -> Option<impl Iterator<Item = (u64, u64)>> {
+    pub(super) fn inherited_blocks(&self, number: u32) -> Option<impl Iterator<Item = (u64, u64)>> {
         let mut sources = Vec::new();
         for ancestor in self.processes[&number].ancestors.as_ref()? {
             sources.push(match ancestor.blocks.get() {
@@ -287,6 +294,7 @@ impl HeapCollector {
         let Some(process) = self.processes.get_mut(&number) else {
             return Ok(());
         };
+        process.allocations.advance_to(time);
         for entry in self.reader.unread(&self.ring) {
             if entry.writer != process.writer {
                 continue;

@@ -24,7 +24,7 @@ use tempfile::TempDir;
 
 use super::protocol::HeapRing;
 
-const FOLDER_PREFIX: &str = "trace-heap-ring-";
+pub const FOLDER_PREFIX: &str = "trace-heap-ring-";
 
 /// Owns the ring's file and mapping. Dropping it tells the writers that the recording is over.
 pub struct SharedRing {

@@ -8,4 +8,5 @@ pub(crate) mod procfs;
 pub(crate) mod registers;
 pub(crate) mod rss;
 pub(crate) mod runtimes;
+pub(crate) mod smaps;
 pub(crate) mod target;

@@ -2,7 +2,6 @@
 //! nothing.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::diagnostics::ProcessName;
@@ -15,6 +14,8 @@ pub struct TaskStat {
     pub name: String,
     pub state: char,
     pub parent: u32,
+    /// Whether it has not called `exec` since it was forked.
+    pub is_fork: bool,
     threads: u32,
     /// The task's own CPU time, in clock ticks.
     cpu_time: u64,
@@ -28,12 +29,14 @@ impl TaskStat {
     }
 
     fn parse(text: &str) -> Option<Self> {
+        const PF_FORKNOEXEC: u64 = 0x40;
         let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
         let field = |index| rest.split(' ').nth(index)?.parse::<u64>().ok();
         Some(Self {
             name: name.to_owned(),
             state: rest.chars().next()?,
             parent: field(1)? as u32,
+            is_fork: field(6)? & PF_FORKNOEXEC != 0,
             threads: field(17)? as u32,
             cpu_time: field(11)? + field(12)?,
             cpu_time_of_children: field(13)? + field(14)?,
@@ -165,17 +168,15 @@ pub fn command_line(pid: u32) -> Option<Vec<u8>> {
         .filter(|words| !words.is_empty())
 }
 
+/// The bytes in a value such as `12 kB`.
+pub fn kibibytes(value: &str) -> Option<u64> {
+    Some(value.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+}
+
+/// A process's resident size, in which a page counts in full however many processes have it.
 pub fn resident(pid: u32) -> Option<ResidentSize> {
     let status = read(TaskId::main(pid), "status")?;
-    let bytes = |key| {
-        Some(
-            field(&status, key)?
-                .strip_suffix(" kB")?
-                .parse::<u64>()
-                .ok()?
-                << 10,
-        )
-    };
+    let bytes = |key| kibibytes(field(&status, key)?);
     Some(ResidentSize {
         anonymous: bytes("RssAnon")?,
         files: bytes("RssFile")?,
@@ -184,22 +185,14 @@ pub fn resident(pid: u32) -> Option<ResidentSize> {
     })
 }
 
-/// Each mapping of a process, with the bytes of anonymous memory that are resident in it.
-pub fn anonymous_memory(pid: u32) -> Vec<(Range<u64>, u64)> {
-    let mut mappings: Vec<(Range<u64>, u64)> = Vec::new();
-    for line in read(TaskId::main(pid), "smaps").unwrap_or_default().lines() {
-        match field(line, "Anonymous")
-            .and_then(|size| size.strip_suffix(" kB")?.parse::<u64>().ok())
-        {
-            Some(kibibytes) => mappings
-                .last_mut()
-                .into_iter()
-                .for_each(|mapping| mapping.1 = kibibytes << 10),
-            None => mappings
-                .extend(MapsLine::parse(line).map(|mapping| (mapping.start..mapping.end, 0))),
-        }
-    }
-    mappings
+/// Whether a process runs in its parent's memory, as after `vfork`.
+pub fn has_parents_memory(pid: u32) -> bool {
+    const KCMP_VM: libc::c_int = 1;
+    TaskStat::of(TaskId::main(pid)).is_some_and(|task| {
+        // SAFETY: this kind of comparison takes no pointers.
+        task.is_fork
+            && unsafe { libc::syscall(libc::SYS_kcmp, pid, task.parent, KCMP_VM, 0, 0) } == 0
+    })
 }
 
 /// The process that has the thread `tid`.

@@ -119,14 +119,14 @@ impl ProcessWatch {
         if time < self.next_sizing {
             return;
         }
+        let sizes = self.sizes.sweep(self.alive.iter().copied());
+        let read_at = now();
+        records.extend(sizes.into_iter().map(|(pid, size)| OwnedRecord {
+            stamp: RecordStamp::new(TaskId::main(pid), read_at),
+            body: RecordBody::Plain(SamplerRecord::Resident(size)),
+        }));
         self.alive.retain(|&pid| {
-            let size = self.sizes.if_changed(pid);
-            let stamp = RecordStamp::new(TaskId::main(pid), now());
-            records.extend(size.map(|size| OwnedRecord {
-                stamp,
-                body: RecordBody::Plain(SamplerRecord::Resident(size)),
-            }));
-            let is_there = procfs::path(stamp.task, "").exists();
+            let is_there = procfs::path(TaskId::main(pid), "").exists();
             self.just_ended.extend((!is_there).then_some(pid));
             is_there
         });

@@ -270,13 +270,13 @@ impl PtraceSampler<'_, '_> {
                 self.observer.take(stamp, &SamplerRecord::Command(&words))?;
                 process.command = words;
             }
-            if let Some(resident) = self.sizes.if_changed(pid) {
-                self.observer
-                    .take(stamp, &SamplerRecord::Resident(resident))?;
-            }
             if threads.is_empty() {
                 self.processes.remove(&pid);
             }
+        }
+        for (pid, size) in self.sizes.sweep(self.processes.keys().copied()) {
+            let stamp = RecordStamp::new(TaskId::main(pid), time);
+            self.observer.take(stamp, &SamplerRecord::Resident(size))?;
         }
         self.observer.end_round()
     }

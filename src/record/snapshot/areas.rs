@@ -9,6 +9,7 @@ use std::ops::Range;
 use rangemap::RangeMap;
 
 use super::blocks::BlockIndex;
+use super::glibc::ArenaHeap;
 use super::memory::{PAGE, Pages, ProcessReader, WORD};
 use super::threads::ThreadState;
 use crate::input::shared::maps::MapsLine;
@@ -32,7 +33,7 @@ pub enum MemoryOwner {
     AllocatorLibrary,
     /// The image of glibc, whose variables include its main arena.
     CLibrary,
-    /// The program got it from `brk` or `sbrk` itself.
+    /// The program got it from `brk` or `sbrk` itself, or mapped it before a fork.
     Program,
 }
 
@@ -136,8 +137,9 @@ impl Areas {
         for mapping in mappings.iter().filter(|mapping| mapping.path != "[heap]") {
             areas.set(mapping.range.clone(), mapping.pages.map(|_| Area::Other));
         }
-        for heap in anonymous().flat_map(|mapping| glibc_heaps(memory, &mapping.range)) {
-            areas.set(heap, None);
+        let starts = anonymous().flat_map(|mapping| ArenaHeap::starts_in(&mapping.range));
+        for heap in starts.filter_map(|start| ArenaHeap::at(memory, start)) {
+            areas.set(heap.range, None);
         }
         let owned_by = |owner| layout.owners.iter().filter(move |(_, one)| **one == owner);
         for (range, _) in owned_by(MemoryOwner::Allocator) {
@@ -273,25 +275,4 @@ pub fn stack_of(memory: &ProcessReader, control_block: u64) -> Option<Range<u64>
             .is_some_and(|rest| (size_of_val(&words) as u64..2 * PAGE).contains(&rest));
         is_at_end && stack.start < control_block && stack.end - stack.start < stack.start
     })
-}
-
-/// The heaps of glibc's other arenas within `mapping`. glibc maps them without a call that can be
-/// hooked, but each is aligned to its largest size and starts with a `heap_info`.
-fn glibc_heaps(memory: &ProcessReader, mapping: &Range<u64>) -> Vec<Range<u64>> {
-    const MAX_BYTES: u64 = 64 << 20;
-    let heap_at = |start: u64| {
-        let [arena, previous, size, accessible] = memory.words(start)?;
-        // An arena lies just after the `heap_info` of its first heap.
-        let is_heap = (32..=64).contains(&(arena % MAX_BYTES))
-            && previous.is_multiple_of(MAX_BYTES)
-            && (size | accessible).is_multiple_of(PAGE)
-            && (1..=accessible).contains(&size)
-            && accessible <= MAX_BYTES;
-        is_heap.then(|| start..start + accessible)
-    };
-    let starts = mapping.start.next_multiple_of(MAX_BYTES)..mapping.end;
-    starts
-        .step_by(MAX_BYTES as usize)
-        .filter_map(heap_at)
-        .collect()
 }

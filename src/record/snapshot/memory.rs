@@ -24,6 +24,10 @@ pub enum Pages {
     Touched,
     /// Those of a private mapping that the process has written to.
     Written,
+    /// Those of the written ones that are in memory.
+    Anonymous,
+    /// Those of the anonymous ones that no other process has.
+    Exclusive,
 }
 
 /// The memory of one process.
@@ -47,6 +51,10 @@ impl ProcessReader {
             buffer: Vec::new(),
             skips_inherited: false,
         })
+    }
+
+    pub fn has_pagemap(&self) -> bool {
+        self.pagemap.is_some()
     }
 
     /// The words at `address`, if they are all mapped.
@@ -100,6 +108,8 @@ impl ProcessReader {
             Pages::All => true,
             Pages::Touched => is_touched,
             Pages::Written => is_touched && !is_of_file,
+            Pages::Anonymous => is_present && !is_of_file,
+            Pages::Exclusive => is_present && !is_of_file && is_exclusive,
         }
     }
 

@@ -11,15 +11,19 @@
 //!    `dominators`.
 //!
 //! No contents of the memory are kept, only which block points to which.
+//!
+//! `resident` looks at the same process's pages instead of its pointers.
 
 mod areas;
 mod blocks;
 mod dominators;
+pub mod glibc;
 mod graph;
 mod holders;
 mod inherited;
 mod memory;
 mod progress;
+mod resident;
 mod roots;
 mod threads;
 
@@ -29,6 +33,7 @@ pub use blocks::{Block, BlockOrigin};
 use graph::Graph;
 pub use memory::ProcessReader;
 pub use progress::{ScanProgress, ScanStage};
+pub use resident::{HeapLayout, ResidentPages};
 use roots::Root;
 pub use threads::{Activity, ThreadState, live_thread, while_stopped};
 

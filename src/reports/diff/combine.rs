@@ -71,6 +71,7 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     let adopt_thread = |own: &ThreadInfo| {
         ProfileThreadId(tables.threads.intern(ThreadInfo {
             name: texts[own.name.index()],
+            process_name: texts[own.process_name.index()],
             ..*own
         }))
     };

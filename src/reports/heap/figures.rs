@@ -38,6 +38,14 @@ pub struct HeapFigures {
     pub live_bytes: Option<u64>,
     /// The bytes that were live at the peak of the selected time range.
     pub peak_bytes: Option<u64>,
+    /// The part of the wasted bytes that was held at the peak. The rest is a sum over time.
+    pub peak_wasted_bytes: Option<u64>,
+    /// Allocations that were freed within a millisecond.
+    pub short_lived_allocations: Option<u64>,
+    /// The bytes that `realloc` copied to a new place.
+    pub copied_bytes: Option<u64>,
+    /// The free bytes that the blocks kept resident, when there were the most of those.
+    pub pinned_bytes: Option<u64>,
 }
 
 /// The totals of all of `profile`, or `None` unless it has a heap weight.
@@ -71,6 +79,11 @@ impl HeapFigures {
             suppressed_bytes: facts.has_frees.then_some(used.suppressed),
             live_bytes: facts.has_frees.then_some(used.live),
             peak_bytes: facts.has_peaks.then_some(used.peak),
+            peak_wasted_bytes: (facts.has_peaks && facts.has_usable_sizes)
+                .then_some(used.peak_wasted()),
+            short_lived_allocations: facts.has_lifetimes.then_some(used.short_lived),
+            copied_bytes: facts.has_copies.then_some(used.copied),
+            pinned_bytes: facts.has_pins.then_some(used.pinned),
         }
     }
 }
@@ -89,4 +102,21 @@ pub(crate) fn total_usage(profile: &Profile) -> HeapUsage {
         .heap
         .iter()
         .fold(HeapUsage::default(), |sum, row| sum.plus(&row.usage))
+}
+
+/// The range that holds the true value of `estimate` 19 times in 20, if that is the bytes of `weight`
+/// in a sampled heap.
+pub(crate) fn interval(profile: &Profile, weight: &Weight, estimate: u64) -> Option<[u64; 2]> {
+    let facts = &profile.series.heap_facts;
+    let interval = facts
+        .sample_interval
+        .filter(|_| !weight.counts_allocations())?;
+    let margins = facts.peak_margins.filter(|_| *weight == Weight::Peak);
+    // This is twice the most that the standard error of a sampled size can be.
+    let spread = 2 * estimate.saturating_mul(interval).isqrt();
+    let (below, above) = margins.map_or((spread, spread), |peak| (peak.below, peak.above));
+    Some([
+        estimate.saturating_sub(below),
+        estimate.saturating_add(above),
+    ])
 }

@@ -1,14 +1,12 @@
-//! The overview's topics about code: which functions and lines use the time and hold the memory.
+//! The overview's topics about code: which functions and lines have the most weight.
 
 use std::cmp::Reverse;
 
 use super::{HotLine, OverviewBuilder, OverviewFinding, mostly_waited};
 use crate::diagnostics::Result;
 use crate::model::{UnitKind, Weight};
-use crate::profile::frames::provenance::ALLOCATOR_WRAPPERS;
-use crate::profile::{EntryId, EntryTable, Pattern, Profile, View};
+use crate::profile::{EntryId, EntryTable, Profile, View};
 use crate::reports::annotate::lines::{FunctionLines, with_positions};
-use crate::reports::heap::figures;
 use crate::reports::top::{self, FunctionWeight};
 
 pub(super) const MAX_FUNCTIONS: usize = 5;
@@ -19,8 +17,8 @@ pub(super) const MIN_SHARE_DIVISOR: u64 = 50;
 
 /// The hottest functions of a view: those of the user's own code, or of all code if the user's own
 /// accounts for too little.
-struct HotFunctions {
-    findings: Vec<OverviewFinding>,
+pub(super) struct HotFunctions {
+    pub findings: Vec<OverviewFinding>,
     is_own_code: bool,
 }
 
@@ -97,94 +95,13 @@ impl OverviewBuilder<'_, '_> {
         Ok(())
     }
 
-    /// Adds the topics on leaks, holders, peak memory and allocation counts, as far as the input has them.
-    pub(super) fn heap(&mut self) -> Result<()> {
-        if !self.recording.offers(&Weight::Requested) {
-            return Ok(());
-        }
-        let requested = self
-            .recording
-            .view(&self.view.clone().weight(Weight::Requested))?;
-        let Some(totals) =
-            figures::totals(&requested).filter(|_| !requested.series.heap.is_empty())
-        else {
-            return Ok(());
-        };
-        self.keep_warnings(&requested);
-        // A snapshot cannot tell a leak from a block that is in use.
-        if totals.leaked_bytes.is_some() && requested.series.heap_facts.has_calls {
-            let title = capitalised(Weight::Leaked.label(requested.tells_leaks()));
-            self.heap_topic("leaks", &title, Weight::Leaked, &["memory", "--leaks"])?;
-        } else if totals.live_bytes.is_some() {
-            self.heap_topic(
-                "live",
-                "In use",
-                Weight::Live,
-                &["memory", "--weight", "live"],
-            )?;
-        }
-        if totals.reachable_bytes.is_some_and(|bytes| bytes > 0) {
-            self.holders()?;
-        }
-        if totals.peak_bytes.is_some() {
-            self.heap_topic(
-                "peak",
-                "Held at the peak",
-                Weight::Peak,
-                &["memory", "--weight", "peak"],
-            )?;
-        }
-        if totals.allocations.is_some() {
-            self.heap_topic("allocations", "Allocations", Weight::Allocations, &[])?;
-        }
-        Ok(())
-    }
-
-    /// Adds the top allocating functions by `weight`, and suggests `command` unless it is empty.
-    fn heap_topic(
-        &mut self,
-        kind: &'static str,
-        title: &str,
-        weight: Weight,
-        command: &[&str],
-    ) -> Result<()> {
-        let name = weight.to_string();
-        let view = self
-            .view
-            .clone()
-            .weight(weight)
-            .hide(Pattern::built_in(ALLOCATOR_WRAPPERS)?);
-        let whole = self.recording.view(&view)?;
-        self.keep_warnings(&whole);
-        if whole.total() == 0 {
-            self.add(kind, title, &whole, Vec::new());
-            return Ok(());
-        }
-        let hot = self.hot_functions(&view, &whole)?;
-        if !self
-            .overview
-            .next_commands
-            .iter()
-            .any(|step| step.words.contains(&"--weight".to_owned()))
-        {
-            self.suggest_lines(&hot, &["--weight", &name], "the lines that allocated it");
-        }
-        if !command.is_empty() {
-            self.suggest(
-                command,
-                if kind == "peak" {
-                    "all that was held at the peak"
-                } else {
-                    "all of it, as a tree"
-                },
-            );
-        }
-        self.add(kind, title, &whole, hot.findings);
-        Ok(())
-    }
-
     /// Suggests `trace annotate` for the hottest function that has line information.
-    fn suggest_lines(&mut self, hot: &HotFunctions, flags: &[&str], purpose: &'static str) {
+    pub(super) fn suggest_lines(
+        &mut self,
+        hot: &HotFunctions,
+        flags: &[&str],
+        purpose: &'static str,
+    ) {
         // With -F, -L or -A a label names a file, line or address, but `annotate` takes a function.
         if !self.view.frame_format.is_name_only() {
             return;
@@ -207,7 +124,7 @@ impl OverviewBuilder<'_, '_> {
     }
 
     /// Finds the hottest functions of `view`, whose profile is `whole`, and their hottest lines.
-    fn hot_functions(&mut self, view: &View, whole: &Profile) -> Result<HotFunctions> {
+    pub(super) fn hot_functions(&mut self, view: &View, whole: &Profile) -> Result<HotFunctions> {
         let of_own_code = view.clone().mine(true);
         let own = self.recording.view(&of_own_code)?;
         // If the user's code has no symbols, or is on few stacks, the libraries are more
@@ -275,7 +192,7 @@ impl OverviewBuilder<'_, '_> {
     }
 }
 
-fn capitalised(word: &str) -> String {
+pub(super) fn capitalised(word: &str) -> String {
     let mut letters = word.chars();
     letters
         .next()

@@ -1,11 +1,14 @@
 //! The overview report: the most important findings in a recording, and commands that show more.
 
 mod code;
+mod heap;
 mod holders;
 mod waits;
 
 use super::annotate::Annotator;
+use super::heap::figures;
 use super::summary::Summary;
+use crate::analysis::ResidentMemory;
 use crate::diagnostics::{Result, Warning};
 use crate::model::{Set, ThreadId, Unit, UnitKind};
 use crate::profile::{Pattern, Profile, View};
@@ -19,6 +22,9 @@ pub(crate) struct Overview {
     pub summary: Summary,
     /// The command line that was recorded, if the input says.
     pub command: Option<String>,
+    /// The size of the processes, in a recording of a heap.
+    pub resident: Option<ResidentMemory>,
+    pub is_heap_sampled: bool,
     pub topics: Vec<Topic>,
     pub next_commands: Vec<NextCommand>,
     pub warnings: Vec<Warning>,
@@ -33,6 +39,10 @@ pub(crate) struct Topic {
     pub title: String,
     pub unit: Unit,
     pub total: u64,
+    /// Whether its figures are scaled up from a sampled heap.
+    pub is_estimate: bool,
+    /// The range that holds the true total 19 times in 20, if that is such an estimate of bytes.
+    pub interval: Option<[u64; 2]>,
     /// Ordered with the most important first.
     pub findings: Vec<OverviewFinding>,
 }
@@ -65,8 +75,8 @@ pub(crate) struct NextCommand {
     pub purpose: &'static str,
 }
 
-/// Builds an overview by evaluating several views of one recording. `code.rs`, `holders.rs` and
-/// `waits.rs` each add their topics.
+/// Builds an overview by evaluating several views of one recording. `code.rs`, `heap.rs`,
+/// `holders.rs` and `waits.rs` each add their topics.
 struct OverviewBuilder<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
     has_kept_warnings: bool,
@@ -94,6 +104,8 @@ impl Overview {
             warnings: summary.warnings().to_vec(),
             summary,
             command: recorded_command(recording),
+            resident: None,
+            is_heap_sampled: false,
             topics: Vec::new(),
             next_commands: Vec::new(),
             why_empty: None,
@@ -253,6 +265,8 @@ impl OverviewBuilder<'_, '_> {
             title: title.to_owned(),
             unit: profile.unit().clone(),
             total: profile.total(),
+            is_estimate: profile.series.heap_facts.sample_interval.is_some(),
+            interval: figures::interval(profile, profile.weight(), profile.total()),
             findings,
         };
         self.overview.topics.push(topic);

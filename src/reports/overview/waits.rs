@@ -165,6 +165,8 @@ impl OverviewBuilder<'_, '_> {
         findings: Vec<OverviewFinding>,
     ) {
         self.overview.topics.push(Topic {
+            is_estimate: false,
+            interval: None,
             kind,
             title,
             unit: Unit::NANOSECONDS,

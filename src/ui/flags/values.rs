@@ -5,7 +5,7 @@
 use clap::ValueEnum;
 use clap::builder::{EnumValueParser, PossibleValue, TypedValueParser};
 
-use crate::analysis::AllocatorModel;
+use crate::model::AllocatorModel;
 use crate::profile::{Facet, Granularity, Grouping};
 use crate::render::Syntax;
 use crate::reports::diff::BudgetScope;
@@ -131,7 +131,9 @@ impl FlagValue for Facet {
         named(Self::UsableSize, "alloc_len").aliases(&["allocated", "alloc-len"]),
         named(Self::Requested, "req_len").aliases(&["requested", "req-len"]),
         named(Self::Size, "size"),
+        named(Self::Lifetime, "lifetime"),
         named(Self::Thread, "thread"),
+        named(Self::Process, "process"),
         named(Self::File, "file"),
         named(Self::Backtrace, "backtrace"),
     ];

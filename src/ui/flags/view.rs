@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use super::symbols::{SymbolFlags, write_frame_format};
 use super::typed::Typed;
 use super::values::{FlagValue, one_of};
-use crate::analysis::{AllocatorModel, Condition, EventFilter, EventPair, SlowerThan};
+use crate::analysis::{Condition, EventFilter, EventPair, SlowerThan};
 use crate::diagnostics::Result;
 use crate::input::Origin;
-use crate::model::{TimeBound, TimeSlice, Weight, parse_duration};
+use crate::model::{AllocatorModel, TimeBound, TimeSlice, Weight, parse_duration};
 use crate::profile::query::Query;
 use crate::profile::{FrameFormat, Pattern, StackRules, View, parse_suppressions};
 use crate::render::command_line::{CommandLine, short_seconds};
@@ -339,6 +339,9 @@ pub struct WeightFlags {
     /// Count only the chain of work and waiting that set the elapsed time
     #[arg(long)]
     critical: bool,
+    /// Leave the blocks from before --since out of live and peak
+    #[arg(long)]
+    born_in_slice: bool,
     /// Model the usable sizes of blocks, where the input has only the sizes asked for
     #[arg(long, value_name = "NAME", value_parser = one_of::<AllocatorModel>())]
     allocator: Option<AllocatorModel>,
@@ -374,7 +377,10 @@ impl WeightFlags {
     /// Sets the weight and its options in `view`. This reads the suppression files.
     pub fn apply(&self, mut view: View) -> Result<View> {
         view.events.weight = self.weight.clone();
-        view = view.wakers(self.wakers).critical(self.critical);
+        view = view
+            .wakers(self.wakers)
+            .critical(self.critical)
+            .born_in_slice(self.born_in_slice);
         view.events.heap.model = self.allocator;
         if let Some(weight) = &self.weight {
             view.check_weight(weight)?;
@@ -394,6 +400,7 @@ fn write_weight(view: &View, suppression_files: &[PathBuf], line: &mut CommandLi
     line.add_each("weight", &events.weight);
     line.switch("wakers", events.detail.waits.wakers);
     line.switch("critical", view.critical_path);
+    line.switch("born-in-slice", events.heap.born_in_slice);
     line.add_each("allocator", events.heap.model.map(FlagValue::flag_text));
     if !view.rules.suppressions.is_empty() {
         line.add_each(

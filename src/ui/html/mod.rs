@@ -196,13 +196,12 @@ impl<'a> Page<'a> {
                 }
             });
         let functions = &call_trees.functions;
-        let heaps = report
+        let mut heaps = report
             .series
             .iter()
             .map(|series| &series.profile.series.heap_facts);
-        let live_bytes = heaps
-            .map(|facts| &facts.timeline[..])
-            .find(|bytes| !bytes.is_empty());
+        let timed_heap = heaps.find(|facts| !facts.timeline.is_empty());
+        let resident = timed_heap.and_then(|facts| facts.resident.as_ref());
         let time = bins.zip(report.extent).map(|(bins, extent)| {
             object! {
                 start: bins.start.to_string(),
@@ -214,7 +213,8 @@ impl<'a> Page<'a> {
         let description = object! {
             about: self.context.to_json(),
             time: time,
-            liveBytes: live_bytes.unwrap_or_default(),
+            liveBytes: timed_heap.map_or(&[][..], |facts| &facts.timeline),
+            residentBytes: resident.map_or(&[][..], |resident| &resident.timeline),
             names: Vec::from_iter(functions.iter().map(|function| escape_controls(&function.label))),
             kins: Vec::from_iter(functions.iter().map(|function| function.recursion_key)),
             isMine: Vec::from_iter(functions.iter().map(|function| u8::from(function.is_mine))),
@@ -271,6 +271,8 @@ impl<'a> Page<'a> {
             unit: escape_controls(series.unit.name()).into_owned(),
             decimals: series.unit.decimals(),
             isHeap: series.choice.weight.is_heap(),
+            isLevel: series.choice.weight.is_level(),
+            countsEarlier: series.choice.weight.is_level() && !series.profile.series.heap_facts.is_born_in_slice,
             followsTime: series.follows_time && bins.is_some(),
             followsThreads: series.follows_threads,
             words: self.context.words_for(self.comparison.is_none().then_some(series)),

@@ -18,7 +18,7 @@ use crate::profile::{
 };
 use crate::recording::{Retain, load};
 use crate::render::text::quantity_with_unit;
-use crate::render::{Syntax, leaks, memory};
+use crate::render::{Syntax, leaks, memory, resident};
 use crate::reports::annotate::lines::with_positions;
 use crate::reports::heap::figures::{total_usage, usage_of};
 use crate::reports::heap::growth;
@@ -47,11 +47,11 @@ pub struct MemoryArgs {
     /// --weight leaked
     #[arg(long, conflicts_with_all = ["weight", "waste"])]
     leaks: bool,
-    /// Show the bytes given beyond those asked for: the same as --weight wasted
+    /// Show the bytes given beyond those asked for, summed over all allocations: the same as --weight wasted
     #[arg(long, conflicts_with = "weight")]
     waste: bool,
-    /// What the tree branches on, in order: allocator, alignment, alloc_len, req_len, size, thread,
-    /// file, backtrace
+    /// What the tree branches on, in order: allocator, alignment, alloc_len, req_len, size,
+    /// lifetime, thread, process, file, backtrace
     #[arg(short, long, value_name = "WHAT", num_args = 1.., default_value = "backtrace")]
     group_by: Vec<String>,
     /// Sort groups by this, not by weight
@@ -63,7 +63,7 @@ pub struct MemoryArgs {
     /// Start from this function: show its callers, or with -r its callees
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
-    /// Chart live bytes over time, and the sites that keep growing
+    /// Chart live and resident bytes over time, and the sites that keep growing
     #[arg(long)]
     timeline: bool,
     /// Exit with status 3 if the chosen weight is above AMOUNT, such as 1MiB, and with 4 if the
@@ -101,7 +101,7 @@ fn facets(words: &[String], files: &mut InputFiles) -> Result<Vec<Facet>> {
             _ => {
                 return Err(Error::usage(format!(
                     "'{word}' is neither a file nor a group; the groups are allocator, \
-                     alignment, alloc_len, req_len, size, thread, file and backtrace"
+                     alignment, alloc_len, req_len, size, lifetime, thread, process, file and backtrace"
                 )));
             }
         }
@@ -156,6 +156,13 @@ impl MemoryArgs {
                 "--timeline follows one recording, and writes text or JSON",
             ));
         }
+        let by_lifetime = facets.contains(&Facet::Lifetime);
+        if by_lifetime && (self.timeline || query.view.events.weight == Some(Weight::Pinned)) {
+            return Err(Error::usage(
+                "--group-by lifetime does not go with --timeline or --weight pinned",
+            ));
+        }
+        query.view.events.heap.by_lifetime = by_lifetime;
         query.view.events.heap.counts_heap_by_default = true;
         query.view.events.heap.binning =
             self.timeline.then_some(Binning::History(TIMELINE_COLUMNS));
@@ -204,7 +211,7 @@ impl MemoryArgs {
                     }
                     (Syntax::Csv, _) => memory::write_csv(sink.out, &tree),
                     _ if profile.series.heap.is_empty() => {
-                        memory::write_resident(sink.out, &profile, sink.paint)
+                        resident::write_text(sink.out, &profile, sink.paint)
                     }
                     (_, growth) => {
                         if let Some(list) = &leaks {
@@ -236,6 +243,12 @@ impl MemoryArgs {
         {
             return Err(Error::usage(
                 "--timeline needs the time of each allocation and free, which `trace record \
+                 --heap` records",
+            ));
+        }
+        if facets.contains(&Facet::Lifetime) && !counted.is_empty() && !facts.has_lifetimes {
+            return Err(Error::usage(
+                "--group-by lifetime needs to know how long each block lived, which `trace record \
                  --heap` records",
             ));
         }

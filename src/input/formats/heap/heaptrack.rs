@@ -11,6 +11,7 @@
 //! + 1                      an allocation at site 1
 //! - 1                      a free of a block from site 1
 //! c 13                     the time, in milliseconds
+//! R 2f1                    the resident size, in pages of the size that an `I` line gives
 //! ```
 //!
 //! Strings, instruction pointers and nodes are numbered from 1 as they are declared, and sites from
@@ -27,9 +28,9 @@ use crate::input::shared::expansion;
 use crate::input::shared::text::{BadLines, hex};
 use crate::input::{InputFormat, ReadContext};
 use crate::model::{
-    AddressSpace, Addressing, AllocationSite, Callers, Catalog, Conventions, Declaration,
-    Deduplication, Frame, FrameId, HeapCall, HeapLog, Mapping, Meaning, Module, NO_CPU, NamedFrame,
-    Sink, SiteId, StackId, StrId, limits,
+    AddressSpace, Addressing, AllocationSite, Attachment, AttachmentKind, Callers, Catalog,
+    Conventions, Declaration, Deduplication, Frame, FrameId, HeapCall, HeapLog, Mapping, Meaning,
+    Module, NO_CPU, NamedFrame, Sink, SiteId, StackId, StrId, limits,
 };
 
 pub const FORMAT: InputFormat = InputFormat {
@@ -148,6 +149,10 @@ struct HeaptrackReader<'a> {
     space: AddressSpace,
     /// Whether the `# strings:` line that closes an interpreted log has been seen.
     has_trailer: bool,
+    page_bytes: u64,
+    /// The readings of the resident size, and the last of them.
+    readings: Vec<Attachment>,
+    resident_bytes: u64,
     /// How many lines have been read.
     lines: u64,
     bad_lines: BadLines,
@@ -199,6 +204,9 @@ fn read(
         program: String::new(),
         space: AddressSpace::default(),
         has_trailer: false,
+        page_bytes: 0,
+        readings: Vec::new(),
+        resident_bytes: 0,
         lines: 0,
         bad_lines: BadLines::default(),
         damage: None,
@@ -215,8 +223,10 @@ fn read(
         bad_lines,
         damage,
         ends_inside_line,
+        readings,
         ..
     } = reader;
+    catalog.host.attach(readings);
     // After damage the input is still read to its end, so that warnings do not depend on timing. An
     // error in that part must not fail the read.
     if damage.is_none() {
@@ -373,10 +383,26 @@ impl HeaptrackReader<'_> {
                     .map(str::to_owned),
             ),
             b'#' => self.has_trailer |= numbers.0.starts_with(b"strings:"),
-            b'v' | b'X' | b'I' | b'R' | b'A' => {}
+            b'I' => self.page_bytes = numbers.next().unwrap_or(0),
+            b'R' => self.note_resident(numbers.next().unwrap_or(0)),
+            b'v' | b'X' | b'A' => {}
             _ => return None,
         }
         Some(())
+    }
+
+    /// Keeps the resident size from an `R` line, if it has changed by more than a 256th.
+    fn note_resident(&mut self, pages: u64) {
+        let bytes = pages.saturating_mul(self.page_bytes);
+        if bytes > 0 && bytes.abs_diff(self.resident_bytes) > bytes / 256 {
+            self.resident_bytes = bytes;
+            self.readings.push(Attachment {
+                pid: 0,
+                time: self.calls.time,
+                kind: AttachmentKind::Resident,
+                bytes: bytes.to_le_bytes().into(),
+            });
+        }
     }
 
     /// Reads an `i` line: `ADDRESS MODULE`, and then `FUNCTION FILE LINE` for each frame at that

@@ -8,6 +8,7 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use super::heap_accounts::AccountDecoder;
 use super::heap_scan::ScanDecoder;
 use super::machine::MachineState;
 use super::machine::address_cache::AddressCache;
@@ -15,16 +16,18 @@ use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::input::shared::linux::LinuxTranslator;
 use crate::model::{
     AllocationLayer, AllocationSite, Catalog, Decode, Event, EventKind, FieldValue, HeapCall,
-    HeapLog, KindId, MAPPING_ALLOCATOR, Meaning, NO_CPU, SamplingRate, Sink, SiteId, StackId,
-    ThreadId, Unit, blocks_per_sample,
+    HeapLog, KindId, Lifetime, MAPPING_ALLOCATOR, Meaning, NO_CPU, SamplingRate, Sink, SiteId,
+    StackId, ThreadId, Unit, blocks_per_sample,
 };
 
 /// The name of the event whose samples carry the packets.
 pub const EVENT: &str = "trace-heap";
 /// That event's `config`, which is that of perf's software event that counts nothing.
 pub const DUMMY: u64 = 9;
-/// The version of the layout of packets. Version 1 is the same, but has no steps of a scan.
-pub const VERSION: u64 = 2;
+/// The version of the layout of packets. Version 2 added the steps of a scan.
+pub const VERSION: u64 = 3;
+/// The version that added accounts, lifetimes, and the bytes that `realloc` copied.
+const CHURN_VERSION: u64 = 3;
 /// In a packet's header, says that its steps are not compressed.
 pub const PLAIN: u64 = 0;
 /// In a packet's header, says that its steps are compressed with deflate.
@@ -62,6 +65,14 @@ pub mod step {
     pub const HOLDER: u64 = 5;
     /// Says what the scan found of some blocks of one site.
     pub const SCANNED: u64 = 6;
+    /// Gives an account of the current process's resident memory.
+    pub const ACCOUNT: u64 = 7;
+    /// Says how much free memory the blocks of one site pin in that account.
+    pub const PIN: u64 = 8;
+    /// This plus the number of a lifetime says how long the block of the next free lived, and those
+    /// of its site's later frees.
+    pub const LIFETIME: u64 = 16;
+    pub const LAST_LIFETIME: u64 = LIFETIME + 7;
 }
 
 /// The allocating functions, indexed by the number that a site gives.
@@ -130,6 +141,9 @@ pub struct HeapCallDecoder {
     cut_stacks: u64,
     /// `None` until a process has been scanned.
     scans: Option<ScanDecoder>,
+    accounts: AccountDecoder,
+    /// What the last step said of the free that follows it.
+    next_lifetime: Option<Lifetime>,
     cache: AddressCache,
     /// Calls by one thread at one time, which have not been sent yet.
     run: Vec<HeapCall>,
@@ -144,6 +158,8 @@ pub struct HeapCallDecoder {
 struct DeclaredSite {
     site: SiteId,
     is_mapping: bool,
+    /// How long its last freed block lived.
+    lifetime: Lifetime,
 }
 
 /// The sink that calls go to, and the state that gives their addresses a meaning.
@@ -235,6 +251,8 @@ impl HeapCallDecoder {
             sites: Vec::new(),
             cut_stacks: 0,
             scans: None,
+            accounts: AccountDecoder::default(),
+            next_lifetime: None,
             cache: AddressCache::default(),
             run: Vec::new(),
             time: 0,
@@ -277,6 +295,9 @@ impl HeapCallDecoder {
                 "its heap is in version {version} of the format; a newer trace reads that"
             ))
             .into());
+        }
+        if self.stacks.is_empty() {
+            context.catalog.describes_churn = version >= CHURN_VERSION;
         }
         let interval = packet.next()?;
         if self.stacks.is_empty() && interval != 0 {
@@ -328,8 +349,17 @@ impl HeapCallDecoder {
         let number = steps.next()?;
         match (number & 3, number >> 2) {
             (kind @ (step::ALLOCATE | step::FREE), site) => {
-                let declared = look_up(&self.sites, site)?;
-                let call = HeapCall::new(declared.site, kind == step::FREE);
+                let declared = self
+                    .sites
+                    .get_mut(site as usize)
+                    .ok_or(PacketError::Damage)?;
+                if let Some(lifetime) = self.next_lifetime.take() {
+                    declared.lifetime = lifetime;
+                }
+                let call = match kind {
+                    step::FREE => HeapCall::new(declared.site, true).after(declared.lifetime),
+                    _ => HeapCall::new(declared.site, false),
+                };
                 if declared.is_mapping {
                     self.send_run(context)?;
                     self.send(self.mappings, call, 0, context)?;
@@ -359,6 +389,14 @@ impl HeapCallDecoder {
             (_, step::SCANNED) => {
                 let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
                 scans.read_blocks(steps, |number| Ok(look_up(&self.sites, number)?.site))?;
+            }
+            (_, code @ step::LIFETIME..=step::LAST_LIFETIME) => {
+                self.next_lifetime = Some(Lifetime::from_bits(code as u32));
+            }
+            (_, step::ACCOUNT) => self.accounts.read_account(steps, self.pid, self.time)?,
+            (_, step::PIN) => {
+                let site = look_up(&self.sites, steps.next()?)?.site;
+                self.accounts.read_pin(steps, site)?;
             }
             (_, step::PROCESS_END) => {
                 self.send_run(context)?;
@@ -415,6 +453,10 @@ impl HeapCallDecoder {
         };
         let requested = steps.next()?;
         let allocated = Some(steps.next()?).filter(|&given| given != 0);
+        let copied = match function == "realloc" && catalog.describes_churn {
+            true => steps.next()?,
+            false => 0,
+        };
         let allocator = catalog.strings.intern(function);
         let site = AllocationSite {
             stack,
@@ -424,10 +466,12 @@ impl HeapCallDecoder {
             requested,
             allocated,
             alignment,
+            copied,
         };
         self.sites.push(DeclaredSite {
             site: catalog.site(site),
             is_mapping: function == MAPPING_ALLOCATOR,
+            lifetime: Lifetime::UNKNOWN,
         });
         Ok(())
     }
@@ -471,7 +515,7 @@ impl HeapCallDecoder {
         } = context.catalog[site];
         let event = if call.is_free() {
             Event {
-                meaning: Meaning::FreeFromSite(site),
+                meaning: Meaning::FreeFromSite(site, call.lifetime()),
                 ..Event::new(log.free, StackId::default())
             }
         } else {
@@ -505,6 +549,7 @@ impl HeapCallDecoder {
 
     pub fn finish(self, catalog: &mut Catalog) {
         catalog.scan = self.scans.map(|decoder| decoder.scans);
+        catalog.accounts = self.accounts.accounts;
         if self.cut_stacks > 0 {
             catalog.warn(RecordNotice::HeapStacksCut {
                 count: self.cut_stacks,

@@ -321,7 +321,7 @@ unsafe fn resize(
     let state = &thread.resize;
     set(&state.bytes, size);
     set(&state.address, block as usize);
-    let is_freed = record::free(block);
+    let is_freed = record::free(block, size != 0);
     set(&state.is_moving, 1);
     let moved = inside_allocator(thread, call);
     if !moved.is_null() {
@@ -409,7 +409,7 @@ unsafe extern "C" fn free<const A: usize, const F: usize>(
     if is_nested(thread) {
         call();
     } else {
-        record::free(block);
+        record::free(block, false);
         inside_allocator(thread, call);
     }
 }

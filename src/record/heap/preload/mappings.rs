@@ -5,7 +5,7 @@
 use crate::ending::layout::note_owner;
 use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
 use crate::protocol::{kind, owner};
-use crate::{PAGE, allocator, ending, record, ring, thread, unwind};
+use crate::{PAGE, allocator, ending, record, thread, unwind};
 
 const FAILED: usize = usize::MAX;
 
@@ -74,26 +74,26 @@ unsafe extern "C" fn mremap(call: &SavedCall) -> Decision {
     Decision::returning(moved)
 }
 
-/// A scan takes the memory below the break for the allocator's, unless it is told otherwise.
+/// The recorder takes the memory below the break for glibc's, unless it is told otherwise. glibc's
+/// own calls do not come here.
 unsafe extern "C" fn move_break<const IS_RELATIVE: bool>(call: &SavedCall) -> Decision {
     let export = if IS_RELATIVE {
         ExportedFunction::sbrk
     } else {
         ExportedFunction::brk
     };
-    if !ring::is_scanned() || !is_the_programs(call) {
-        return Decision::jumping_to(export.next());
-    }
     // SAFETY: moving the break by 0 only reads it. The program's arguments go unchanged to the
     // function that it called.
     let [old, result, new] = unsafe {
         let current = || ExportedFunction::sbrk.call_next([0; 6]);
         [current(), export.call_next(call.arguments), current()]
     };
-    if new > old {
+    if new < old {
+        record::unmapping(new, old - new);
+    } else if new > old && is_the_programs(call) {
         note_owner(old..new, owner::PROGRAM);
-    } else if new < old {
-        note_owner(new..old, owner::ALLOCATOR);
+    } else if new > old {
+        note_owner(old..new, owner::ALLOCATOR);
     }
     Decision::returning(result)
 }

@@ -134,12 +134,12 @@ pub unsafe fn allocation(
 }
 
 /// Records a free, unless the block cannot have been sampled. Returns whether it was put in the
-/// ring.
+/// ring. `is_resized` says that the thread's next allocation will take the block's contents.
 #[inline(always)]
-pub fn free(block: BlockPointer) -> bool {
+pub fn free(block: BlockPointer, is_resized: bool) -> bool {
     #[inline(never)]
-    fn put_free(sender: RingSender, address: u64) -> bool {
-        sender.put_call(tag(kind::FREE), [address, 0, 0, 0])
+    fn put_free(sender: RingSender, address: u64, is_resized: bool) -> bool {
+        sender.put_call(tag(kind::FREE), [address, is_resized.into(), 0, 0])
     }
     let address = block as u64;
     let Some(sender) = ring::existing_sender().filter(|_| address != 0) else {
@@ -151,7 +151,7 @@ pub fn free(block: BlockPointer) -> bool {
             .sampled_count(sender.writer, address)
             .load(Ordering::Relaxed)
             != 0;
-    may_be_known && put_free(sender, address)
+    may_be_known && put_free(sender, address, is_resized)
 }
 
 #[inline(never)]

@@ -31,9 +31,7 @@ extern "C" fn constructor() {
         record::note(kind::OBSTACLE, [obstacle::NOT_REDIRECTED, 0, 0, 0]);
     }
     ending::register_handlers(c_library);
-    if ring::is_scanned() {
-        ending::layout::describe(sender.ring, c_library);
-    }
+    ending::layout::describe(sender.ring, c_library);
     if sender.ring.delays_interrupts.load(Ordering::Relaxed) != 0 {
         ending::interrupt::install();
     }

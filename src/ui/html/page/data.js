@@ -13,6 +13,8 @@
  * @property {string} unit
  * @property {number} decimals
  * @property {boolean} isHeap
+ * @property {boolean} isLevel Whether it counts what is held at one moment.
+ * @property {boolean} countsEarlier Whether rows from before a range count in it, as long as they are not freed.
  * @property {boolean} followsTime
  *   Whether the weight of a range is a sum of rows. A peak, for one, is not.
  * @property {boolean} followsThreads
@@ -48,6 +50,7 @@
  * @property {{start: string, length: number, step: number, steps: number} | null} time
  *   In nanoseconds.
  * @property {number[]} liveBytes
+ * @property {number[]} residentBytes
  * @property {string[]} names The name of each function. The first is the root's.
  * @property {number[]} kins
  *   A number for each function. A call between functions with the same number counts as recursion.
@@ -80,6 +83,7 @@
  * @property {Int32Array} lives How many steps later its bytes were freed, or 0.
  * @property {Int32Array} isSpan
  * @property {Float64Array} weights
+ * @property {boolean} countsEarlier As in its series.
  *
  * @typedef {{times: Float64Array, threads: Float64Array, names: Float64Array, lengths: Float64Array}} Spans
  */
@@ -116,7 +120,7 @@ function readColumn({ bytes }, [start, count, factor]) {
 }
 
 /** @param {Float64Array} steps Differences, which are turned in place into running totals. */
-function accumulate(steps) {
+export function accumulate(steps) {
   for (let at = 1; at < steps.length; at++) steps[at] += steps[at - 1];
   return steps;
 }
@@ -161,7 +165,7 @@ export function readStacks(data, index) {
  * @param {Series} series
  * @returns {Rows}
  */
-export function readRows(data, { columns }) {
+export function readRows(data, { columns, countsEarlier }) {
   const integers = (/** @type {string} */ name) => new Int32Array(readColumn(data, columns[name]));
   const times = readColumn(data, columns.timeSteps);
   const steps = readColumn(data, columns.nodeSteps);
@@ -172,7 +176,7 @@ export function readRows(data, { columns }) {
     nodes[row] = (continuesRun ? nodes[row - 1] : 0) + (steps[row] % 2 ? -(steps[row] + 1) / 2 : steps[row] / 2);
   }
   const weights = readColumn(data, columns.weights);
-  return { times: accumulate(times), nodes, threads, tags: integers("tags"), lives: integers("lives"), isSpan: integers("isSpan"), weights };
+  return { times: accumulate(times), nodes, threads, tags: integers("tags"), lives: integers("lives"), isSpan: integers("isSpan"), weights, countsEarlier };
 }
 
 /**

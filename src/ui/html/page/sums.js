@@ -11,13 +11,13 @@
  * @param {Selection} selection
  * @param {(row: number, weight: number) => void} visit
  */
-export function eachRow({ data, rows: { times, threads, lives, isSpan, weights }, range, isPicked }, visit) {
+export function eachRow({ data, rows: { times, threads, lives, isSpan, weights, countsEarlier }, range, isPicked }, visit) {
   const { from, to } = range ?? { from: 0, to: Infinity };
   const step = data.time?.step ?? 0;
   for (let row = 0; row < times.length && times[row] < to; row++) {
     const start = times[row];
     const part = isSpan[row] ? Math.min(start + weights[row], to) - Math.max(start, from) : weights[row];
-    const isInRange = isSpan[row] ? part > 0 : start >= from;
+    const isInRange = isSpan[row] ? part > 0 : start >= from || countsEarlier;
     const isFreed = lives[row] > 0 && start + lives[row] * step < to;
     if (isInRange && !isFreed && (!isPicked || isPicked[threads[row]])) visit(row, part);
   }

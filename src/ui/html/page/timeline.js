@@ -1,6 +1,7 @@
 // Activity over time, in a lane for each thread. Dragging across it picks a range.
 
 /** @import { Scene } from "./scene.js" */
+import { accumulate } from "./data.js";
 import { byId, element, freshCanvas, inputById, themeValue } from "./dom.js";
 import { formatBytes, formatRoundTime, formatShare } from "./format.js";
 import { rangeOf } from "./scene.js";
@@ -60,24 +61,29 @@ function makeLanes(scene) {
   groups.forEach((group, index) => group.forEach((thread) => (valuesOf[thread] = values[index])));
   for (let row = 0; row < times.length; row++) {
     const lane = valuesOf[threads[row]];
-    if (!lane || lives[row]) continue;
+    if (!lane) continue;
     const start = times[row];
     const first = Math.floor(start / step);
     const end = start + weights[row];
+    if (lives[row]) lane[first + lives[row]] -= weights[row];
     if (!isSpan[row]) lane[first] += weights[row];
     else for (let at = first; at * step < end && at < steps; at++) lane[at] += Math.min(end, (at + 1) * step) - Math.max(start, at * step);
   }
+  // So far a level has its changes in each step.
+  if (series.isLevel) values.forEach(accumulate);
   const lanes = groups.map((threads, index) => {
     const isShared = threads.length > 1;
     const label = isShared ? `${threads.length} other threads` : data.threads[threads[0]].label || series.shownLabel;
     return { label, threads, values: values[index], height: groups.length > 3 ? 22 : 40, colour: isShared ? "--quiet" : "--activity" };
   });
-  const live = { label: "Live bytes", threads: [], values: data.liveBytes, height: 56, colour: "--memory" };
-  return data.liveBytes.length && series.isHeap ? [live, ...lanes] : lanes;
+  const sizes = Object.entries({ Resident: data.residentBytes, "Live bytes": data.liveBytes })
+    .filter(([, values]) => values.length && series.isHeap)
+    .map(([label, values]) => ({ label, threads: [], values, height: 56, colour: "--memory" }));
+  return [...sizes, ...lanes];
 }
 
 /**
- * A lane's values in `count` columns: the highest of live bytes, and the mean of anything else.
+ * A lane's values in `count` columns: the highest of a process's size, and the mean of anything else.
  * @param {Lane} lane
  * @param {number} count
  */
@@ -96,7 +102,7 @@ function drawLanes(lanes) {
   const columns = lanes.map((lane) => columnsOf(lane, count));
   let bottom = 0;
   lanes.forEach((lane, index) => {
-    // Threads share a scale, so that their lanes can be compared.
+    // Threads share a scale, and so do the two sizes, so that their lanes can be compared.
     const most = Math.max(...columns.filter((_, other) => lanes[other].colour === lane.colour).map((values) => Math.max(...values)));
     bottom += lane.height;
     context.fillStyle = themeValue("--line");
@@ -133,9 +139,9 @@ function drawShares(scene) {
   const weights = threadWeights(scene, scene.range);
   const whole = weights.reduce((sum, weight) => sum + weight, 0);
   byId("lane-names").querySelectorAll(".quiet").forEach((note, index) => {
-    const { threads } = drawn.lanes[index];
+    const { threads, values } = drawn.lanes[index];
     const weight = threads.reduce((sum, thread) => sum + weights[thread], 0);
-    note.textContent = threads.length ? formatShare(weight, whole) : `peak ${formatBytes(Math.max(...scene.data.liveBytes))}`;
+    note.textContent = threads.length ? formatShare(weight, whole) : `peak ${formatBytes(Math.max(...Array.from(values)))}`;
   });
 }
 

@@ -1,4 +1,4 @@
-//! Tells the recorder what a scan needs to know of a process, and cannot see from outside.
+//! Tells the recorder what a scan or an account of resident memory needs to know of a process, and cannot see from outside.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering;
@@ -8,17 +8,15 @@ use crate::objects::{self, ElfSegment, LinkMap};
 use crate::protocol::{HeapRing, kind, owner};
 use crate::{allocator, record, ring, thread};
 
-/// A library that defines `malloc` and one of these is jemalloc, tcmalloc or mimalloc. Any other
-/// may be a part of the program that only wraps `malloc`.
+/// A library that defines `malloc` and one of these is jemalloc, tcmalloc or mimalloc, in the order
+/// of `AllocatorModel`. Any other may be a part of the program that only wraps `malloc`.
 const ALLOCATOR_MARKS: [&str; 3] = ["mallctl", "tc_malloc", "mi_malloc"];
 
 pub fn note_owner(range: Range<usize>, owner: u64) {
-    if ring::is_scanned() {
-        record::note(
-            kind::OWNER,
-            [range.start as u64, range.end as u64, owner, 0],
-        );
-    }
+    record::note(
+        kind::OWNER,
+        [range.start as u64, range.end as u64, owner, 0],
+    );
 }
 
 /// Describes a program that has just started, and asks to hear of its forks.
@@ -29,12 +27,13 @@ pub fn describe(ring: &HeapRing, c_library: &LinkMap) {
         note_owner(this_library.range(), owner::RECORDER);
     }
     note_owner(c_library.range(), owner::C_LIBRARY);
-    let is_allocator = |library: &&LinkMap| {
-        let mut marks = ALLOCATOR_MARKS.iter();
-        marks.any(|mark| library.symbol(mark).is_some())
-    };
-    for library in allocator::libraries().filter(is_allocator) {
-        note_owner(library.range(), owner::ALLOCATOR_LIBRARY);
+    for library in allocator::libraries() {
+        let has_mark = |mark: &&str| library.symbol(mark).is_some();
+        if let Some(index) = ALLOCATOR_MARKS.iter().position(has_mark) {
+            let Range { start, end } = library.range();
+            let words = [start, end, owner::ALLOCATOR_LIBRARY as usize, 1 + index];
+            record::note(kind::OWNER, words.map(|word| word as u64));
+        }
     }
 
     let segments = objects::all().flat_map(LinkMap::segments);

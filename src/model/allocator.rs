@@ -2,7 +2,7 @@
 //! pages.
 
 /// An allocator whose rounding we can predict.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum AllocatorModel {
     Glibc,
@@ -12,6 +12,9 @@ pub enum AllocatorModel {
 }
 
 impl AllocatorModel {
+    /// Recordings store one more than the index in this list.
+    pub const ALL: [Self; 4] = [Self::Glibc, Self::Jemalloc, Self::Tcmalloc, Self::Mimalloc];
+
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }

@@ -1,18 +1,19 @@
-//! Heap reports: totals, resident memory, trees of allocations, and live bytes over time.
+//! Heap reports: totals, trees of allocations, and live bytes over time.
 
 use std::io::Write;
 
-use super::envelope::JsonEnvelope;
-use super::object;
-use super::table::{Columns, Table};
-use super::text::{Paint, bytes, duration, escape_controls, percent};
-use super::tree::{
-    NumberedNode, draw, frame_labels, frame_names, node_figures, numbered_nodes, painted_labels,
-};
+use super::resident;
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::Weight;
 use crate::profile::{Profile, Tree};
-use crate::reports::heap::figures::{HeapFigures, total_usage};
+use crate::render::envelope::JsonEnvelope;
+use crate::render::object;
+use crate::render::table::{Columns, Table};
+use crate::render::text::{Paint, bytes, duration, escape_controls, percent};
+use crate::render::tree::{
+    NumberedNode, draw, frame_labels, frame_names, node_figures, numbered_nodes, painted_labels,
+};
+use crate::reports::heap::figures::{self, HeapFigures, total_usage};
 use crate::reports::heap::growth::StackGrowth;
 use crate::reports::heap::leaks::LeakList;
 
@@ -62,6 +63,20 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         0 => String::new(),
         size => format!(", of which {} indirectly", bytes(size)),
     };
+    let peak_range = figures::interval(profile, &Weight::Peak, used.peak)
+        .filter(|_| facts.peak_margins.is_some());
+    let peak_text = |peak: u64| match peak_range {
+        Some([least, most]) => format!(
+            "about {} ({} to {})",
+            bytes(peak),
+            bytes(least),
+            bytes(most)
+        ),
+        None => size_text(peak),
+    };
+    let held = heap
+        .peak_wasted_bytes
+        .map(|held| format!("{about}{} held at the peak; ", bytes(held)));
     let lines = [
         (
             "allocations",
@@ -75,10 +90,21 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
         ),
         (
             "wasted",
-            heap.wasted_bytes
-                .map(|count| format!("{}, {share:.1}% of allocated{model}", size_text(count))),
+            heap.wasted_bytes.map(|count| {
+                let held = held.unwrap_or_default();
+                format!(
+                    "{held}{} over all allocations, {share:.1}% of allocated{model}",
+                    size_text(count)
+                )
+            }),
         ),
-        ("peak", heap.peak_bytes.map(size_text)),
+        (
+            "copied",
+            heap.copied_bytes
+                .filter(|&count| count > 0)
+                .map(|count| size_text(count) + " by realloc"),
+        ),
+        ("peak", heap.peak_bytes.map(peak_text)),
         (
             "live at end",
             heap.live_bytes
@@ -124,79 +150,38 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
             escape_controls(&gap.to_string())
         )?;
     }
-    write_resident(out, profile, paint)
-}
-
-/// Writes the peak of resident memory and what it was made of, if the recorder measured that.
-pub fn write_resident(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
-    let Some(peak) = profile.series.heap_facts.resident else {
-        return Ok(());
-    };
-    // The recorder only polls resident memory, while the kernel keeps the true peak. The two are
-    // both shown if they differ by more than a tenth.
-    let is_missed = peak.kernel_peak_bytes / 11 > peak.bytes / 10;
-    let missed = if is_missed {
-        format!(
-            ", but {} at some moment that was not looked at",
-            bytes(peak.kernel_peak_bytes)
-        )
-    } else {
-        String::new()
-    };
-    writeln!(
-        out,
-        "{} {} at most{missed}",
-        paint.bold(format_args!("{:<12}", "resident")),
-        bytes(peak.bytes)
-    )?;
-    let other = match peak.heap_bytes {
-        Some(_) => "stacks, variables and the allocator's spare room: trace top --weight touched",
-        None => "the heap, stacks and variables: trace record --heap",
-    };
-    let mut part = |name: &str, count: Option<u64>, meaning: &str| {
-        let Some(count) = count.filter(|&count| count > 0 || name == "heap") else {
-            return Ok(());
-        };
-        let share = percent(count, peak.bytes);
-        writeln!(
-            out,
-            "  {name:<10} {:>10} {share:>5.1}%  {}",
-            bytes(count),
-            paint.dim(meaning)
-        )
-    };
-    part(
-        "heap",
-        peak.heap_bytes,
-        "blocks that were live then: --weight peak",
-    )?;
-    part(
-        "mapped",
-        peak.mapped_bytes,
-        "the program's own mmap calls: -t mmap",
-    )?;
-    part("other", Some(peak.other_anonymous_bytes), other)?;
-    part("files", Some(peak.file_bytes), "code and mapped files")?;
-    Ok(part("shared", Some(peak.shared_bytes), "shared memory")?)
+    resident::write_text(out, profile, paint)
 }
 
 /// Draws a tree of allocations. Beside its own weight, each node shows its requested, leaked and
-/// wasted bytes.
+/// wasted bytes. Under a weight of what is held, the waste is that of the held blocks, or is left out.
 pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
     let profile = tree.profile();
     let uses = tree.heap_uses();
+    let summed = match profile.weight() {
+        Weight::Wasted => ", summed over all allocations",
+        _ => "",
+    };
     writeln!(
         out,
         "\n{}",
-        paint.dim(format_args!("By {}:", profile.weight_label()))
+        paint.dim(format_args!("By {}{summed}:", profile.weight_label()))
     )?;
     draw(out, tree, &|node| {
         let heap = HeapFigures::new(profile, uses[node.index()]);
         let (main, share) = node_figures(profile, node, tree.root());
+        let wasted = match profile.weight() {
+            Weight::Peak => heap.peak_wasted_bytes,
+            Weight::Leaked => heap
+                .leaked_allocated_bytes
+                .map(|usable| usable.saturating_sub(node.weight())),
+            weight if weight.is_level() || weight.needs_scan() => None,
+            _ => heap.wasted_bytes,
+        };
         let others = [
             (Weight::Requested, heap.requested_bytes),
             (Weight::Leaked, heap.leaked_bytes),
-            (Weight::Wasted, heap.wasted_bytes),
+            (Weight::Wasted, wasted),
         ];
         // A chain of holders has reachable blocks alone.
         let others = others
@@ -270,15 +255,21 @@ pub fn write_json(
             start_ns: bins.start,
             bin_ns: bins.width,
             live_bytes: &facts.timeline,
+            resident_bytes: facts.resident.as_ref().map(|resident| &resident.timeline),
             sites: sites.collect::<Vec<_>>(),
         }
     });
+    let totals = HeapFigures::new(profile, total_usage(profile));
+    let peak_interval = totals
+        .peak_bytes
+        .and_then(|peak| figures::interval(profile, &Weight::Peak, peak));
     JsonEnvelope::open(out)?
         .weight_and_unit(profile)?
-        .field("totals", HeapFigures::new(profile, total_usage(profile)))?
+        .field("totals", totals)?
         .field("allocator_model", facts.model)?
         .field("sample_interval_bytes", facts.sample_interval)?
-        .field("resident", facts.resident)?
+        .field("peak_interval_bytes", peak_interval)?
+        .field("resident", facts.resident.as_ref().map(resident::json))?
         .field("timeline", timeline)?
         .field("leaks", leaks.map(super::leaks::json))?
         .table("nodes", &Table::new(node_columns), node_rows(tree))?
@@ -326,19 +317,23 @@ fn node_columns(columns: &mut Columns<(NumberedNode<'_>, HeapFigures)>) {
     columns.csv("reachable_bytes", |(_, heap)| heap.reachable_bytes);
 }
 
-/// Draws one line of a bar chart of `values` that is `rows` lines high. `row` counts from the
-/// bottom.
-fn chart_row(values: &[u64], row: u64, rows: u64) -> String {
-    let highest = values.iter().copied().max().unwrap_or(0).max(1);
-    let bar = |&value: &u64| {
-        let eighths = (u128::from(value) * u128::from(rows * 8)).div_ceil(highest.into()) as u64;
-        [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
-            [eighths.saturating_sub(row * 8).min(8) as usize]
-    };
-    values.iter().map(bar).collect()
+/// The cell of a bar of `value` in one line of a chart that is `rows` lines high, and whose top is
+/// `highest`. `row` counts from the bottom.
+fn bar(value: u64, highest: u64, row: u64, rows: u64) -> char {
+    let eighths = (u128::from(value) * u128::from(rows * 8)).div_ceil(highest.max(1).into()) as u64;
+    [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths.saturating_sub(row * 8).min(8) as usize]
 }
 
-/// Draws a chart of live bytes over time, and a one-line chart for each allocation site in
+/// A chart of `values` in one line.
+fn sparkline(values: &[u64]) -> String {
+    let highest = values.iter().copied().max().unwrap_or(0);
+    values
+        .iter()
+        .map(|&value| bar(value, highest, 0, 1))
+        .collect()
+}
+
+/// Draws a chart of live bytes over time, in front of resident memory, and a one-line chart for each allocation site in
 /// `growth`.
 pub fn write_timeline(
     out: &mut dyn Write,
@@ -350,17 +345,24 @@ pub fn write_timeline(
     let facts = &profile.series.heap_facts;
     let values = &facts.timeline;
     let length = profile.extent.map_or(0, |extent| extent.length() - 1);
-    writeln!(out, "\n{}", paint.bold("Live bytes over time:"))?;
+    let resident = facts.resident.as_ref().map_or(&[][..], |one| &one.timeline);
+    let highest = values.iter().chain(resident).copied().max().unwrap_or(0);
+    let title = match resident {
+        [] => "Live bytes over time:",
+        _ => "Live bytes over time, and resident memory (░):",
+    };
+    writeln!(out, "\n{}", paint.bold(title))?;
     for row in (0..CHART_HEIGHT).rev() {
-        let top = values
-            .iter()
-            .max()
-            .filter(|_| row + 1 == CHART_HEIGHT)
-            .map(|&highest| bytes(highest));
-        let bars = paint.with(
-            owo_colors::Style::new().green(),
-            chart_row(values, row, CHART_HEIGHT),
-        );
+        let top = (row + 1 == CHART_HEIGHT).then(|| bytes(highest));
+        let cell = |(bin, &live): (usize, &u64)| {
+            let behind = resident.get(bin).copied().unwrap_or(0);
+            match [live, behind].map(|value| bar(value, highest, row, CHART_HEIGHT)) {
+                [' ', '▄'..='█'] => '░',
+                [live, _] => live,
+            }
+        };
+        let cells = String::from_iter(values.iter().enumerate().map(cell));
+        let bars = paint.with(owo_colors::Style::new().green(), cells);
         writeln!(out, "{:>12} |{bars}", top.unwrap_or_default())?;
     }
     writeln!(out, "{:>12} +{}", 0, "-".repeat(values.len()))?;
@@ -396,7 +398,7 @@ pub fn write_timeline(
                 out,
                 "{:>12} |{}",
                 bytes(site.live.last().copied().unwrap_or(0)),
-                chart_row(&site.live, 0, 1)
+                sparkline(&site.live)
             )?;
             writeln!(out, "{:>12}  {}", "", callers.join(" <- "))?;
         }

@@ -3,18 +3,24 @@
 //! Each free is matched with its allocation here, while recording. The recording therefore needs no
 //! addresses: it stores only "allocate at site N" and "free a block of site N".
 
+mod copies;
+mod lifetimes;
+mod regions;
+
 use std::collections::BTreeMap;
-use std::ops::Range;
+
+use copies::CopyAmounts;
+use lifetimes::LifetimeClock;
+use regions::{MappedRegion, RegionContents};
 
 use super::forks::ForkJournal;
 use super::packets::{PacketEncoder, PacketSite};
 use super::protocol::function;
 use super::ring_reader::RingEntry;
-use crate::model::{Map, Set, blocks_per_sample};
+use crate::model::{Lifetime, Map, Set, blocks_per_sample};
 use crate::record::records::HeapResidency;
-use crate::record::snapshot::{Block, BlockOrigin};
+use crate::record::snapshot::{Block, BlockOrigin, glibc};
 
-const PAGE: u64 = 4096;
 const HUGE_PAGE: u64 = 2 << 20;
 /// The overhead that an allocator may keep beside each block.
 const HEADER_BYTES: u64 = 16;
@@ -35,6 +41,16 @@ pub struct LiveAllocations {
     /// The live blocks, by address. Each takes 8 bytes, since there can be millions.
     blocks: Map<u64, BlockOrigin>,
     pub forks: ForkJournal,
+    /// In a fork, the addresses of the inherited blocks that it has freed.
+    freed_inherited: Set<u64>,
+    lifetimes: LifetimeClock,
+    /// By thread id, the address and the site of the block that `realloc` is replacing.
+    resizing: Map<u32, (u64, u32)>,
+    /// What `realloc` has copied at each site, by the key that the site has when it copies nothing.
+    copies: Map<SiteKey, CopyAmounts>,
+    /// The bytes that the live blocks would take in glibc's arenas, and the most that they have.
+    in_arenas: u64,
+    arena_peak: u64,
     /// The memory that the live blocks stand for.
     live_bytes: u64,
     /// The bytes of all blocks so far, freed or not, with their headers.
@@ -56,7 +72,8 @@ struct SiteKey {
     stack: u64,
     requested: u64,
     usable: u64,
-    /// The thread id, the allocating function and the alignment, packed into one word.
+    /// Which amount `realloc` copied, the thread id, the allocating function and the alignment,
+    /// packed into one word.
     rest: u64,
 }
 
@@ -66,29 +83,42 @@ pub struct KnownSite {
     /// The numbers that the site and its stack have in the recording.
     pub number: u32,
     pub stack: u32,
+    pub tid: u32,
+    /// How long its last freed block lived.
+    lifetime: Lifetime,
     requested: u64,
     usable: u64,
     /// The memory that a block stands for. A sampled block stands for many blocks.
     bytes: u64,
 }
 
-/// An anonymous mapping that the program made itself, and not through an allocator.
-#[derive(Clone, Copy)]
-struct MappedRegion {
-    end: u64,
-    /// The hash of the stack that mapped it.
-    stack: u64,
-    site: KnownSite,
-    contents: RegionContents,
+impl SiteKey {
+    #[inline]
+    fn new(entry: &RingEntry, copy_number: u8) -> Self {
+        let ([_, stack, requested, usable], tag) = (entry.words, entry.tag);
+        let low = u64::from(tag.function) << 8 | u64::from(tag.alignment);
+        Self {
+            stack,
+            requested,
+            usable,
+            rest: u64::from(copy_number) << 48 | u64::from(tag.tid) << 16 | low,
+        }
+    }
 }
 
-/// The properties of a region that move with it through `mremap`.
-#[derive(Clone, Copy)]
-struct RegionContents {
-    /// The bytes that are in memory, as estimated from page faults.
-    touched: u64,
-    /// Whether an allocator could be using it, which it would not if it is shared or a stack.
-    is_private: bool,
+impl KnownSite {
+    /// What its block at `address` takes in one of glibc's arenas.
+    #[inline]
+    fn bytes_in_arena(&self, address: u64) -> u64 {
+        match glibc::is_mapped_chunk(address, self.usable) {
+            true => 0,
+            false => self.bytes + glibc::HEADER_BYTES,
+        }
+    }
+
+    fn block(&self, address: u64, origin: BlockOrigin) -> Block {
+        Block::new(address, self.requested, self.usable, origin)
+    }
 }
 
 impl LiveAllocations {
@@ -126,18 +156,12 @@ impl LiveAllocations {
     }
 
     /// Looks up the index of an allocation's site, and adds that to the recording if it is new.
+    /// `copy` is what [`CopyAmounts::count`] made of the call.
     #[inline]
-    fn site(&mut self, entry: &RingEntry, out: &mut PacketEncoder) -> u32 {
-        let [_, stack, requested, usable] = entry.words;
-        let tag = entry.tag;
-        let rest =
-            u64::from(tag.tid) << 16 | u64::from(tag.function) << 8 | u64::from(tag.alignment);
-        let key = SiteKey {
-            stack,
-            requested,
-            usable,
-            rest,
-        };
+    fn site(&mut self, entry: &RingEntry, copy: (u8, u64), out: &mut PacketEncoder) -> u32 {
+        let ([_, stack, requested, usable], tag) = (entry.words, entry.tag);
+        let (copy_number, copied) = copy;
+        let key = SiteKey::new(entry, copy_number);
         *self.site_indices.entry(key).or_insert_with(|| {
             self.has_seen_malloc |= tag.function == function::MALLOC;
             // The stack is unknown only if its entries were dropped. It is then recorded as empty
@@ -152,11 +176,14 @@ impl LiveAllocations {
                 alignment: tag.alignment,
                 requested,
                 usable,
+                copied,
             });
             let bytes = usable.max(requested) as f64 * blocks_per_sample(requested, self.interval);
             self.sites.push(KnownSite {
                 number,
                 stack,
+                tid: tag.tid,
+                lifetime: Lifetime::UNKNOWN,
                 requested,
                 usable,
                 bytes: (bytes as u64).min(MAX_BLOCK_BYTES),
@@ -165,13 +192,44 @@ impl LiveAllocations {
         })
     }
 
+    /// Counts what the `realloc` that made the block of `entry` has copied. It copies nothing if the
+    /// block stays where it is, or if glibc has the kernel move its pages.
+    fn count_copy(&mut self, entry: &RingEntry) -> (u8, u64) {
+        let [address, _, requested, _] = entry.words;
+        let copied = self
+            .resizing
+            .remove(&entry.tag.tid)
+            .map_or(0, |(from, site)| {
+                let old = &self.sites[site as usize];
+                match from == address || glibc::is_mapped_chunk(from, old.usable) {
+                    true => 0,
+                    false => old.requested.min(requested),
+                }
+            });
+        if copied == 0 {
+            return (0, 0);
+        }
+        let amounts = self.copies.entry(SiteKey::new(entry, 0)).or_default();
+        amounts.count(copied, requested)
+    }
+
+    /// Sets the time of the calls that follow.
+    #[inline]
+    pub fn advance_to(&mut self, time: u64) {
+        self.lifetimes.advance(time, self.forks.last_birth());
+    }
+
     /// Records an allocation. Returns true if a live block already had that address, which means
     /// that its free was not seen.
     #[inline]
     pub fn allocate(&mut self, entry: &RingEntry, out: &mut PacketEncoder) -> bool {
         let [address, _, requested, _] = entry.words;
+        let copy = match entry.tag.function {
+            function::REALLOC => self.count_copy(entry),
+            _ => (0, 0),
+        };
         let origin = BlockOrigin {
-            site: self.site(entry, out),
+            site: self.site(entry, copy, out),
             birth: self.forks.next_birth(),
         };
         let replaced = self.blocks.insert(address, origin);
@@ -180,6 +238,8 @@ impl LiveAllocations {
         }
         let site = &self.sites[origin.site as usize];
         self.live_bytes = self.live_bytes.wrapping_add(site.bytes);
+        self.in_arenas = self.in_arenas.wrapping_add(site.bytes_in_arena(address));
+        self.arena_peak = self.arena_peak.max(self.in_arenas);
         self.ever_allocated = self
             .ever_allocated
             .saturating_add(site.bytes + HEADER_BYTES);
@@ -203,10 +263,18 @@ impl LiveAllocations {
     /// Records a free, and returns whether the block was known. It is unknown if it was not
     /// sampled, or if a parent allocated it before a fork.
     #[inline]
-    pub fn free(&mut self, address: u64, out: &mut PacketEncoder) -> bool {
+    pub fn free(&mut self, entry: &RingEntry, out: &mut PacketEncoder) -> bool {
+        let [address, is_resized, ..] = entry.words;
         let Some(block) = self.blocks.remove(&address) else {
+            if !self.is_sampled() && entry.writer.parent() != 0 {
+                self.freed_inherited.insert(address);
+            }
             return false;
         };
+        // In a sampled heap, the allocation that follows is unlikely to be recorded.
+        if is_resized != 0 && !self.is_sampled() {
+            self.resizing.insert(entry.tag.tid, (address, block.site));
+        }
         self.release(address, block, out);
         true
     }
@@ -216,135 +284,19 @@ impl LiveAllocations {
         let site = &self.sites[block.site as usize];
         self.live_bytes = self.live_bytes.wrapping_sub(site.bytes);
         self.forks.note_free(address, site.bytes, block.birth);
+        self.in_arenas = self.in_arenas.wrapping_sub(site.bytes_in_arena(address));
+        self.log_free(block, out);
+    }
+
+    /// Encodes the free of a block or a region.
+    #[inline]
+    pub fn log_free(&mut self, origin: BlockOrigin, out: &mut PacketEncoder) {
+        let site = &mut self.sites[origin.site as usize];
+        let lifetime = self.lifetimes.lifetime(origin.birth);
+        if std::mem::replace(&mut site.lifetime, lifetime) != lifetime {
+            out.set_lifetime(lifetime);
+        }
         out.free(site.number);
-    }
-
-    /// Records an `mmap`, which replaces whatever was mapped in its range.
-    pub fn map(&mut self, entry: &RingEntry, out: &mut PacketEncoder) {
-        let [start, _, length, flags] = entry.words;
-        let has = |any: libc::c_int| flags & any as u64 != 0;
-        self.remove_range(entry, out, start, length);
-        let touched = if has(libc::MAP_POPULATE | libc::MAP_LOCKED) {
-            u64::MAX
-        } else {
-            0
-        };
-        self.add_region(
-            entry,
-            out,
-            RegionContents {
-                touched,
-                is_private: !has(libc::MAP_SHARED | libc::MAP_STACK),
-            },
-        );
-    }
-
-    /// Records the first half of an `mremap`: the old range goes away.
-    pub fn begin_move(&mut self, entry: &RingEntry, out: &mut PacketEncoder) {
-        let contents = self.remove_range(entry, out, entry.words[0], entry.words[1]);
-        self.moving
-            .extend(contents.map(|contents| (entry.tag.tid, contents)));
-    }
-
-    /// Records the second half of an `mremap`: the new range gets the old one's contents.
-    pub fn end_move(&mut self, entry: &RingEntry, out: &mut PacketEncoder) {
-        self.remove_range(entry, out, entry.words[0], entry.words[2]);
-        if let Some(contents) = self.moving.remove(&entry.tag.tid) {
-            self.add_region(entry, out, contents);
-        }
-    }
-
-    fn add_region(&mut self, entry: &RingEntry, out: &mut PacketEncoder, contents: RegionContents) {
-        let [start, stack, length, _] = entry.words;
-        let usable = whole_pages(length);
-        let mut entry = RingEntry {
-            words: [start, stack, length, usable],
-            ..*entry
-        };
-        entry.tag.function = function::MMAP;
-        let site = self.site(&entry, out);
-        let site = self.sites[site as usize];
-        out.allocate(site.number);
-        let contents = RegionContents {
-            touched: contents.touched.min(usable),
-            ..contents
-        };
-        self.regions.insert(
-            start,
-            MappedRegion {
-                end: start.saturating_add(usable),
-                stack,
-                site,
-                contents,
-            },
-        );
-    }
-
-    /// Records a `munmap`.
-    pub fn unmap(&mut self, entry: &RingEntry, out: &mut PacketEncoder) {
-        self.remove_range(entry, out, entry.words[0], entry.words[1]);
-    }
-
-    /// Removes a range from the regions. What is left of a partly unmapped region counts as a new
-    /// mapping with the same stack. Returns the range's contents, if it overlapped any region.
-    fn remove_range(
-        &mut self,
-        entry: &RingEntry,
-        out: &mut PacketEncoder,
-        start: u64,
-        length: u64,
-    ) -> Option<RegionContents> {
-        let end = start.saturating_add(whole_pages(length));
-        let mut removed = None;
-        while length > 0
-            && let Some((&first, &old)) = self.regions.range(..end).next_back()
-            && old.end > start
-        {
-            self.regions.remove(&first);
-            out.free(old.site.number);
-            let touched_share = |bytes: u64| {
-                (old.contents.touched as f64 * bytes as f64 / (old.end - first) as f64) as u64
-            };
-            removed
-                .get_or_insert(RegionContents {
-                    touched: 0,
-                    ..old.contents
-                })
-                .touched += touched_share(old.end.min(end) - first.max(start));
-            for rest in [first..start, end..old.end]
-                .into_iter()
-                .filter(|rest| !rest.is_empty())
-            {
-                let length = rest.end - rest.start;
-                let entry = RingEntry {
-                    words: [rest.start, old.stack, length, 0],
-                    ..*entry
-                };
-                self.add_region(
-                    &entry,
-                    out,
-                    RegionContents {
-                        touched: touched_share(length),
-                        ..old.contents
-                    },
-                );
-            }
-        }
-        removed
-    }
-
-    /// Notes that `bytes` were faulted in around `address`. Returns whether that is in a region.
-    pub fn touch(&mut self, address: u64, bytes: u64) -> bool {
-        let around = self
-            .regions
-            .range_mut(..=address)
-            .next_back()
-            .filter(|(_, region)| address < region.end);
-        let Some((start, region)) = around else {
-            return false;
-        };
-        region.contents.touched = (region.contents.touched + bytes).min(region.end - start);
-        true
     }
 
     /// The most memory that the allocator can have touched for the blocks so far, however
@@ -364,64 +316,67 @@ impl LiveAllocations {
         self.has_seen_malloc
     }
 
-    /// The bytes of the private regions, and how many of them have been touched.
-    pub fn private_mappings(&self) -> (u64, u64) {
-        let private = self
-            .regions
-            .iter()
-            .filter(|(_, region)| region.contents.is_private);
-        private.fold((0, 0), |(mapped, touched), (start, region)| {
-            (
-                mapped + (region.end - start),
-                touched + region.contents.touched,
-            )
-        })
-    }
-
-    /// How many bytes of `range` are in private regions.
-    pub fn private_bytes_in(&self, range: &Range<u64>) -> u64 {
-        let overlapping = self
-            .regions
-            .range(..range.end)
-            .rev()
-            .take_while(|(_, region)| region.end > range.start);
-        let private = overlapping.filter(|(_, region)| region.contents.is_private);
-        private
-            .map(|(&start, region)| region.end.min(range.end) - start.max(range.start))
-            .sum()
-    }
-
     pub fn live_addresses(&self) -> impl Iterator<Item = u64> {
         self.blocks.keys().copied()
     }
 
-    /// The resident memory that the blocks and regions account for. Without page faults to go by,
-    /// every mapped page is taken to be resident.
+    /// The resident memory that the blocks and regions account for.
     pub fn residency(&self, sees_faults: bool) -> HeapResidency {
-        let in_memory = |(start, region): (&u64, &MappedRegion)| {
-            if sees_faults {
-                region.contents.touched
-            } else {
-                region.end - start
-            }
-        };
         HeapResidency {
             blocks: self.live_bytes,
-            mappings: self
-                .regions
-                .iter()
-                .map(in_memory)
-                .fold(0, u64::saturating_add),
+            mappings: self.bytes_in_regions(sees_faults),
         }
     }
 
-    /// The site of each live block and region. A site appears once for each of them.
-    pub fn into_live_sites(self) -> impl Iterator<Item = u32> {
-        let blocks = self.blocks.into_values();
-        let of_regions = self.regions.into_values().map(|region| region.site.number);
-        blocks
-            .map(move |block| self.sites[block.site as usize].number)
-            .chain(of_regions)
+    /// The usable size of the live blocks.
+    pub fn live_bytes(&self) -> u64 {
+        self.live_bytes
+    }
+
+    /// The memory that is in use, as far as the log shows: the live blocks with glibc's headers, those
+    /// that `realloc` is moving, and the regions.
+    pub fn used_bytes(&self) -> u64 {
+        let headers = self.blocks.len() as u64 * glibc::HEADER_BYTES;
+        [
+            headers,
+            self.bytes_in_realloc(),
+            self.bytes_in_regions(true),
+        ]
+        .into_iter()
+        .fold(self.live_bytes, u64::saturating_add)
+    }
+
+    /// The bytes of the blocks that a `realloc` has freed, and not yet replaced.
+    pub fn bytes_in_realloc(&self) -> u64 {
+        let sites = self.resizing.values();
+        sites
+            .map(|&(_, site)| self.sites[site as usize].bytes)
+            .sum()
+    }
+
+    pub fn arena_peak(&self) -> u64 {
+        self.arena_peak
+    }
+
+    /// Whether any block has ever lain in the huge page of `address`.
+    pub fn had_blocks_near(&self, address: u64) -> bool {
+        self.covered.contains(&(address / HUGE_PAGE))
+    }
+
+    pub fn has_freed_inherited(&self, address: u64) -> bool {
+        self.freed_inherited.contains(&address)
+    }
+
+    /// Takes away every live block and region, for the caller to [log](Self::log_free) as freed.
+    pub fn take_origins(&mut self) -> impl Iterator<Item = BlockOrigin> + use<> {
+        let regions = std::mem::take(&mut self.regions).into_values();
+        let blocks = std::mem::take(&mut self.blocks).into_values();
+        blocks.chain(regions.map(|region| region.origin))
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = Block> {
+        let blocks = self.blocks.iter();
+        blocks.map(|(&address, &origin)| self.sites[origin.site as usize].block(address, origin))
     }
 
     pub fn has_blocks(&self) -> bool {
@@ -432,10 +387,7 @@ impl LiveAllocations {
     pub fn take_blocks(&mut self) -> impl Iterator<Item = Block> {
         std::mem::take(&mut self.blocks)
             .into_iter()
-            .map(|(address, origin)| {
-                let site = &self.sites[origin.site as usize];
-                Block::new(address, site.requested, site.usable, origin)
-            })
+            .map(|(address, origin)| self.sites[origin.site as usize].block(address, origin))
     }
 
     /// The address and the size of every block that a fork of this process may have inherited.
@@ -447,21 +399,12 @@ impl LiveAllocations {
         let live = live.map(|(&address, block)| (address, self.sites[block.site as usize].bytes));
         live.chain(self.forks.freed())
     }
-
-    /// The regions, each with the number of the stack that mapped it.
-    pub fn regions(&self) -> impl Iterator<Item = (Range<u64>, u32)> {
-        let regions = self.regions.iter();
-        regions.map(|(&start, region)| (start..region.end, region.site.stack))
-    }
-}
-
-fn whole_pages(length: u64) -> u64 {
-    length.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]
 mod tests {
     use super::super::protocol::{SlotTag, WriterId};
+    use super::regions::PAGE;
     use super::*;
 
     fn entry(words: [u64; 4]) -> RingEntry {
@@ -470,7 +413,6 @@ mod tests {
             writer: WriterId::default(),
             cycles: 0,
             words,
-            position: 0,
         }
     }
 
@@ -480,8 +422,8 @@ mod tests {
         assert!(!live.allocate(&entry([0x1000, 1, 20, 24]), out));
         assert!(live.allocate(&entry([0x1000, 1, 100, 104]), out));
         assert_eq!(live.residency(true).blocks, 104);
-        assert!(!live.free(0x2000, out));
-        assert!(live.free(0x1000, out));
+        assert!(!live.free(&entry([0x2000, 0, 0, 0]), out));
+        assert!(live.free(&entry([0x1000, 0, 0, 0]), out));
         assert_eq!(live.residency(true).blocks, 0);
     }
 
@@ -493,7 +435,7 @@ mod tests {
         live.unmap(&entry([18 * PAGE, 2 * PAGE, 0, 0]), out);
         assert_eq!(live.private_mappings(), (6 * PAGE, 3 * PAGE));
         assert!(!live.touch(19 * PAGE, PAGE));
-        assert_eq!(live.into_live_sites().count(), 2);
+        assert_eq!(live.take_origins().count(), 2);
     }
 
     /// Seeded random calls, checked against a plain table of pages.

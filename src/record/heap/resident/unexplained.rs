@@ -14,8 +14,8 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::protocol::MIN_UNEXPLAINED_BYTES;
 use crate::model::Map;
+use crate::record::heap::protocol::MIN_UNEXPLAINED_BYTES;
 
 /// The threshold for memory outside the program's own mappings. It is higher, because the estimate
 /// is rougher there.

@@ -4,11 +4,11 @@ use std::io::Write;
 
 use serde::Serialize;
 
-use super::object;
-use super::text::{Paint, bytes, escape_controls, percent};
 use crate::diagnostics::{Result, counted};
 use crate::model::base_name;
 use crate::profile::Profile;
+use crate::render::object;
+use crate::render::text::{Paint, bytes, escape_controls, percent};
 use crate::reports::heap::leaks::{CodePlace, Leak, LeakList};
 
 /// Writes a line for each leak, and a blank line after them. `profile` is the whole of which they

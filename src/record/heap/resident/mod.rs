@@ -1,0 +1,318 @@
+//! Sets the recorded processes' resident memory against their heaps, as the recording goes on.
+//!
+//! Each reading of a process's size is stored with its live bytes. Now and then, as [`pacing`]
+//! decides, and at its end, its pages are [divided](crate::record::snapshot::ResidentPages) into an
+//! account. [`unexplained`] finds the allocators that no hook sees.
+
+mod pacing;
+pub mod unexplained;
+
+use std::cmp::Reverse;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub use pacing::AccountPacer;
+use pacing::{HeapLevels, Urgency};
+
+use super::HeapCollector;
+use super::live_allocations::KnownSite;
+use crate::diagnostics::Result;
+use crate::model::{Map, PageAccount, PinningBlocks, SECOND, SiteId};
+use crate::record::linux::clock::now;
+use crate::record::linux::procfs;
+use crate::record::linux::smaps::{self, MappingUsage};
+use crate::record::observer::Observer;
+use crate::record::records::{RecordStamp, ResidentSize, SamplerRecord, TaskId};
+use crate::record::snapshot::{
+    self, Block, BlockOrigin, HeapLayout, MemoryOwner, ProcessReader, ResidentPages,
+};
+
+/// The nanoseconds between looks at the live bytes of the processes.
+const LOOK_INTERVAL: u64 = SECOND / 100;
+/// Ordinary accounts take at most one part in this many of the recorder's time.
+const COST_DIVISOR: u64 = 32;
+
+/// The state of the readings and the accounts of all processes.
+#[derive(Default)]
+pub struct ResidentWatch {
+    /// By pid, the latest size of each process, and the live bytes that were stored with it.
+    sizes: Map<u32, (ResidentSize, u64)>,
+    next_look: u64,
+    /// When the last account was finished, and the nanoseconds that it took.
+    finished_at: u64,
+    cost: u64,
+    pending: Option<PendingAccount>,
+}
+
+/// Pages that have been read, and that wait for the log to reach their time.
+struct PendingAccount {
+    /// The writer number of their process.
+    number: u32,
+    time: u64,
+    pages: ResidentPages,
+    mappings: Vec<MappingUsage>,
+}
+
+impl ResidentWatch {
+    /// The time at which the log must pause for [`HeapCollector::finish_account`].
+    pub fn awaited_time(&self) -> Option<u64> {
+        self.pending.as_ref().map(|pending| pending.time)
+    }
+}
+
+impl HeapCollector {
+    /// Stores a reading of a process's size, with the part of it that its heap accounts for.
+    pub(super) fn take_size(
+        &mut self,
+        observer: &mut Observer<'_>,
+        stamp: RecordStamp,
+        size: ResidentSize,
+    ) -> Result<()> {
+        let pid = stamp.task.pid;
+        let number = self.writer_numbers.get(&pid);
+        let process = number.and_then(|number| self.processes.get_mut(number));
+        let sees_faults = self.fault_event.is_some();
+        let residency = process.map(|process| {
+            let residency = process.allocations.residency(sees_faults);
+            let in_mappings = if sees_faults { residency.mappings } else { 0 };
+            let footprint = &mut process.inherited.footprint;
+            footprint.note_anonymous(size.anonymous.saturating_sub(in_mappings));
+            residency
+        });
+        let live_bytes = residency.map_or(0, |residency| residency.blocks);
+        match size.total() {
+            0 => self.resident.sizes.remove(&pid),
+            _ => self.resident.sizes.insert(pid, (size, live_bytes)),
+        };
+        let record = match residency {
+            Some(residency) => SamplerRecord::ResidentHeap(size, residency),
+            None => SamplerRecord::Resident(size),
+        };
+        observer.take(stamp, &record)
+    }
+
+    /// Stores a reading for each process whose live bytes have changed, and begins an account of the
+    /// one that needs it most. The log has been read up to `time`.
+    pub(super) fn look_at_sizes(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        if time < self.resident.next_look {
+            return Ok(());
+        }
+        self.resident.next_look = time + LOOK_INTERVAL;
+        let (mut changed, mut wanted) = (Vec::new(), None);
+        for (&number, process) in self.processes.iter_mut() {
+            let known = self.resident.sizes.get(&process.pid);
+            let Some(&(size, stored)) = known.filter(|_| !process.is_log_ended) else {
+                continue;
+            };
+            let live_bytes = process.allocations.live_bytes();
+            // The estimate for a sampled heap changes all the time, by up to four standard errors.
+            let noise = 4 * live_bytes.max(stored).saturating_mul(self.interval).isqrt();
+            if live_bytes.abs_diff(stored) > noise.max(size.total() / 256) {
+                changed.push((process.pid, size));
+            }
+            let levels = HeapLevels {
+                resident: size.anonymous,
+                used: match self.interval {
+                    0 => process.allocations.used_bytes(),
+                    _ => stored,
+                },
+            };
+            let urgency = process.pacer.look(time, levels);
+            wanted = wanted.max(urgency.map(|urgency| (urgency, number)));
+        }
+        for (pid, size) in changed {
+            self.take_size(observer, RecordStamp::new(TaskId::main(pid), time), size)?;
+        }
+        let ResidentWatch {
+            finished_at, cost, ..
+        } = self.resident;
+        let is_affordable = |&(urgency, _): &(Urgency, u32)| match urgency {
+            Urgency::Changed(_) => time > finished_at + cost * COST_DIVISOR,
+            Urgency::WidestGap(_) => time > finished_at + cost,
+        };
+        if let Some((_, number)) = wanted.filter(is_affordable)
+            && self.resident.pending.is_none()
+        {
+            let start = now();
+            self.processes
+                .entry(number)
+                .and_modify(|process| process.pacer.note_account(time));
+            let task = snapshot::live_thread(self.processes[&number].pid);
+            let mappings = task.map(smaps::read).unwrap_or_default();
+            self.resident.pending = self.read_pages(observer, number, mappings);
+            (self.resident.finished_at, self.resident.cost) = (now(), now() - start);
+        }
+        Ok(())
+    }
+
+    fn read_pages(
+        &self,
+        observer: &Observer<'_>,
+        number: u32,
+        mappings: Vec<MappingUsage>,
+    ) -> Option<PendingAccount> {
+        let process = &self.processes[&number];
+        let memory = ProcessReader::open(snapshot::live_thread(process.pid)?).ok()?;
+        // The pages that forks share are in the account of the eldest.
+        let has_elder = self.processes.iter().any(|(&other, relative)| {
+            other < number && relative.inherited.family == process.inherited.family
+        });
+        let pages = ResidentPages::read(&memory, &mappings, has_elder, observer)?;
+        self.check_writer(number, &memory).ok()?;
+        Some(PendingAccount {
+            number,
+            time: now(),
+            pages,
+            mappings,
+        })
+    }
+
+    /// Finishes the account whose time the log has just reached. It is dropped, to be taken again, if
+    /// its process was giving memory back meanwhile: a page could then have outlasted its block.
+    pub(super) fn finish_account(&mut self, observer: &mut Observer<'_>) -> Result<()> {
+        let Some(pending) = self.resident.pending.take() else {
+            return Ok(());
+        };
+        let process = self.processes.get_mut(&pending.number);
+        let Some(process) = process.filter(|process| !process.is_log_ended) else {
+            return Ok(());
+        };
+        let before = smaps::anonymous_size(&pending.mappings);
+        let after = procfs::resident(process.pid).map_or(0, |size| size.anonymous);
+        if after.saturating_sub(process.allocations.bytes_in_realloc()) < before - before / 32 {
+            process.pacer.forget_account();
+            return Ok(());
+        }
+        let start = now();
+        self.ring.set_heartbeat(true);
+        let outcome = self.store_account(observer, pending, false);
+        self.ring.set_heartbeat(false);
+        self.resident.finished_at = now();
+        self.resident.cost += now() - start;
+        outcome
+    }
+
+    /// Takes the last account of a process, whose log has been read to its end at `time`.
+    pub(super) fn final_account(
+        &mut self,
+        observer: &mut Observer<'_>,
+        number: u32,
+        time: u64,
+    ) -> Result<()> {
+        let Some(process) = self.processes.get_mut(&number) else {
+            return Ok(());
+        };
+        let mappings = std::mem::take(&mut process.mappings_at_end);
+        let levels = HeapLevels {
+            resident: smaps::anonymous_size(&mappings),
+            used: process.allocations.used_bytes(),
+        };
+        process.pacer.look(time, levels);
+        process.pacer.note_account(time);
+        let is_teardown = process.pacer.is_falling(time);
+        match self.read_pages(observer, number, mappings) {
+            Some(pending) => {
+                self.store_account(observer, PendingAccount { time, ..pending }, is_teardown)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn store_account(
+        &mut self,
+        observer: &mut Observer<'_>,
+        pending: PendingAccount,
+        is_teardown: bool,
+    ) -> Result<()> {
+        let mut account = self.divide(pending.number, pending.pages);
+        account.is_teardown = is_teardown;
+        let task = TaskId::main(self.processes[&pending.number].pid);
+        // The share of a process that has no forks holds without new readings of any other.
+        let size = smaps::proportional_size(&pending.mappings);
+        if size.anonymous == smaps::anonymous_size(&pending.mappings) {
+            self.take_size(observer, RecordStamp::new(task, pending.time), size)?;
+        }
+        // A new packet has this exact time, so the account does not come before its reading.
+        self.out.flush(observer)?;
+        self.out
+            .enter(observer, task, pending.time)?
+            .add_account(&account);
+        for pin in &account.pins {
+            self.out.enter(observer, task, pending.time)?.add_pin(pin);
+        }
+        self.out.flush(observer)
+    }
+
+    fn divide(&self, number: u32, pages: ResidentPages) -> PageAccount {
+        let process = &self.processes[&number];
+        let (allocations, inherited) = (&process.allocations, &process.inherited);
+        let owned_by = |owner| {
+            let owned = inherited
+                .owners
+                .iter()
+                .filter(move |(_, one)| **one == owner);
+            owned.map(|(range, _)| range.clone())
+        };
+        let regions = allocations.regions().map(|(range, _)| range);
+        let layout = HeapLayout {
+            allocators_memory: owned_by(MemoryOwner::Allocator).collect(),
+            allocator: inherited.allocator,
+            programs_memory: owned_by(MemoryOwner::Program).chain(regions).collect(),
+            had_blocks: &|address| allocations.had_blocks_near(address),
+            arena_peak: allocations.arena_peak(),
+        };
+        let has_every_block = self.interval == 0
+            && self.ring.dropped.0.load(Relaxed) == 0
+            && self.inherited_blocks(number).is_some();
+        if !has_every_block {
+            return pages.divide_roughly(&layout, allocations.live_bytes());
+        }
+        let origin = BlockOrigin {
+            site: BlockOrigin::INHERITED,
+            birth: 0,
+        };
+        let mut account = pages.divide(&layout, || {
+            let inherited = self.inherited_blocks(number).into_iter().flatten();
+            let kept = inherited.filter(|&(start, _)| !allocations.has_freed_inherited(start));
+            let kept = kept.map(move |(start, size)| Block::new(start, size, size, origin));
+            allocations.blocks().chain(kept)
+        });
+        account.pins = numbered_pins(account.pins, allocations.sites());
+        account
+    }
+
+    /// Ends the account of a process that has exited or called `exec`.
+    pub(super) fn end_account(
+        &mut self,
+        observer: &mut Observer<'_>,
+        stamp: RecordStamp,
+    ) -> Result<()> {
+        let task = TaskId::main(stamp.task.pid);
+        self.out.flush(observer)?;
+        let packets = self.out.enter(observer, task, stamp.time)?;
+        packets.add_account(&PageAccount::default());
+        Ok(())
+    }
+}
+
+/// Gives `pins` the numbers that their sites have in the recording. To bound the file, all but the
+/// largest are added to the largest with the same stack and thread, whatever its size of block.
+fn numbered_pins(mut pins: Vec<PinningBlocks>, sites: &[KnownSite]) -> Vec<PinningBlocks> {
+    const MAX_APART: usize = 1000;
+    pins.sort_unstable_by_key(|pin| (Reverse(pin.bytes), pin.site));
+    let mut numbered: Vec<PinningBlocks> = Vec::new();
+    let mut largest = Map::default();
+    for (rank, pin) in pins.into_iter().enumerate() {
+        let site = &sites[pin.site.index()];
+        let index = *largest
+            .entry((site.stack, site.tid))
+            .or_insert(numbered.len());
+        match numbered.get_mut(index).filter(|_| rank >= MAX_APART) {
+            Some(sum) => (sum.blocks, sum.bytes) = (sum.blocks + pin.blocks, sum.bytes + pin.bytes),
+            None => numbered.push(PinningBlocks {
+                site: SiteId(site.number),
+                ..pin
+            }),
+        }
+    }
+    numbered
+}

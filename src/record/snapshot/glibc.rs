@@ -1,0 +1,88 @@
+//! Finds the structures of glibc's allocator in another process, without its symbols.
+
+use std::ops::Range;
+
+use super::memory::{PAGE, ProcessReader, WORD};
+
+/// The most that one heap of a thread's arena grows to, and so also its alignment.
+const MAX_HEAP_BYTES: u64 = 64 << 20;
+/// The word before a block, which has the size of its chunk.
+pub const HEADER_BYTES: u64 = WORD;
+
+/// One heap of an arena other than the main one. glibc maps it without a call that can be hooked,
+/// but it is aligned to its largest size and starts with a `heap_info`.
+pub struct ArenaHeap {
+    pub range: Range<u64>,
+    /// The address of its arena.
+    pub arena: u64,
+    /// The start of the heap that the arena had before it, or 0.
+    pub previous: u64,
+}
+
+impl ArenaHeap {
+    /// The addresses in `mapping` at which a heap could start.
+    pub fn starts_in(mapping: &Range<u64>) -> impl Iterator<Item = u64> + use<> {
+        (mapping.start.next_multiple_of(MAX_HEAP_BYTES)..mapping.end)
+            .step_by(MAX_HEAP_BYTES as usize)
+    }
+
+    pub fn at(memory: &ProcessReader, start: u64) -> Option<Self> {
+        let [arena, previous, size, accessible] = memory.words(start)?;
+        // An arena lies just after the `heap_info` of its first heap.
+        let is_heap = (32..=64).contains(&(arena % MAX_HEAP_BYTES))
+            && previous.is_multiple_of(MAX_HEAP_BYTES)
+            && (size | accessible).is_multiple_of(PAGE)
+            && (1..=accessible).contains(&size)
+            && accessible <= MAX_HEAP_BYTES;
+        is_heap.then(|| Self {
+            range: start..start + accessible,
+            arena,
+            previous,
+        })
+    }
+}
+
+/// Whether glibc gave a block a mapping of its own, going by its address and its usable size.
+pub fn is_mapped_chunk(address: u64, usable: u64) -> bool {
+    address % PAGE == 2 * WORD && usable % PAGE == PAGE - 2 * WORD
+}
+
+/// The free chunks in the cache of the thread that first used the arena whose memory begins at
+/// `start`. That cache is the arena's first chunk. To the rest of the allocator, its chunks are in use.
+pub fn cached_chunks(memory: &ProcessReader, start: u64) -> Vec<Range<u64>> {
+    const BINS: usize = 64;
+    /// The size of the cache's own chunk, from glibc 2.30 to 2.41: a count and a list for each bin.
+    const CACHE_BYTES: u64 = 16 + BINS as u64 * 10;
+    /// A bin holds 7 chunks, unless a tunable says otherwise.
+    const MAX_CHUNKS: usize = 16;
+    let size_in = |header: u64| header & !0xf;
+    let lists = memory
+        .words::<{ PAGE as usize / 8 }>(start)
+        .and_then(|page| {
+            let mut headers = page.iter().enumerate().skip(1).step_by(2);
+            let (at, _) = headers.find(|&(_, &word)| size_in(word) == CACHE_BYTES)?;
+            page.get(at + 1 + BINS / 4..)?
+                .first_chunk::<BINS>()
+                .copied()
+        });
+    let mut chunks = Vec::new();
+    for (size, mut block) in (32..).step_by(16).zip(lists.into_iter().flatten()) {
+        for _ in 0..MAX_CHUNKS {
+            let words = block
+                .checked_sub(HEADER_BYTES)
+                .and_then(|header| memory.words(header));
+            let Some([_, link]) = words.filter(|&[header, _]| size_in(header) == size) else {
+                break;
+            };
+            chunks.push(block - HEADER_BYTES..block - HEADER_BYTES + size);
+            // From glibc 2.32 on, a link is mixed with its own address. Only one reading is aligned.
+            let unmixed = link ^ block >> 12;
+            block = if unmixed.is_multiple_of(16) {
+                unmixed
+            } else {
+                link
+            };
+        }
+    }
+    chunks
+}

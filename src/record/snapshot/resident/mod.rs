@@ -1,0 +1,141 @@
+//! Divides the resident anonymous memory of a process, page by page, from outside it.
+//!
+//! The process need not stand still, so there are two steps.
+//!
+//! 1. [`ResidentPages::read`] asks the kernel which pages are resident, and finds the stacks and
+//!    glibc's arenas among them.
+//! 2. Once the heap's log has reached that moment, [`ResidentPages::divide`] lays the live blocks
+//!    over the pages. What they leave of an allocator's pages is free.
+//!
+//! No free list is walked, so this works with any allocator.
+
+mod divide;
+mod pages;
+
+use std::ops::Range;
+
+pub use divide::HeapLayout;
+use pages::{PageOwner, PageTable};
+
+use super::areas::stack_of;
+use super::glibc::{self, ArenaHeap};
+use super::memory::{PAGE, Pages, ProcessReader, WORD};
+use crate::model::Set;
+use crate::record::linux::smaps::MappingUsage;
+use crate::record::observer::Observer;
+
+/// The pages that one process had in memory at one moment.
+#[derive(Default)]
+pub struct ResidentPages {
+    table: PageTable,
+    /// In order of address.
+    heaps: Vec<GlibcHeap>,
+    /// The starts of the heaps whose arenas have newer ones.
+    superseded: Set<u64>,
+    /// The memory in those heaps that glibc uses itself, or has in a thread's cache.
+    cached: Vec<Range<u64>>,
+}
+
+/// Memory that one of glibc's arenas gives out, and that can shrink only from its end.
+struct GlibcHeap {
+    range: Range<u64>,
+    /// The address of its arena, or 0 for the main one.
+    arena: u64,
+}
+
+impl ResidentPages {
+    /// Reads which pages of `mappings` are resident, unless the kernel does not say. With
+    /// `skips_shared`, it leaves out those that another process has too.
+    pub fn read(
+        memory: &ProcessReader,
+        mappings: &[MappingUsage],
+        skips_shared: bool,
+        observer: &Observer<'_>,
+    ) -> Option<Self> {
+        if mappings.is_empty() || !memory.has_pagemap() {
+            return None;
+        }
+        let mut pages = Self::default();
+        let has_own_pages = |mapping: &&MappingUsage| {
+            !mapping.is_recorders && mapping.anonymous > 0 && (mapping.private > 0 || !skips_shared)
+        };
+        let mappings_with_pages = || mappings.iter().filter(has_own_pages);
+        for mapping in mappings_with_pages() {
+            // Untouched memory that was only read is the kernel's one page of zeros, which looks
+            // shared and is in no resident size.
+            let wanted = match skips_shared || mapping.shared == 0 {
+                true => Pages::Exclusive,
+                false => Pages::Anonymous,
+            };
+            let owner = match mapping.path.as_str() {
+                "[heap]" => PageOwner::Arena,
+                "[stack]" => PageOwner::Stack,
+                path if path.starts_with('/') => PageOwner::Variables,
+                _ => PageOwner::Unclaimed,
+            };
+            for run in memory.runs(mapping.range.clone(), wanted) {
+                pages.table.add(run, owner);
+            }
+        }
+        let code = mappings.iter().filter(|mapping| mapping.is_code);
+        let images = observer.images(memory.task.pid, code.map(|mapping| mapping.range.start));
+        for image in images {
+            pages.table.claim(image.range, PageOwner::Variables);
+        }
+        for mapping in mappings_with_pages().filter(|mapping| !mapping.path.starts_with('/')) {
+            pages.find_heaps(memory, mapping);
+            pages.find_stacks(memory, mapping.range.clone());
+        }
+        Some(pages)
+    }
+
+    fn find_heaps(&mut self, memory: &ProcessReader, mapping: &MappingUsage) {
+        if mapping.path == "[heap]" {
+            match self.heaps.last_mut().filter(|heap| heap.arena == 0) {
+                // A fork's `brk` heap grows in a mapping of its own.
+                Some(main) => main.range.end = mapping.range.end,
+                None => self.add_heap(memory, mapping.range.clone(), 0),
+            }
+            return;
+        }
+        for start in ArenaHeap::starts_in(&mapping.range) {
+            // Reading a page that is not there would change the process. A fork's may be shared.
+            let is_there = !memory
+                .runs(start..start + PAGE, Pages::Anonymous)
+                .is_empty();
+            if let Some(heap) = is_there.then(|| ArenaHeap::at(memory, start)).flatten() {
+                self.table.claim(heap.range.clone(), PageOwner::Arena);
+                self.add_heap(memory, heap.range, heap.arena);
+                self.superseded.insert(heap.previous);
+            }
+        }
+    }
+
+    fn add_heap(&mut self, memory: &ProcessReader, range: Range<u64>, arena: u64) {
+        if arena == 0 || range.contains(&arena) {
+            // The arena itself and its first thread's cache are in the first page.
+            self.cached.push(range.start..range.start + PAGE);
+            self.cached
+                .extend(glibc::cached_chunks(memory, range.start));
+        }
+        self.heaps.push(GlibcHeap { range, arena });
+    }
+
+    /// Claims the threads' stacks at the end of `range`. The last page of each has its thread's
+    /// control block, which starts with its own address.
+    fn find_stacks(&mut self, memory: &ProcessReader, mut range: Range<u64>) {
+        while !range.is_empty() && self.table.owner_at(range.end - PAGE) == PageOwner::Unclaimed {
+            let last_page = range.end - PAGE;
+            let words = memory.words::<{ (PAGE / WORD) as usize }>(last_page);
+            let addresses = (last_page..).step_by(WORD as usize);
+            let mut own = addresses
+                .zip(words.into_iter().flatten())
+                .filter(|(address, word)| address == word);
+            let Some(stack) = own.find_map(|(address, _)| stack_of(memory, address)) else {
+                return;
+            };
+            range.end = stack.start - stack.start % PAGE;
+            self.table.claim(stack, PageOwner::Stack);
+        }
+    }
+}
