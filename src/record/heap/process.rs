@@ -16,10 +16,10 @@ use super::resident::unexplained::Footprint;
 use super::ring_reader::RingEntry;
 use crate::diagnostics::{Result, ScanObstacle};
 use crate::model::{AllocatorModel, Map, Set};
-use crate::record::linux::smaps::{self, MappingUsage};
+use crate::record::linux::procfs;
 use crate::record::observer::Observer;
 use crate::record::records::{RecordStamp, TaskId};
-use crate::record::snapshot::{self, MemoryOwner};
+use crate::record::snapshot::MemoryOwner;
 
 const RING_BYTES: u64 = size_of::<HeapRing>() as u64;
 /// A process that is more forks than this away from an `exec` is not scanned.
@@ -48,8 +48,6 @@ pub struct RecordedProcess {
     /// stack in the middle of another.
     arriving: Map<(u32, u64), ArrivingStack>,
     pub pacer: AccountPacer,
-    /// Its mappings as it was about to end, until its last account has used them.
-    pub mappings_at_end: Vec<MappingUsage>,
 }
 
 /// What a forked child has in common with its parent.
@@ -116,7 +114,6 @@ impl RecordedProcess {
             threads: Map::default(),
             arriving: Map::default(),
             pacer: AccountPacer::default(),
-            mappings_at_end: Vec::new(),
         }
     }
 
@@ -205,16 +202,9 @@ impl RecordedProcess {
 
     /// Asks the kernel what is resident, as the process or the recording is about to end.
     pub fn measure_resident(&mut self) {
-        let mappings = snapshot::live_thread(self.pid)
-            .map(smaps::read)
-            .unwrap_or_default();
+        let mappings = procfs::anonymous_memory(self.pid);
         let (mut all, mut least, mut most) = (0, 0, 0);
-        for MappingUsage {
-            range,
-            anonymous: resident,
-            ..
-        } in &mappings
-        {
+        for (range, resident) in &mappings {
             // The kernel joins neighbouring mappings, so only a part of one may be the program's
             // own.
             let own = self.allocations.private_bytes_in(range);
@@ -226,7 +216,6 @@ impl RecordedProcess {
             self.inherited.footprint.note_anonymous(all - most);
             self.inherited.footprint.mapped_and_resident = Some(least..=most);
         }
-        self.mappings_at_end = mappings;
     }
 
     pub fn is_in_ring(&self, address: u64) -> bool {

@@ -40,3 +40,8 @@ pub fn moment() -> ClockReference {
         monotonic: now(),
     }
 }
+
+/// The nanoseconds that the calling thread has spent on a CPU.
+pub fn thread_time() -> u64 {
+    nanoseconds(libc::CLOCK_THREAD_CPUTIME_ID)
+}

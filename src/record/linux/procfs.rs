@@ -2,6 +2,7 @@
 //! nothing.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use crate::diagnostics::ProcessName;
@@ -175,7 +176,14 @@ pub fn kibibytes(value: &str) -> Option<u64> {
 
 /// A process's resident size, in which a page counts in full however many processes have it.
 pub fn resident(pid: u32) -> Option<ResidentSize> {
-    let status = read(TaskId::main(pid), "status")?;
+    // A first thread that has ended shows no memory, but the others do.
+    let of_others = || threads(pid).into_iter().find_map(resident_size);
+    resident_size(TaskId::main(pid)).or_else(of_others)
+}
+
+/// The resident size of the process of `task`, unless that thread has ended.
+pub fn resident_size(task: TaskId) -> Option<ResidentSize> {
+    let status = read(task, "status")?;
     let bytes = |key| kibibytes(field(&status, key)?);
     Some(ResidentSize {
         anonymous: bytes("RssAnon")?,
@@ -183,6 +191,22 @@ pub fn resident(pid: u32) -> Option<ResidentSize> {
         shared: bytes("RssShmem")?,
         peak: bytes("VmHWM")?,
     })
+}
+
+/// Each mapping of a process, with the bytes of anonymous memory that are resident in it.
+pub fn anonymous_memory(pid: u32) -> Vec<(Range<u64>, u64)> {
+    let mut mappings: Vec<(Range<u64>, u64)> = Vec::new();
+    for line in read(TaskId::main(pid), "smaps").unwrap_or_default().lines() {
+        match field(line, "Anonymous").and_then(kibibytes) {
+            Some(bytes) => mappings
+                .last_mut()
+                .into_iter()
+                .for_each(|mapping| mapping.1 = bytes),
+            None => mappings
+                .extend(MapsLine::parse(line).map(|mapping| (mapping.start..mapping.end, 0))),
+        }
+    }
+    mappings
 }
 
 /// Whether a process runs in its parent's memory, as after `vfork`.

@@ -1,9 +1,9 @@
 //! Polls the resident size of processes, counts a page once however many have it, and reports only
 //! significant changes.
 //!
-//! `/proc/PID/status` is cheap to read, but counts a shared page for each process. `smaps` divides
+//! `/proc/PID/status` is cheap to read, but counts a shared page for each process. `smaps_rollup` divides
 //! it among them, but walks the page tables. So `status` is read in every sweep, and is corrected by
-//! what `smaps` said when it was last worth its cost.
+//! what `smaps_rollup` said when it was last worth its cost.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, channel};
@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use super::clock::now;
 use super::procfs::{self, TaskStat};
-use super::smaps;
+use super::pss::{self, Shares};
 use crate::record::records::{ResidentSize, TaskId};
 
-/// Reading `smaps` takes at most one part in this many of the time.
+/// Reading `smaps_rollup` takes at most one part in this many of the time.
 const COST_DIVISOR: u64 = 50;
-/// How long a sweep waits for `smaps`. A later sweep takes the result of a slower reading.
+/// How long a sweep waits for `smaps_rollup`. A later sweep takes the result of a slower reading.
 const MAX_WAIT: Duration = Duration::from_millis(2);
 
 /// Follows the sizes of a set of processes.
@@ -25,7 +25,7 @@ pub struct RssTracker {
     processes: BTreeMap<u32, TrackedProcess>,
     /// Whether a process has come or gone, and so has changed the shares of the others.
     has_new_sharers: bool,
-    /// The reading of `smaps` that another thread is making.
+    /// The reading of `smaps_rollup` that another thread is making.
     measuring: Option<Receiver<Measurement>>,
     next_measurement: u64,
 }
@@ -38,18 +38,6 @@ struct TrackedProcess {
     status: ResidentSize,
     shares: Option<Shares>,
     reported: ResidentSize,
-}
-
-/// What `smaps` said of one process.
-#[derive(Clone, Copy)]
-struct Shares {
-    /// What `status` said at that time.
-    status: ResidentSize,
-    proportional: ResidentSize,
-    /// The anonymous bytes that are other processes' shares.
-    of_others: u64,
-    /// The anonymous bytes of the recorder's library.
-    of_recorder: u64,
 }
 
 /// The shares of all processes, by pid, and the nanoseconds that it took to read them.
@@ -122,30 +110,31 @@ impl RssTracker {
 fn measure(pids: &[u32]) -> Measurement {
     let start = now();
     let shares_of = |&pid: &u32| {
-        let mappings = smaps::read(TaskId::main(pid));
         let status = procfs::resident(pid)?;
-        let anonymous = smaps::anonymous_size(&mappings);
-        let ours = mappings.iter().filter(|mapping| mapping.is_recorders);
-        let mut shares = Shares {
+        let read = |task| Shares::read(task, &pss::mappings(task));
+        let is_borrower = procfs::has_parents_memory(pid);
+        let tasks = (!is_borrower)
+            .then(|| procfs::threads(pid))
+            .into_iter()
+            .flatten();
+        // If it is another user's, or is not dumpable, its pages count in full.
+        let shares = tasks.take(2).find_map(read).unwrap_or(Shares {
             status,
-            proportional: smaps::proportional_size(&mappings),
-            of_others: 0,
-            of_recorder: ours.map(|mapping| mapping.anonymous).sum(),
-        };
-        if procfs::has_parents_memory(pid) {
-            shares.proportional = ResidentSize::default();
-        } else if mappings.is_empty() {
-            // It is another user's, or is not dumpable.
-            shares.proportional = status;
-        }
-        shares.of_others = anonymous.saturating_sub(shares.proportional.anonymous);
+            proportional: if is_borrower {
+                ResidentSize::default()
+            } else {
+                status
+            },
+            of_others: if is_borrower { status.anonymous } else { 0 },
+            of_recorder: 0,
+        });
         Some((pid, shares))
     };
     (pids.iter().filter_map(shares_of).collect(), now() - start)
 }
 
 impl TrackedProcess {
-    /// Whether `smaps` could now say something that `status` does not.
+    /// Whether `smaps_rollup` could now say something that `status` does not.
     fn is_stale(&self) -> bool {
         /// Below this, the recorder's own pages are a noticeable part of a process's growth.
         const SMALL_BYTES: u64 = 64 << 20;

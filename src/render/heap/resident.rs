@@ -143,7 +143,7 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Resul
     let row = |name: &str, cell: &dyn Fn(&str, &ResidentAccount) -> String| {
         let cells = columns
             .iter()
-            .map(|(moment, account)| format!("{:>23}", cell(moment, account)));
+            .map(|(moment, account)| format!("{:>24}", cell(moment, account)));
         format!("  {name:<16}{}", String::from_iter(cells))
     };
     let heading = row("", &|moment, account| {

@@ -17,9 +17,9 @@ use super::HeapCollector;
 use super::live_allocations::KnownSite;
 use crate::diagnostics::Result;
 use crate::model::{Map, PageAccount, PinningBlocks, SECOND, SiteId};
-use crate::record::linux::clock::now;
+use crate::record::linux::clock::{now, thread_time};
 use crate::record::linux::procfs;
-use crate::record::linux::smaps::{self, MappingUsage};
+use crate::record::linux::pss::{self, Shares};
 use crate::record::observer::Observer;
 use crate::record::records::{RecordStamp, ResidentSize, SamplerRecord, TaskId};
 use crate::record::snapshot::{
@@ -37,7 +37,7 @@ pub struct ResidentWatch {
     /// By pid, the latest size of each process, and the live bytes that were stored with it.
     sizes: Map<u32, (ResidentSize, u64)>,
     next_look: u64,
-    /// When the last account was finished, and the nanoseconds that it took.
+    /// When the last account was finished, and the nanoseconds of CPU time that it took.
     finished_at: u64,
     cost: u64,
     pending: Option<PendingAccount>,
@@ -49,7 +49,7 @@ struct PendingAccount {
     number: u32,
     time: u64,
     pages: ResidentPages,
-    mappings: Vec<MappingUsage>,
+    shares: Shares,
 }
 
 impl ResidentWatch {
@@ -132,37 +132,34 @@ impl HeapCollector {
         if let Some((_, number)) = wanted.filter(is_affordable)
             && self.resident.pending.is_none()
         {
-            let start = now();
+            let start = thread_time();
             self.processes
                 .entry(number)
                 .and_modify(|process| process.pacer.note_account(time));
-            let task = snapshot::live_thread(self.processes[&number].pid);
-            let mappings = task.map(smaps::read).unwrap_or_default();
-            self.resident.pending = self.read_pages(observer, number, mappings);
-            (self.resident.finished_at, self.resident.cost) = (now(), now() - start);
+            self.resident.pending = self.read_pages(observer, number);
+            (self.resident.finished_at, self.resident.cost) = (now(), thread_time() - start);
         }
         Ok(())
     }
 
-    fn read_pages(
-        &self,
-        observer: &Observer<'_>,
-        number: u32,
-        mappings: Vec<MappingUsage>,
-    ) -> Option<PendingAccount> {
+    fn read_pages(&self, observer: &Observer<'_>, number: u32) -> Option<PendingAccount> {
         let process = &self.processes[&number];
         let memory = ProcessReader::open(snapshot::live_thread(process.pid)?).ok()?;
         // The pages that forks share are in the account of the eldest.
         let has_elder = self.processes.iter().any(|(&other, relative)| {
             other < number && relative.inherited.family == process.inherited.family
         });
-        let pages = ResidentPages::read(&memory, &mappings, has_elder, observer)?;
+        let mappings = pss::mappings(memory.task);
+        let shares = Shares::read(memory.task, &mappings)?;
+        // Without any forks, the only page that looks shared is the kernel's one page of zeros.
+        let skips_shared = has_elder || shares.of_others == 0;
+        let pages = ResidentPages::read(&memory, &mappings, skips_shared, observer)?;
         self.check_writer(number, &memory).ok()?;
         Some(PendingAccount {
             number,
             time: now(),
             pages,
-            mappings,
+            shares,
         })
     }
 
@@ -176,18 +173,18 @@ impl HeapCollector {
         let Some(process) = process.filter(|process| !process.is_log_ended) else {
             return Ok(());
         };
-        let before = smaps::anonymous_size(&pending.mappings);
+        let before = pending.shares.status.anonymous;
         let after = procfs::resident(process.pid).map_or(0, |size| size.anonymous);
         if after.saturating_sub(process.allocations.bytes_in_realloc()) < before - before / 32 {
             process.pacer.forget_account();
             return Ok(());
         }
-        let start = now();
+        let start = thread_time();
         self.ring.set_heartbeat(true);
         let outcome = self.store_account(observer, pending, false);
         self.ring.set_heartbeat(false);
         self.resident.finished_at = now();
-        self.resident.cost += now() - start;
+        self.resident.cost += thread_time() - start;
         outcome
     }
 
@@ -198,23 +195,18 @@ impl HeapCollector {
         number: u32,
         time: u64,
     ) -> Result<()> {
-        let Some(process) = self.processes.get_mut(&number) else {
+        let pending = self.read_pages(observer, number);
+        let Some((pending, process)) = pending.zip(self.processes.get_mut(&number)) else {
             return Ok(());
         };
-        let mappings = std::mem::take(&mut process.mappings_at_end);
         let levels = HeapLevels {
-            resident: smaps::anonymous_size(&mappings),
+            resident: pending.shares.proportional.anonymous,
             used: process.allocations.used_bytes(),
         };
         process.pacer.look(time, levels);
         process.pacer.note_account(time);
         let is_teardown = process.pacer.is_falling(time);
-        match self.read_pages(observer, number, mappings) {
-            Some(pending) => {
-                self.store_account(observer, PendingAccount { time, ..pending }, is_teardown)
-            }
-            None => Ok(()),
-        }
+        self.store_account(observer, PendingAccount { time, ..pending }, is_teardown)
     }
 
     fn store_account(
@@ -227,8 +219,8 @@ impl HeapCollector {
         account.is_teardown = is_teardown;
         let task = TaskId::main(self.processes[&pending.number].pid);
         // The share of a process that has no forks holds without new readings of any other.
-        let size = smaps::proportional_size(&pending.mappings);
-        if size.anonymous == smaps::anonymous_size(&pending.mappings) {
+        if pending.shares.of_others == 0 {
+            let size = pending.shares.proportional;
             self.take_size(observer, RecordStamp::new(task, pending.time), size)?;
         }
         // A new packet has this exact time, so the account does not come before its reading.

@@ -51,6 +51,8 @@ pub struct AccountPacer {
     /// The most resident memory, and the widest gap, at any of its accounts.
     highest: u64,
     widest: u64,
+    /// `widest` as it was before the last account.
+    widest_before: u64,
 }
 
 impl AccountPacer {
@@ -88,12 +90,14 @@ impl AccountPacer {
         self.at_last_account = self.at_last_look;
         self.last_account_time = time;
         self.highest = self.highest.max(self.at_last_look.resident);
+        self.widest_before = self.widest;
         self.widest = self.widest.max(self.at_last_look.gap());
     }
 
     /// Notes that the last account could not be used, so that another is wanted.
     pub fn forget_account(&mut self) {
         self.at_last_account = HeapLevels::default();
+        self.widest = self.widest_before;
     }
 
     pub fn has_account(&self) -> bool {

@@ -21,7 +21,7 @@ use super::areas::stack_of;
 use super::glibc::{self, ArenaHeap};
 use super::memory::{PAGE, Pages, ProcessReader, WORD};
 use crate::model::Set;
-use crate::record::linux::smaps::MappingUsage;
+use crate::record::linux::pss::ProcessMapping;
 use crate::record::observer::Observer;
 
 /// The pages that one process had in memory at one moment.
@@ -48,7 +48,7 @@ impl ResidentPages {
     /// `skips_shared`, it leaves out those that another process has too.
     pub fn read(
         memory: &ProcessReader,
-        mappings: &[MappingUsage],
+        mappings: &[ProcessMapping],
         skips_shared: bool,
         observer: &Observer<'_>,
     ) -> Option<Self> {
@@ -56,17 +56,12 @@ impl ResidentPages {
             return None;
         }
         let mut pages = Self::default();
-        let has_own_pages = |mapping: &&MappingUsage| {
-            !mapping.is_recorders && mapping.anonymous > 0 && (mapping.private > 0 || !skips_shared)
+        let mappings_with_pages = || mappings.iter().filter(|one| may_have_anonymous_pages(one));
+        let wanted = match skips_shared {
+            true => Pages::Exclusive,
+            false => Pages::Anonymous,
         };
-        let mappings_with_pages = || mappings.iter().filter(has_own_pages);
         for mapping in mappings_with_pages() {
-            // Untouched memory that was only read is the kernel's one page of zeros, which looks
-            // shared and is in no resident size.
-            let wanted = match skips_shared || mapping.shared == 0 {
-                true => Pages::Exclusive,
-                false => Pages::Anonymous,
-            };
             let owner = match mapping.path.as_str() {
                 "[heap]" => PageOwner::Arena,
                 "[stack]" => PageOwner::Stack,
@@ -77,7 +72,9 @@ impl ResidentPages {
                 pages.table.add(run, owner);
             }
         }
-        let code = mappings.iter().filter(|mapping| mapping.is_code);
+        let code = mappings
+            .iter()
+            .filter(|mapping| mapping.permissions.contains('x'));
         let images = observer.images(memory.task.pid, code.map(|mapping| mapping.range.start));
         for image in images {
             pages.table.claim(image.range, PageOwner::Variables);
@@ -89,7 +86,7 @@ impl ResidentPages {
         Some(pages)
     }
 
-    fn find_heaps(&mut self, memory: &ProcessReader, mapping: &MappingUsage) {
+    fn find_heaps(&mut self, memory: &ProcessReader, mapping: &ProcessMapping) {
         if mapping.path == "[heap]" {
             match self.heaps.last_mut().filter(|heap| heap.arena == 0) {
                 // A fork's `brk` heap grows in a mapping of its own.
@@ -138,4 +135,13 @@ impl ResidentPages {
             self.table.claim(stack, PageOwner::Stack);
         }
     }
+}
+
+/// Whether the program may have written to `mapping` without writing to a file. Large mappings that
+/// are not writable are reservations or data files, and would take long to look through.
+fn may_have_anonymous_pages(mapping: &ProcessMapping) -> bool {
+    const MAX_READ_ONLY_BYTES: u64 = 16 << 20;
+    let is_small = mapping.range.end - mapping.range.start <= MAX_READ_ONLY_BYTES;
+    let is_private = mapping.permissions.ends_with('p') && !mapping.path.starts_with("[v");
+    is_private && !mapping.is_recorders && (is_small || mapping.permissions.contains('w'))
 }
