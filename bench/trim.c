@@ -1,11 +1,10 @@
-// Preloaded by resident.py: asks the allocator to give memory back when the pipe in $TRIM_PIPE is opened.
+// Preloaded by resident.py: asks glibc or jemalloc to give memory back when the pipe in $TRIM_PIPE is opened.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,8 +15,6 @@ static void *wait_and_trim(void *path) {
   if (!strcmp(allocator, "jemalloc")) {
     int (*mallctl)(const char *, void *, size_t *, void *, size_t) = dlsym(RTLD_DEFAULT, "mallctl");
     mallctl("arena.4096.purge", 0, 0, 0, 0);
-  } else if (!strcmp(allocator, "mimalloc")) {
-    ((void (*)(bool))dlsym(RTLD_DEFAULT, "mi_collect"))(true);
   } else {
     malloc_trim(0);
   }

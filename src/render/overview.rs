@@ -17,7 +17,7 @@ use crate::reports::waits::processes::brief_command;
 const HEIGHT: usize = 40;
 /// The columns of the screen that an overview must fit.
 const WIDTH: usize = 120;
-/// The text suggests at most this many commands to run next.
+/// The text suggests at most this many commands to run next, and one fewer beside resident memory.
 const MAX_COMMANDS: usize = 6;
 /// The heading lists at most this many gaps. The warnings that follow have every gap in full.
 const MAX_GAPS: usize = 4;
@@ -174,6 +174,7 @@ fn finding_lines(topic: &Topic, finding: &OverviewFinding, paint: Paint) -> Vec<
 
 /// A topic's heading, and the lines of each of its findings.
 struct TopicText {
+    kind: &'static str,
     heading: String,
     findings: Vec<Vec<String>>,
 }
@@ -186,16 +187,22 @@ impl TopicText {
 }
 
 /// Makes `topics` fit in `height` lines. It drops the last finding of the tallest topic while any
-/// has more than one, and then whole topics from the end.
+/// has more than one, and then whole topics from the end. A topic on churn outlasts the details of
+/// the heap's other topics, which often name the same line.
 fn cut_to_fit(topics: &mut Vec<TopicText>, height: usize) {
     while topics.iter().map(TopicText::height).sum::<usize>() > height {
-        match topics
-            .iter_mut()
-            .filter(|topic| topic.findings.len() > 1)
-            .max_by_key(|topic| topic.height())
-        {
-            Some(tallest) => drop(tallest.findings.pop()),
-            None => drop(topics.pop()),
+        let is_churn = |topic: &TopicText| matches!(topic.kind, "short_lived" | "copied");
+        let has_details = |topic: &&mut TopicText| {
+            matches!(topic.kind, "pinned" | "leaks" | "holders" | "peak") && topic.height() > 3
+        };
+        let ends_in_churn = topics.last().is_some_and(is_churn);
+        let several = topics.iter_mut().filter(|topic| topic.findings.len() > 1);
+        if let Some(tallest) = several.max_by_key(|topic| topic.height()) {
+            tallest.findings.pop();
+        } else if ends_in_churn && let Some(topic) = topics.iter_mut().rfind(has_details) {
+            topic.findings[0].pop();
+        } else {
+            topics.pop();
         }
     }
 }
@@ -235,6 +242,7 @@ pub fn write_text(
             .iter()
             .map(|finding| finding_lines(topic, finding, paint));
         TopicText {
+            kind: topic.kind,
             heading: format!("{}: {total}", paint.bold(escape_controls(&topic.title))),
             findings: findings.collect(),
         }
@@ -250,14 +258,18 @@ pub fn write_text(
     }
     let mut next_commands: Vec<_> = overview.next_commands.iter().collect();
     // The last command is always kept, since it leads to all that the overview leaves out.
-    if next_commands.len() > MAX_COMMANDS {
-        next_commands.drain(MAX_COMMANDS - 1..next_commands.len() - 1);
+    let max_commands = MAX_COMMANDS - usize::from(overview.resident.is_some());
+    if next_commands.len() > max_commands {
+        next_commands.drain(max_commands - 1..next_commands.len() - 1);
     }
     let mut topics: Vec<_> = overview.topics.iter().map(topic_text).collect();
     let fixed_height =
         lines.len() + 2 + next_commands.len() + overview.warnings.len().min(HEIGHT / 8);
     cut_to_fit(&mut topics, HEIGHT.saturating_sub(fixed_height));
-    for TopicText { heading, findings } in topics {
+    for TopicText {
+        heading, findings, ..
+    } in topics
+    {
         lines.extend(
             [String::new(), heading]
                 .into_iter()

@@ -25,6 +25,7 @@ const RECORDINGS = {
   "samples/tracefile": ["allocated", "leaked", "live", "peak", "wasted"],
   "samples/heaptrack.zst": ["requested", "temporary", "live"],
   "tests/data/record/scan-2.data --symfs tests/data/record": ["requested", "leaked", "reachable", "retained"],
+  "tests/data/record/resident-3.data --symfs tests/data/record": ["live", "pinned", "short-lived"],
   "large.txt": ["period", "samples"],
   "large.heaptrack": ["allocations", "leaked", "live"],
 };
@@ -41,6 +42,8 @@ const VARIANTS = [
   "samples/waits.data --weight wait --slower-than p90",
   "samples/waits.data --critical",
   "samples/sched.trace --weight lock --wakers",
+  "tests/data/record/resident-3.data --symfs tests/data/record --weight live --since +300ms",
+  "tests/data/record/resident-3.data --symfs tests/data/record --weight live --born-in-slice",
   "samples/heaptrack.zst --allocator glibc --weight wasted",
   `tests/data/perf/offcpu.data ${NAMES}`,
   `tests/data/perf/raw-syscalls.data ${NAMES} --weight duration`,
@@ -154,5 +157,20 @@ for (const name of BROWSERS) {
       assert.equal(await valueOf(page, "#growth"), liveAt(5) - liveAt(2));
     };
     testPage("trace report large.heaptrack", checkGrowth, "growth is the change in live bytes over the range");
+
+    const checkLanes = async (/** @type {Page} */ page) => {
+      await show(page, { weight: "live" });
+      const names = await readAll(page, "#lane-names .label", (found) => found.map((label) => label.textContent));
+      assert.deepEqual(names.slice(0, 2), ["Resident", "Live bytes"]);
+      // Nothing that lasts is allocated a third of the way in, but the first thread holds a tenth of its peak.
+      const isDrawn = await page.$eval("#activity", (element) => {
+        const canvas = /** @type {HTMLCanvasElement} */ (element);
+        const row = Math.floor((56 + 56 + 40 - 3) * (canvas.height / canvas.clientHeight));
+        return canvas.getContext("2d")?.getImageData(Math.floor(canvas.width / 3), row, 1, 1).data[3];
+      });
+      assert.ok(isDrawn);
+    };
+    const resident = "trace report tests/data/record/resident-3.data --symfs tests/data/record";
+    testPage(resident, checkLanes, "resident memory has a lane, and a thread's lane shows what it held");
   });
 }

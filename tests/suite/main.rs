@@ -29,6 +29,7 @@ mod properties;
 mod recognition;
 #[cfg(target_os = "linux")]
 mod record;
+mod resident;
 mod support;
 mod symbols;
 mod text;

@@ -1,15 +1,19 @@
 //! Compares the heap analysis with a plain replay that keeps every block.
 
+use std::collections::BTreeMap;
+
 use super::weights::{HeapOptions, aggregate_heap};
 use crate::analysis::testing::{Random, TestInput};
 use crate::analysis::{Binning, Driver, EventFilter, HeapWeights};
 use crate::model::{
-    AllocationLayer, AllocationSite, EventKind, HeapCall, HeapLog, Meaning, SiteId, TimeBound,
-    TimeRange, TimeSlice, Weight,
+    AllocationLayer, AllocationSite, EventKind, HeapCall, HeapLog, Meaning, SamplingRate, SiteId,
+    TimeBound, TimeRange, TimeSlice, Weight,
 };
 
 /// The size of the blocks of each site.
 const SIZES: [u64; 4] = [8, 24, 100, 1000];
+
+const WHOLE: TimeRange = TimeRange { start: 0, end: 40 };
 
 /// An allocation or a free. No address is used twice.
 #[derive(Clone, Copy)]
@@ -57,36 +61,40 @@ fn random_calls(random: &mut Random, has_addresses: bool) -> Vec<LoggedCall> {
 }
 
 /// What became of the blocks that were allocated in `slice`, and the time and the live bytes after
-/// each call in it.
-fn replay(calls: &[LoggedCall], slice: TimeRange) -> ([BlockCounts; 4], Vec<(u64, u64)>) {
+/// each call up to its end. Unless `born_in_slice`, earlier blocks are live too.
+fn replay(
+    calls: &[LoggedCall],
+    slice: TimeRange,
+    born_in_slice: bool,
+) -> ([BlockCounts; 4], Vec<(u64, u64)>) {
     let mut sites = [BlockCounts::default(); 4];
-    let (mut counted, mut levels) = (Vec::new(), Vec::new());
+    let (mut born_at, mut levels) = (BTreeMap::new(), Vec::new());
     let (mut newest, mut peak) = (0, 0);
     for call in calls {
         let site = &mut sites[call.site];
-        if !call.is_free {
+        let born = *born_at.entry(call.address).or_insert(call.time);
+        let is_new = u64::from(slice.contains(born));
+        let is_live = u64::from(call.time < slice.end && (born >= slice.start || !born_in_slice));
+        if call.is_free {
+            site.temporary += is_new * u64::from(call.address == newest);
+            site.leaked -= is_new;
+            site.live -= is_live;
+        } else {
             newest = call.address;
-            if slice.contains(call.time) {
-                counted.push(call.address);
-                site.allocations += 1;
-                site.leaked += 1;
-                site.live += 1;
-            }
-        } else if counted.contains(&call.address) {
-            site.temporary += u64::from(call.address == newest);
-            site.leaked -= 1;
-            site.live -= u64::from(call.time < slice.end);
+            site.allocations += is_new;
+            site.leaked += is_new;
+            site.live += is_live;
         }
         let bytes = sites
             .iter()
             .zip(SIZES)
             .map(|(site, size)| site.live * size)
             .sum();
-        if bytes > peak {
+        if bytes > peak || call.time < slice.start {
             peak = bytes;
             sites.iter_mut().for_each(|site| site.peak = site.live);
         }
-        if slice.contains(call.time) {
+        if call.time < slice.end {
             levels.push((call.time, bytes));
         }
     }
@@ -133,7 +141,7 @@ fn input_of(calls: &[LoggedCall], has_addresses: bool) -> TestInput {
     input
 }
 
-fn analyze(input: &mut TestInput, slice: TimeRange, binning: Option<Binning>) -> HeapWeights {
+fn analyze(input: &mut TestInput, slice: TimeRange, options: HeapOptions) -> HeapWeights {
     let slice = TimeSlice {
         since: Some(TimeBound::At(slice.start)),
         until: Some(TimeBound::At(slice.end)),
@@ -142,10 +150,6 @@ fn analyze(input: &mut TestInput, slice: TimeRange, binning: Option<Binning>) ->
     let filter = EventFilter {
         slice,
         ..EventFilter::default()
-    };
-    let options = HeapOptions {
-        binning,
-        ..HeapOptions::default()
     };
     let driver = Driver::new(input, &filter);
     aggregate_heap(driver, Weight::Leaked, false, options)
@@ -185,11 +189,19 @@ fn check_against_replay(has_addresses: bool) {
             start: random.below(20),
             end: 20 + random.below(20),
         };
-        for slice in [TimeRange { start: 0, end: 40 }, part] {
-            let (expected, levels) = replay(&calls, slice);
-            for binning in [None, Some(Binning::AtMost(5)), Some(Binning::History(5))] {
-                let heap = analyze(&mut input, slice, binning);
-                let case = format!("seed {seed}, {slice:?}, {binning:?}");
+        for (slice, born_in_slice) in [(WHOLE, false), (part, false), (part, true)] {
+            let (expected, levels) = replay(&calls, slice, born_in_slice);
+            let binnings = [None, Some(Binning::AtMost(5)), Some(Binning::History(5))];
+            let splits = binnings.map(|binning| (binning, false));
+            for (binning, by_lifetime) in splits.into_iter().chain([(None, true)]) {
+                let options = HeapOptions {
+                    binning,
+                    born_in_slice,
+                    by_lifetime,
+                    ..HeapOptions::default()
+                };
+                let heap = analyze(&mut input, slice, options);
+                let case = format!("seed {seed}, {slice:?}, {options:?}");
                 assert_eq!(block_counts(&heap), expected, "{case}");
                 assert!(heap.weighted.warnings.is_empty(), "{case}");
                 let Some(bins) = heap.facts.bins else {
@@ -200,7 +212,9 @@ fn check_against_replay(has_addresses: bool) {
                 let mut previous = 0;
                 for &(time, bytes) in &levels {
                     let highest = &mut timeline[bins.index(time)];
-                    *highest = bytes.max(previous).max(*highest);
+                    if slice.contains(time) {
+                        *highest = bytes.max(previous).max(*highest);
+                    }
                     previous = bytes;
                 }
                 assert_eq!(heap.facts.timeline, timeline, "{case}");
@@ -217,4 +231,74 @@ fn a_log_with_addresses_agrees_with_a_plain_replay() {
 #[test]
 fn a_log_without_addresses_agrees_with_a_plain_replay() {
     check_against_replay(false);
+}
+
+/// The estimate of the peak and its interval, for blocks of 2,000 bytes that are sampled once in
+/// 200,000. The heap is a queue. In each of the `phases`, that many blocks pass through it, and it
+/// grows or shrinks to that many.
+fn sampled_peak(seed: u64, phases: &[(u64, usize)]) -> [u64; 3] {
+    let (mut input, mut random) = (TestInput::new(), Random(seed));
+    input.catalog.sampling = Some(SamplingRate {
+        name: "space".into(),
+        unit: "bytes".into(),
+        period: 200_000,
+    });
+    let site = input.catalog.site(AllocationSite {
+        requested: 2000,
+        ..AllocationSite::default()
+    });
+    let mut queue = std::collections::VecDeque::new();
+    for &(count, length) in phases {
+        for _ in 0..count {
+            while queue.len() >= length {
+                if queue.pop_front() == Some(true) {
+                    input.push(1, 1, Meaning::FreeFromSite(site, Default::default()));
+                }
+            }
+            queue.push_back(random.below(1005) < 10);
+            if queue.back() == Some(&true) {
+                let layer = AllocationLayer::Both;
+                input.push(
+                    1,
+                    1,
+                    Meaning::Alloc {
+                        site,
+                        address: None,
+                        layer,
+                    },
+                );
+            }
+        }
+    }
+    let heap = analyze(&mut input, WHOLE, HeapOptions::default());
+    let estimate = heap.heap_rows.iter().map(|row| row.usage.peak).sum::<u64>();
+    let margins = heap.facts.peak_margins.unwrap();
+    [
+        estimate.saturating_sub(margins.below),
+        estimate,
+        estimate + margins.above,
+    ]
+}
+
+#[test]
+fn the_peak_of_a_sampled_heap_is_not_its_highest_estimate() {
+    let sawtooth = [(3000, 3000), (1, 1)].repeat(40);
+    let shapes: [(&str, &[(u64, usize)]); 5] = [
+        ("small and steady", &[(150_000, 400)]),
+        ("steady", &[(150_000, 4000)]),
+        ("growing", &[(5000, 5000)]),
+        ("sawtooth", &sawtooth),
+        ("one spike", &[(60_000, 400), (6000, 6000), (60_000, 400)]),
+    ];
+    for (shape, phases) in shapes {
+        let truth = 2000 * phases.iter().map(|phase| phase.1).max().unwrap() as u64;
+        let runs = Vec::from_iter((0..40).map(|seed| sampled_peak(seed, phases)));
+        let holds = |[least, _, most]: &&[u64; 3]| (*least..=*most).contains(&truth);
+        assert!(runs.iter().filter(holds).count() >= 37, "{shape}: {runs:?}");
+        let mean = runs.iter().map(|run| run[1]).sum::<u64>() / 40;
+        assert!(
+            mean.abs_diff(truth) < truth / 8,
+            "{shape}: {mean}, not {truth}"
+        );
+    }
 }

@@ -93,8 +93,8 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
             heap.wasted_bytes.map(|count| {
                 let held = held.unwrap_or_default();
                 format!(
-                    "{held}{} over all allocations, {share:.1}% of allocated{model}",
-                    size_text(count)
+                    "{held}{about}{} over all allocations, {share:.1}% of allocated{model}",
+                    bytes(count)
                 )
             }),
         ),

@@ -67,14 +67,15 @@ fn text_of(part: ResidentPart, detail: ReadingDetail) -> PartText {
             "unexplained",
             "mapped in a way that no hook sees",
         ),
+        ResidentPart::Undivided if detail == ReadingDetail::Heap => (
+            "undivided_bytes",
+            "free or overhead",
+            "not told apart at this moment, or in a sampled heap",
+        ),
         ResidentPart::Undivided => (
             "undivided_bytes",
-            "not divided",
-            match detail {
-                ReadingDetail::Heap => "the allocator's overhead and free memory, and the like",
-                ReadingDetail::Kinds => "the heap, stacks and variables: trace record --heap",
-                ReadingDetail::Total => "trace record --heap divides it",
-            },
+            "anonymous",
+            "the heap, stacks and variables: trace record --heap",
         ),
     };
     PartText { key, name, meaning }
@@ -89,17 +90,22 @@ fn advice_text(advice: &AllocatorAdvice) -> String {
              threads then share a lock"
         ),
         Remedy::TrimArenaTops => format!(
-            "malloc_trim leaves {amount} at the tops of glibc's thread arenas, unless \
-             MALLOC_ARENA_MAX=1 is set"
+            "{amount} lies at the tops of glibc's thread arenas: malloc_trim(0) gives that back only \
+             with MALLOC_ARENA_MAX=1"
         ),
-        Remedy::Release(allocator) => {
-            let remedy = match allocator {
-                AllocatorModel::Glibc => "calling malloc_trim(0)",
-                AllocatorModel::Jemalloc => "MALLOC_CONF=dirty_decay_ms:0",
-                AllocatorModel::Tcmalloc => "TCMALLOC_AGGRESSIVE_DECOMMIT=true",
-                AllocatorModel::Mimalloc => "calling mi_collect(true)",
-            };
-            format!("{remedy} would give back about {amount}")
+        Remedy::Release(AllocatorModel::Glibc) => {
+            format!("calling malloc_trim(0) would give back about {amount}")
+        }
+        Remedy::Release(AllocatorModel::Jemalloc) => {
+            format!("MALLOC_CONF=dirty_decay_ms:0 would give back about {amount}")
+        }
+        Remedy::Release(AllocatorModel::Mimalloc) => format!(
+            "MIMALLOC_DECOMMIT_DELAY=0, or from version 2.1 MIMALLOC_PURGE_DELAY=0, would give back \
+             up to {amount}"
+        ),
+        // Its caches keep much that the pages do not show.
+        Remedy::Release(AllocatorModel::Tcmalloc) => {
+            format!("TCMALLOC_AGGRESSIVE_DECOMMIT=true would give back a part of {amount}")
         }
     }
 }

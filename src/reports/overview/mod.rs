@@ -260,12 +260,14 @@ impl OverviewBuilder<'_, '_> {
         profile: &Profile,
         findings: Vec<OverviewFinding>,
     ) {
+        let series = &profile.series;
         let topic = Topic {
             kind,
             title: title.to_owned(),
             unit: profile.unit().clone(),
             total: profile.total(),
-            is_estimate: profile.series.heap_facts.sample_interval.is_some(),
+            is_estimate: series.heap_facts.sample_interval.is_some()
+                || series.counts_heap_calls && series.sampled,
             interval: figures::interval(profile, profile.weight(), profile.total()),
             findings,
         };

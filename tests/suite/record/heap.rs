@@ -2,6 +2,7 @@
 
 mod forks;
 mod gaps;
+mod resident;
 mod scan;
 mod unchanged;
 

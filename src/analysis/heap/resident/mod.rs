@@ -147,13 +147,16 @@ impl ResidentMemory {
             .moments()
             .filter(|one| one.teardowns == 0 && is_near_peak(&one.read))
             .filter(|one| one.read.anonymous().abs_diff(one.counted.total()) <= peak / 32)
-            .filter_map(|one| accounted(&one))
-            .max_by_key(|account| in_use(&account.parts));
-        let at_peak = from_accounts.unwrap_or_else(|| {
-            let near = log.moments().filter(|one| is_near_peak(&one.read));
-            let fullest = near.max_by_key(|one| in_use(&one.read)).unwrap_or(highest);
-            account(fullest.time.max(range.start), fullest.parts_by_readings())
-        });
+            .filter_map(|one| Some((one, accounted(&one)?)))
+            .max_by_key(|(one, _)| in_use(&one.read));
+        let near = log.moments().filter(|one| is_near_peak(&one.read));
+        let fullest = near.max_by_key(|one| in_use(&one.read)).unwrap_or(highest);
+        let at_peak = from_accounts
+            .filter(|(one, _)| in_use(&one.read) >= in_use(&fullest.read).saturating_sub(peak / 8))
+            .map_or_else(
+                || account(fullest.time.max(range.start), fullest.parts_by_readings()),
+                |(_, account)| account,
+            );
         let widest = widest_gap(&log);
         let has_word = |index| log.readings.iter().any(|one| word_at(one, index).is_some());
         let kernel_peak = |until: u64| {
@@ -223,6 +226,10 @@ fn advice(accounts: &[&PageAccount], peak: u64) -> Vec<AllocatorAdvice> {
             }
         }
     }
+    // The advice on the arenas' tops names the same setting, and is then about more.
+    if amounts.get(&Remedy::OneArena) < amounts.get(&Remedy::TrimArenaTops) {
+        amounts.remove(&Remedy::OneArena);
+    }
     let notable = amounts
         .into_iter()
         .filter(|&(_, bytes)| bytes >= notable_bytes(peak));
@@ -243,4 +250,56 @@ fn timeline(log: &ResidentLog<'_>, bins: Bins) -> Vec<u64> {
     }
     highest.resize(bins.count, level);
     highest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::testing::TestInput;
+    use crate::model::{Attachment, AttachmentKind};
+
+    const MIB: u64 = 1 << 20;
+
+    /// Adds a reading of 100 MiB at `time`, and its account. What is not live or pinned is returnable.
+    fn add(catalog: &mut Catalog, time: u64, [live, pinned]: [u64; 2], is_teardown: bool) {
+        let words = [100, 0, 0, 100, live, 0].map(|size| (size * MIB).to_le_bytes());
+        catalog.host.attach(vec![Attachment {
+            pid: 1,
+            time,
+            kind: AttachmentKind::Resident,
+            bytes: words.concat(),
+        }]);
+        let mut parts = ResidentParts::default();
+        parts[ResidentPart::Live] = live * MIB;
+        parts[ResidentPart::Pinned] = pinned * MIB;
+        parts[ResidentPart::Returnable] = (100 - live - pinned) * MIB;
+        catalog.accounts.push(PageAccount {
+            pid: 1,
+            time,
+            parts,
+            is_teardown,
+            allocator: Some(AllocatorModel::Glibc),
+            ..PageAccount::default()
+        });
+    }
+
+    #[test]
+    fn what_a_program_frees_on_its_way_out_is_no_gap() {
+        let mut catalog = TestInput::new().catalog;
+        add(&mut catalog, 10, [98, 1], false);
+        add(&mut catalog, 20, [60, 38], false);
+        add(&mut catalog, 30, [0, 1], true);
+        let within = |start, end| {
+            let resident =
+                ResidentMemory::of(&catalog, TimeRange { start, end }, None, 0, None).unwrap();
+            assert!(resident.advice.is_empty());
+            [
+                resident.at_peak.offset,
+                resident.at_widest_gap.unwrap().offset,
+            ]
+        };
+        assert_eq!(within(0, 40), [10, 20]);
+        assert_eq!(within(12, 18), [10, 10]);
+        assert_eq!(within(25, 40), [20, 20]);
+    }
 }

@@ -28,8 +28,6 @@ use crate::record::snapshot::{
 
 /// The nanoseconds between looks at the live bytes of the processes.
 const LOOK_INTERVAL: u64 = SECOND / 100;
-/// Ordinary accounts take at most one part in this many of the recorder's time.
-const COST_DIVISOR: u64 = 32;
 
 /// The state of the readings and the accounts of all processes.
 #[derive(Default)]
@@ -125,10 +123,8 @@ impl HeapCollector {
         let ResidentWatch {
             finished_at, cost, ..
         } = self.resident;
-        let is_affordable = |&(urgency, _): &(Urgency, u32)| match urgency {
-            Urgency::Changed(_) => time > finished_at + cost * COST_DIVISOR,
-            Urgency::WidestGap(_) => time > finished_at + cost,
-        };
+        let is_affordable =
+            |&(urgency, _): &(Urgency, u32)| time > finished_at + cost * urgency.pause();
         if let Some((_, number)) = wanted.filter(is_affordable)
             && self.resident.pending.is_none()
         {
@@ -205,7 +201,7 @@ impl HeapCollector {
         };
         process.pacer.look(time, levels);
         process.pacer.note_account(time);
-        let is_teardown = process.pacer.is_falling(time);
+        let is_teardown = process.pacer.is_teardown(time);
         self.store_account(observer, PendingAccount { time, ..pending }, is_teardown)
     }
 

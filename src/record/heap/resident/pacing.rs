@@ -34,8 +34,21 @@ impl HeapLevels {
 pub enum Urgency {
     /// It has changed by this many bytes.
     Changed(u64),
+    /// It has changed by this many bytes, and is larger than at any account.
+    Grown(u64),
     /// It has a gap of this many bytes, which is clearly wider than any before.
     WidestGap(u64),
+}
+
+impl Urgency {
+    /// How many times the cost of the last account must pass before this one.
+    pub fn pause(self) -> u64 {
+        match self {
+            Self::Changed(_) => 48,
+            Self::Grown(_) => 16,
+            Self::WidestGap(_) => 1,
+        }
+    }
 }
 
 /// What is remembered of one process between looks.
@@ -46,6 +59,8 @@ pub struct AccountPacer {
     at_last_look: HeapLevels,
     /// When its live bytes last fell, unless they have risen since.
     fell_at: Option<u64>,
+    /// What was in use before that fall began.
+    fell_from: u64,
     at_last_account: HeapLevels,
     last_account_time: u64,
     /// The most resident memory, and the widest gap, at any of its accounts.
@@ -61,6 +76,9 @@ impl AccountPacer {
         let age = time - *self.since.get_or_insert(time);
         let before = std::mem::replace(&mut self.at_last_look, levels).used;
         if levels.used.abs_diff(before) > levels.resident / 4096 {
+            if !self.is_falling(time) {
+                self.fell_from = before;
+            }
             self.fell_at = (levels.used < before).then_some(time);
         }
         let change = u64::max(
@@ -74,14 +92,22 @@ impl AccountPacer {
         if levels.gap() > (self.widest + self.widest / 8).max(levels.resident / 8) + MIN_CHANGE {
             return Some(Urgency::WidestGap(levels.gap()));
         }
+        if levels.resident > self.highest + least_change {
+            return Some(Urgency::Grown(change));
+        }
         // Accounts of a heap that only goes up and down come ever more rarely, to bound the file.
-        let is_record = levels.resident > self.highest + least_change
-            || levels.gap() > self.widest + least_change;
+        let is_record = levels.gap() > self.widest + least_change;
         let is_due = time.saturating_sub(self.last_account_time) > age / 32;
         (is_record || is_due).then_some(Urgency::Changed(change))
     }
 
-    pub fn is_falling(&self, time: u64) -> bool {
+    /// Whether a process that ends at `time` has just freed enough to change its account.
+    pub fn is_teardown(&self, time: u64) -> bool {
+        let HeapLevels { resident, used } = self.at_last_look;
+        self.is_falling(time) && self.fell_from.saturating_sub(used) > MIN_CHANGE.max(resident / 32)
+    }
+
+    fn is_falling(&self, time: u64) -> bool {
         self.fell_at.is_some_and(|fell_at| time < fell_at + PAUSE)
     }
 
