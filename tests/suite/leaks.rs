@@ -22,7 +22,11 @@ fn every_live_block_is_lost_or_reachable_and_holders_have_the_reachable_ones() {
     assert_eq!([&all["leaked_bytes"], &all["unscanned_bytes"]], [LOST, 0]);
     assert_eq!(all["indirectly_leaked_bytes"], 50 * (16 + 200) + 2003);
     let reachable = all["reachable_bytes"].as_u64().unwrap();
-    assert_eq!(all["live_bytes"], LOST + reachable);
+    // Both processes have ended by the end of the recording.
+    assert_eq!(
+        [reachable, all["live_bytes"].as_u64().unwrap()],
+        [312_813 - LOST, 0]
+    );
     for weight in ["reachable", "retained"] {
         let stacks = scanned(&format!("flame --thread holders --weight {weight}"));
         assert_eq!(stacks.through(""), reachable as f64);
@@ -168,7 +172,9 @@ fn an_export_has_the_reachable_blocks_among_those_in_use() {
     let export = scratch.word("heap.pb.gz");
     scanned(&format!("convert --weight requested -o {export}")).ok();
     let in_use = trace(&format!("flame --weight inuse_space {export}")).through("");
-    assert_eq!(in_use, totals("")["live_bytes"]);
+    let never_freed =
+        ["leaked_bytes", "reachable_bytes"].map(|key| totals("")[key].as_f64().unwrap());
+    assert_eq!(in_use, never_freed.iter().sum::<f64>());
 }
 
 #[test]

@@ -176,7 +176,8 @@ fn weights_follow_a_slice() {
         .out
     };
     assert_eq!(weigh("leaked"), "leak 192\n");
-    assert_eq!(weigh("live"), "churn 256\nleak 192\n");
+    assert_eq!(weigh("live"), "cache 8192\nchurn 256\nleak 496\n");
+    assert_eq!(weigh("live --born-in-slice"), "churn 256\nleak 192\n");
     assert_eq!(weigh("allocations"), "churn 6\nleak 12\n");
 }
 

@@ -204,7 +204,13 @@ fn massif_from_heaptrack_has_times_in_seconds_and_its_header_at_either_end() {
             fed("flame --weight live --until +2.252s", &text).ok().out,
             "later 30\n"
         );
-        assert_eq!(fed("flame --since +999999s", &text).ok().out, "last 7\n");
+        let late = |flags| {
+            fed(&format!("flame --since +999999s {flags}"), &text)
+                .ok()
+                .out
+        };
+        assert_eq!(late(""), "later 30\n");
+        assert_eq!(late("--born-in-slice"), "last 7\n");
     }
 }
 

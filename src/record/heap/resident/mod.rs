@@ -145,8 +145,12 @@ impl HeapCollector {
         let has_elder = self.processes.iter().any(|(&other, relative)| {
             other < number && relative.inherited.family == process.inherited.family
         });
-        let mappings = pss::mappings(memory.task);
+        let mut mappings = pss::mappings(memory.task);
         let shares = Shares::read(memory.task, &mappings)?;
+        // Reading `pagemap` takes a millisecond for each gigabyte of addresses, resident or not, and a
+        // sanitizer's shadow has thousands.
+        let max_bytes = (16 << 30) + 16 * shares.status.anonymous;
+        mappings.retain(|mapping| mapping.range.end - mapping.range.start <= max_bytes);
         // Without any forks, the only page that looks shared is the kernel's one page of zeros.
         let skips_shared = has_elder || shares.of_others == 0;
         let pages = ResidentPages::read(&memory, &mappings, skips_shared, observer)?;
@@ -215,7 +219,8 @@ impl HeapCollector {
         account.is_teardown = is_teardown;
         let task = TaskId::main(self.processes[&pending.number].pid);
         // The share of a process that has no forks holds without new readings of any other.
-        if pending.shares.of_others == 0 {
+        let forks = &self.processes[&pending.number].allocations.forks;
+        if pending.shares.of_others == 0 && !forks.has_forked() {
             let size = pending.shares.proportional;
             self.take_size(observer, RecordStamp::new(task, pending.time), size)?;
         }

@@ -11,7 +11,12 @@ use super::{MIB, allocators, build, memory, record, record_with, recorder_with, 
 use crate::support::{Run, Scratch, has, trace};
 
 fn program(scratch: &Scratch) -> String {
-    build(scratch, "cc", "resident.c", &["-g", "-fno-builtin"])
+    build(
+        scratch,
+        "cc",
+        "resident.c",
+        &["-g", "-fno-builtin", "-fno-optimize-sibling-calls"],
+    )
 }
 
 fn bytes(account: &Value, part: &str) -> u64 {
@@ -123,7 +128,12 @@ fn advice_on_arenas_and_trimming_comes_true() {
         };
         let resident = &memory(&scratch, "")["resident"];
         let account = &resident["at_widest_gap"];
-        assert_near(bytes(account, "returnable"), before - after, MIB, account);
+        assert_near(
+            bytes(account, "returnable"),
+            before.saturating_sub(after),
+            MIB,
+            account,
+        );
         assert_near(bytes(account, "stack"), 4 * MIB, MIB, account);
         let advised = |kind: &str| {
             let mut advice = resident["advice"].as_array().unwrap().iter();
