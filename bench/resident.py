@@ -97,7 +97,9 @@ def main() -> None:
         os.mkfifo("trim.pipe")
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", "trim.so", BENCH / "trim.c"], check=True)
         subprocess.run(["c++", "-O2", "-g", "-pthread", "-o", "sessions", BENCH / "sessions.cc"], check=True)
-        print("| Program | Allocator | PSS | Sum of the parts | Unexplained | Live | Pinned | Returnable | Given back |")
+        print(
+            "| Program | Allocator | PSS | Sum of the parts | Unexplained | Live | Pinned | Returnable | Given back |"
+        )
         print("|---" * 9 + "|")
         tried = []
         for program in PROGRAMS:
@@ -105,13 +107,18 @@ def main() -> None:
                 resident, size, given_back = measure(program, allocator)
                 parts = resident["at_widest_gap"]
                 unexplained = (parts["unexplained_bytes"] + parts["undivided_bytes"]) / size
-                sizes = [parts["live_bytes"], parts["pinned_bytes"], parts["returnable_bytes"], given_back]
+                sizes = [parts[f"{part}_bytes"] for part in ("live", "pinned", "returnable")]
                 cells = [f"{size / MIB:.1f}", f"{parts['bytes'] / size - 1:+.1%}", f"{unexplained:.2%}"]
-                print("|", " | ".join([program, allocator, *cells, *(f"{one / MIB:.1f}" for one in sizes)]), "|")
+                cells += [f"{one / MIB:.1f}" for one in sizes]
+                # mimalloc has no call that trims the heaps of other threads.
+                cells.append("" if allocator == "mimalloc" else f"{given_back / MIB:.1f}")
+                print("|", " | ".join([program, allocator, *cells]), "|")
                 for advice in resident["advice"]:
                     if setting := re.search(r"[A-Z_]+=[\w:]+", advice["text"]):
                         saved = size_alone(program, allocator) - size_alone(program, allocator, setting[0])
-                        tried.append(f"| {program} | `{setting[0]}` | {advice['bytes'] / MIB:.1f} | {saved / MIB:.1f} |")
+                        tried.append(
+                            f"| {program} | `{setting[0]}` | {advice['bytes'] / MIB:.1f} | {saved / MIB:.1f} |"
+                        )
         print("\n| Program | Setting | Predicted | Saved |\n|---|---|---|---|", *tried, sep="\n")
 
 

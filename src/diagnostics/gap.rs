@@ -221,7 +221,7 @@ pub(super) fn process_list(processes: &[ProcessName]) -> String {
 
 /// What would tell who uses the memory that `program` manages itself. The first to touch a page of a
 /// garbage collector's is often the collector, so a runtime's own profiler is named where it is known.
-fn advice_on_own_memory(program: &str) -> &'static str {
+fn advice_on_own_memory(program: &str, is_mapped: bool) -> &'static str {
     match program {
         "java" => {
             "for Java's objects, record with `-XX:StartFlightRecording=settings=profile,\
@@ -230,7 +230,7 @@ fn advice_on_own_memory(program: &str) -> &'static str {
         "node" | "nodejs" => {
             "for JavaScript's objects, run `node --heap-prof` and give its file to `trace`"
         }
-        _ if program.starts_with("python") => {
+        _ if is_mapped && program.starts_with("python") => {
             "with PYTHONMALLOC=malloc, Python's small objects are blocks too"
         }
         _ => "`trace top --weight touched` shows who first touched it",
@@ -329,7 +329,7 @@ impl std::fmt::Display for Gap {
                 } else {
                     "static variables, deep stacks or an allocator of its own"
                 },
-                advice_on_own_memory(program)
+                advice_on_own_memory(program, *is_mapped)
             ),
             Self::Unknown => {
                 f.write_str("a part of the program was not recorded; a newer trace says which")

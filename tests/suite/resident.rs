@@ -115,7 +115,7 @@ fn an_input_without_lifetimes_copies_or_accounts_says_so() {
     heaptrack("top --weight copied").says("which calls of realloc moved");
     heaptrack("top --weight pinned").says("the address of every block");
     heaptrack("overview").shows("at most (RSS)");
-    trace("memory -x --group-by lifetime samples/tracefile").shows("lived under 100 us");
+    trace("memory -x --group-by lifetime samples/tracefile").shows("lived under 1 ms");
     // Version 2 of our own packets has readings of resident memory, and no accounts.
     let old = trace("memory -x --format json tests/data/record/scan-2.data").json();
     assert!(old["resident"]["at_widest_gap"].is_null() && old["totals"]["copied_bytes"].is_null());

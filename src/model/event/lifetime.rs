@@ -11,12 +11,12 @@ impl Lifetime {
     pub const BITS: u32 = 3;
     /// The nanoseconds at which one lifetime ends and the next begins.
     pub const LIMITS: [u64; 6] = [
-        100_000,
         1_000_000,
         10_000_000,
         100_000_000,
         1_000_000_000,
         10_000_000_000,
+        100_000_000_000,
     ];
 
     /// The lifetime whose number is in the low [`BITS`](Self::BITS) of `bits`.
@@ -43,19 +43,19 @@ impl Lifetime {
     /// Whether it is under a millisecond.
     #[inline(always)]
     pub fn is_short(self) -> bool {
-        matches!(self.0, 1 | 2)
+        self == Self::reaching(0)
     }
 
     /// Its range in words, unless it is unknown.
     pub fn label(self) -> Option<&'static str> {
         let labels = [
-            "under 100 us",
-            "100 us to 1 ms",
+            "under 1 ms",
             "1 to 10 ms",
             "10 to 100 ms",
             "100 ms to 1 s",
             "1 to 10 s",
-            "10 s or more",
+            "10 to 100 s",
+            "100 s or more",
         ];
         Some(labels[usize::from(self.0.checked_sub(1)?)])
     }

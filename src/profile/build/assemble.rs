@@ -30,6 +30,29 @@ pub fn evaluate(recording: &Recording, view: &View) -> Result<Profile> {
     Ok(profile_of(recording, view, &analyse_each(recording, view)?)?.profile)
 }
 
+/// Evaluates `view` without a pass over the events, if it counts a weight of the heap. `heaps` are the
+/// results of the same request under any such weight, for each source or for none.
+pub fn evaluate_with_heap(
+    recording: &Recording,
+    view: &View,
+    heaps: &[Cow<'_, AnalysisResult>],
+) -> Result<Profile> {
+    let weight = view.events.weight.as_ref();
+    let Some(weight) = weight.filter(|weight| weight.is_heap() && !heaps.is_empty()) else {
+        return evaluate(recording, view);
+    };
+    let results = heaps
+        .iter()
+        .zip(&recording.sources)
+        .map(|(result, source)| match &result.aggregate {
+            Aggregate::Heap(heap) if heap.weighted.weight != *weight => {
+                Cow::Owned(heap.reweigh(weight, &source.catalog, &result.run))
+            }
+            _ => Cow::Borrowed(&**result),
+        });
+    Ok(profile_of(recording, view, &results.collect::<Vec<_>>())?.profile)
+}
+
 /// The result of the view's request on each source, in their order.
 pub fn analyse_each<'r>(
     recording: &'r Recording,

@@ -235,7 +235,8 @@ impl PacketEncoder {
         }
         let mut deflated = Vec::new();
         let is_deflated = self.steps.len() >= LARGE_BYTES && {
-            deflated.reserve(self.steps.len());
+            // A smaller saving is not worth the time that every reader would take to inflate it.
+            deflated.reserve_exact(self.steps.len() - self.steps.len() / 16);
             self.compressor.reset();
             matches!(
                 self.compressor

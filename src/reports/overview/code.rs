@@ -126,7 +126,7 @@ impl OverviewBuilder<'_, '_> {
     /// Finds the hottest functions of `view`, whose profile is `whole`, and their hottest lines.
     pub(super) fn hot_functions(&mut self, view: &View, whole: &Profile) -> Result<HotFunctions> {
         let of_own_code = view.clone().mine(true);
-        let own = self.recording.view(&of_own_code)?;
+        let own = self.profile(&of_own_code)?;
         // If the user's code has no symbols, or is on few stacks, the libraries are more
         // informative.
         let named = top::all_functions(&own)
@@ -142,7 +142,7 @@ impl OverviewBuilder<'_, '_> {
         let functions = hottest(profile);
         let has_lines = functions.iter().any(|function| function.file().is_some());
         let positions = has_lines
-            .then(|| self.recording.view(&with_positions(view)))
+            .then(|| self.profile(&with_positions(view)))
             .transpose()?;
         let mut findings = Vec::new();
         for function in &functions {

@@ -5,6 +5,7 @@ use super::{OverviewBuilder, OverviewFinding};
 use crate::analysis::{HeapFacts, notable_bytes};
 use crate::diagnostics::Result;
 use crate::model::Weight;
+use crate::profile::build::assemble::analyse_each;
 use crate::profile::frames::provenance::ALLOCATOR_WRAPPERS;
 use crate::profile::{Pattern, View};
 use crate::reports::heap::figures::{self, HeapFigures};
@@ -26,9 +27,9 @@ impl OverviewBuilder<'_, '_> {
         if !self.recording.offers(&Weight::Requested) {
             return Ok(());
         }
-        let requested = self
-            .recording
-            .view(&self.view.clone().weight(Weight::Requested))?;
+        let view = self.view.clone().weight(Weight::Requested);
+        self.heaps = analyse_each(self.recording, &view)?;
+        let requested = self.profile(&view)?;
         let facts = &requested.series.heap_facts;
         let has_rows = !requested.series.heap.is_empty();
         self.overview.resident = facts
@@ -114,7 +115,7 @@ impl OverviewBuilder<'_, '_> {
         let growing = self
             .allocating_view(weight)?
             .focus(Pattern::built_in(CONTAINER_GROWTH)?);
-        let profile = self.recording.view(&growing)?;
+        let profile = self.profile(&growing)?;
         let functions = top::all_functions(&profile);
         for finding in self.last_findings() {
             let is_same = |function: &&top::FunctionWeight<'_>| {
@@ -151,7 +152,7 @@ impl OverviewBuilder<'_, '_> {
     fn heap_topic(&mut self, kind: &'static str, title: &str, weight: Weight) -> Result<bool> {
         let name = weight.to_string();
         let view = self.allocating_view(weight)?;
-        let whole = self.recording.view(&view)?;
+        let whole = self.profile(&view)?;
         self.keep_warnings(&whole);
         let mut findings = Vec::new();
         if whole.total() > 0 {

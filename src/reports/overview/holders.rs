@@ -8,9 +8,7 @@ use crate::profile::{Orientation, ProfNode};
 
 impl OverviewBuilder<'_, '_> {
     pub(super) fn holders(&mut self) -> Result<()> {
-        let profile = self
-            .recording
-            .view(&self.view.clone().weight(Weight::Retained))?;
+        let profile = self.profile(&self.view.clone().weight(Weight::Retained))?;
         // A filter on the functions that allocated may match no holder.
         if profile.total() == 0 {
             return Ok(());

@@ -5,12 +5,15 @@ mod heap;
 mod holders;
 mod waits;
 
+use std::borrow::Cow;
+
 use super::annotate::Annotator;
 use super::heap::figures;
 use super::summary::Summary;
-use crate::analysis::ResidentMemory;
+use crate::analysis::{AnalysisResult, ResidentMemory};
 use crate::diagnostics::{Result, Warning};
 use crate::model::{Set, ThreadId, Unit, UnitKind};
+use crate::profile::build::assemble::evaluate_with_heap;
 use crate::profile::{Pattern, Profile, View};
 use crate::recording::Recording;
 
@@ -82,6 +85,8 @@ struct OverviewBuilder<'a, 'r> {
     has_kept_warnings: bool,
     recording: &'r Recording,
     view: &'a View,
+    /// The analysis of each source's heap, once it has run. It serves every weight of the heap.
+    heaps: Vec<Cow<'r, AnalysisResult>>,
     annotator: &'a mut Annotator<'r>,
     overview: Overview,
 }
@@ -114,6 +119,7 @@ impl Overview {
             has_kept_warnings: false,
             recording,
             view,
+            heaps: Vec::new(),
             annotator,
             overview,
         };
@@ -219,6 +225,10 @@ impl OverviewBuilder<'_, '_> {
         } else {
             view
         })
+    }
+
+    fn profile(&self, view: &View) -> Result<Profile> {
+        evaluate_with_heap(self.recording, view, &self.heaps)
     }
 
     fn has_idle_tasks(&self) -> bool {

@@ -4,10 +4,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::analysis::{Aggregate, AnalysisResult, Binning, SlowerThan, TimeDetail};
+use crate::analysis::{AnalysisResult, Binning, SlowerThan, TimeDetail};
 use crate::diagnostics::{ReportNotice, Result, Warning};
 use crate::model::{Map, RecorderFamily, ThreadKey, TimeRange, Unit, Weight};
-use crate::profile::build::assemble::{analyse_each, profile_of};
+use crate::profile::build::assemble::{analyse_each, evaluate_with_heap};
 use crate::profile::frames::entries::WaitMarker;
 use crate::profile::{Granularity, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
@@ -429,20 +429,7 @@ impl SeriesBuilder<'_> {
     /// The profile of one heap weight, reusing the analysis results if there are any.
     fn heap_profile(&self, weight: &Weight) -> Result<Profile> {
         let view = self.heap_view.clone().weight(weight.clone());
-        if self.heap.is_empty() {
-            return self.recording.view(&view);
-        }
-        let results = self
-            .heap
-            .iter()
-            .zip(&self.recording.sources)
-            .map(|(result, source)| match &result.aggregate {
-                Aggregate::Heap(heap) if heap.weighted.weight != *weight => {
-                    Cow::Owned(heap.reweigh(weight, &source.catalog, &result.run))
-                }
-                _ => Cow::Borrowed(&**result),
-            });
-        Ok(profile_of(self.recording, &view, &results.collect::<Vec<_>>())?.profile)
+        evaluate_with_heap(self.recording, &view, &self.heap)
     }
 }
 

@@ -191,9 +191,13 @@ impl ResidentMemory {
     }
 
     /// The account to show where there is room for one: that of the widest gap, if its free memory
-    /// is worth a look.
+    /// is worth a look, and that moment is not a small matter beside the peak.
     pub fn main_account(&self) -> &ResidentAccount {
-        let is_wide = |_: &_| self.held_free >= notable_bytes(self.peak.total());
+        let peak = self.peak.total();
+        let is_wide = |account: &&ResidentAccount| {
+            self.held_free >= notable_bytes(peak)
+                && (account.parts.total() >= peak / 2 || self.held_free >= peak / 4)
+        };
         self.at_widest_gap
             .as_ref()
             .filter(is_wide)

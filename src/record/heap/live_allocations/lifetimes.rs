@@ -62,7 +62,7 @@ mod tests {
             let mut random = SeededRandom(seed);
             let (mut clock, mut time, mut born) = (LifetimeClock::default(), 1 << 40, vec![0]);
             for _ in 0..2000 {
-                let most = 10u64.pow(3 + random.below(1 + seed % 8) as u32);
+                let most = 10u64.pow(4 + random.below(1 + seed % 8) as u32);
                 time += random.below(most);
                 clock.advance(time, born.len() as u32 - 1);
                 born.push(time);
