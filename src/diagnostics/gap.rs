@@ -219,8 +219,9 @@ pub(super) fn process_list(processes: &[ProcessName]) -> String {
     )
 }
 
-/// What would tell who uses the memory that `program` manages itself. The first to touch a page of a
-/// garbage collector's is often the collector, so a runtime's own profiler is named where it is known.
+/// What would tell who uses the memory that `program` manages itself. The first to touch a page of
+/// a garbage collector's is often the collector, so a runtime's own profiler is named where it is
+/// known.
 fn advice_on_own_memory(program: &str, is_mapped: bool) -> &'static str {
     match program {
         "java" => {

@@ -84,6 +84,8 @@ pub struct Catalog {
     pub closable_spans: Vec<StrId>,
     /// Its events have timestamps, which those of an aggregated profile lack.
     pub has_times: bool,
+    /// Its clock moves in steps of milliseconds, which is too coarse for the lifetimes of blocks.
+    pub has_coarse_times: bool,
     /// Events of different kinds may be counted together.
     pub kinds_add_up: bool,
     /// Stacks were walked by frame pointer.
@@ -132,6 +134,7 @@ impl Catalog {
             kinds: Vec::new(),
             closable_spans: Vec::new(),
             has_times: false,
+            has_coarse_times: false,
             kinds_add_up: false,
             frame_pointer_walk: false,
             has_frees: false,

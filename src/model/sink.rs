@@ -4,7 +4,8 @@ use super::{AllocationLayer, Catalog, Event, KindId, Lifetime, Meaning, SiteId, 
 use crate::diagnostics::Result;
 
 /// An allocation or a free of a block that is known only by its site, packed into four bytes. The
-/// lowest bit is set for a free, the next three are its [`Lifetime`], and the rest is the [`SiteId`].
+/// lowest bit is set for a free, the next three are its [`Lifetime`], and the rest is the
+/// [`SiteId`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct HeapCall(u32);
 

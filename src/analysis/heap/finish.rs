@@ -276,8 +276,8 @@ impl HeapAggregator {
     }
 }
 
-/// The resident memory of the processes with these `pids`, or of all. A page belongs to no one thread
-/// or block, so there is none for a narrower filter.
+/// The resident memory of the processes with these `pids`, or of all. A page belongs to no one
+/// thread or block, so there is none for a narrower filter.
 fn resident_memory(
     catalog: &Catalog,
     selector: &EventSelector<'_>,

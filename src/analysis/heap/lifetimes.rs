@@ -1,7 +1,7 @@
 //! Keeps the blocks of a site apart by how long they lived, for a report that groups by that.
 //!
-//! A block's lifetime is not known until its free. So it is counted in its site's ordinary cell, and
-//! is then moved to a cell for that lifetime. What stays behind was never freed.
+//! A block's lifetime is not known until its free. So it is counted in its site's ordinary cell,
+//! and is then moved to a cell for that lifetime. What stays behind was never freed.
 
 use super::{HeapAggregator, NONE, SiteCell};
 use crate::model::Lifetime;

@@ -14,10 +14,10 @@
 //!   are a new peak, a new bin, the end of a process, and the end of the input.
 //!
 //! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
-//! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how long
-//! their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability` adds
-//! what a scan for pointers found, and `resident` what was in memory. `snapshots` handles the inputs
-//! that have sums instead of calls.
+//! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how
+//! long their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability`
+//! adds what a scan for pointers found, and `resident` what was in memory. `snapshots` handles the
+//! inputs that have sums instead of calls.
 
 mod cell;
 mod finish;
@@ -90,7 +90,8 @@ pub struct HeapAggregator {
     /// The sites of each process that has not ended, keyed by its pid.
     by_process: Map<u32, Vec<SiteId>>,
     cells: Vec<SiteCell>,
-    /// The cell for the blocks of each ordinary cell that had each lifetime, if those are kept apart.
+    /// The cell for the blocks of each ordinary cell that had each lifetime, if those are kept
+    /// apart.
     lifetime_cells: Map<(u32, Lifetime), u32>,
     /// Whether any free has said how long its block lived.
     has_lifetimes: bool,
@@ -354,7 +355,7 @@ impl HeapAggregator {
     /// Adds the state of the sites that the reader has interned since the last call.
     #[cold]
     fn learn_sites(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) {
-        self.has_times = catalog.has_times;
+        self.has_times = catalog.has_times && !catalog.has_coarse_times;
         self.has_lifetimes |= catalog.describes_churn;
         self.short_lived.resize(catalog.sites.len(), 0);
         if let interval @ 1.. = sample_interval(catalog) {

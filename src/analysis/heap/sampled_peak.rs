@@ -6,8 +6,8 @@
 //!
 //! So the peak is taken to be the lowest level from which noise alone would be expected to reach
 //! that highest value once. How many chances the noise had is known: it is how often the estimate
-//! rose through that level. A spike, or a heap that only grows, rises through each level once, and so
-//! keeps its highest value.
+//! rose through that level. A spike, or a heap that only grows, rises through each level once, and
+//! so keeps its highest value.
 
 use super::{HeapAggregator, SiteCell};
 use crate::model::{Catalog, Map, StackId};
@@ -102,8 +102,8 @@ impl LevelCrossings {
     }
 }
 
-/// The margins of an estimate that is `excess` below the highest value, and has this `variance`. The
-/// terms in the `interval` allow for there being few samples, or none.
+/// The margins of an estimate that is `excess` below the highest value, and has this `variance`.
+/// The terms in the `interval` allow for there being few samples, or none.
 fn margins(excess: f64, variance: f64, interval: f64) -> PeakMargins {
     PeakMargins {
         below: (2.0 * variance.sqrt()) as u64,

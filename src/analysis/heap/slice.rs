@@ -1,8 +1,8 @@
 //! Carries the heap from before a slice of time into it.
 //!
 //! `live` and `peak` are of the whole heap, so blocks are counted from the input's start. As the
-//! slice begins, the cells so far forget all but their live blocks, and are called *carried*. Such a
-//! cell has no allocations and no leaks, since those are of the slice alone.
+//! slice begins, the cells so far forget all but their live blocks, and are called *carried*. Such
+//! a cell has no allocations and no leaks, since those are of the slice alone.
 
 use super::{HeapAggregator, NONE, SiteCell};
 

@@ -9,7 +9,8 @@ use crate::diagnostics::{EmptyReason, MissingData};
 use crate::model::{AllocatorModel, HeapWeight, HolderId, Lifetime, RecorderFamily, StrId, Weight};
 
 /// What became of some allocations. `allocations`, `temporary`, `short_lived` and the fields that
-/// end in `_blocks` count blocks. The rest are bytes, of the requested size unless they say otherwise.
+/// end in `_blocks` count blocks. The rest are bytes, of the requested size unless they say
+/// otherwise.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct HeapUsage {
     pub allocations: u64,
@@ -46,7 +47,8 @@ pub struct HeapUsage {
     /// Bytes that `realloc` copied into the blocks.
     pub copied: u64,
     pub pinning_blocks: u64,
-    /// Free bytes that the blocks kept resident, at the widest gap between resident and live memory.
+    /// Free bytes that the blocks kept resident, at the widest gap between resident and live
+    /// memory.
     pub pinned: u64,
     /// Bytes that leaked but match a suppression, and so are not part of `leaked`.
     pub suppressed: u64,

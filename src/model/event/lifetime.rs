@@ -1,7 +1,8 @@
 //! How long a block lived, in powers of ten.
 
 /// The time from a block's allocation to its free. Recordings store its number, which is 0 if the
-/// time is unknown, and otherwise one more than how many of the [`LIMITS`](Self::LIMITS) it reached.
+/// time is unknown, and otherwise one more than how many of the [`LIMITS`](Self::LIMITS) it
+/// reached.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Lifetime(u8);
 

@@ -30,8 +30,8 @@ pub fn evaluate(recording: &Recording, view: &View) -> Result<Profile> {
     Ok(profile_of(recording, view, &analyse_each(recording, view)?)?.profile)
 }
 
-/// Evaluates `view` without a pass over the events, if it counts a weight of the heap. `heaps` are the
-/// results of the same request under any such weight, for each source or for none.
+/// Evaluates `view` without a pass over the events, if it counts a weight of the heap. `heaps` are
+/// the results of the same request under any such weight, for each source or for none.
 pub fn evaluate_with_heap(
     recording: &Recording,
     view: &View,

@@ -29,7 +29,8 @@ pub enum Facet {
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FacetValue {
     pub facet: Facet,
-    /// The size, the alignment, the lifetime's rank, an id or the input's index. It is 0 for an allocator.
+    /// The size, the alignment, the lifetime's rank, an id or the input's index. It is 0 for an
+    /// allocator.
     pub number: u64,
     pub label: String,
 }

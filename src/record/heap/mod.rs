@@ -200,10 +200,11 @@ impl HeapCollector {
     pub fn end_round(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         self.catch_up(observer, time)?;
         self.reader.publish_tail(&self.ring);
-        // The command's heap is the one at the end of the recording, unless that goes on without it.
+        // The command's heap is the one at the end of the recording, unless that goes on without
+        // it.
         if self
             .root_ended_at
-            .take_if(|ended| time > *ended + SECOND / 10)
+            .take_if(|ended| time > *ended + SECOND / 10 && !self.processes.is_empty())
             .is_some()
         {
             let task = TaskId::main(self.out.root);

@@ -259,7 +259,8 @@ pub mod kind {
     /// The process is about to fork, or has just done so.
     pub const FORK: u8 = 16;
     /// Some memory has a special meaning to a scan or an account: its start, its end and its
-    /// [`owner`](super::owner). For an allocator's library, then its index in `AllocatorModel::ALL`.
+    /// [`owner`](super::owner). For an allocator's library, then its index in
+    /// `AllocatorModel::ALL`.
     pub const OWNER: u8 = 17;
     /// The layout of thread-local storage: the distance from a thread's control block to its
     /// [`ResizeState`](super::ResizeState), and the bytes of all the static thread-local variables.

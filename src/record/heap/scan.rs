@@ -95,8 +95,8 @@ impl HeapCollector {
         }
     }
 
-    /// Takes the last account of the process with this writer number, and scans it if that is wanted.
-    /// Answers its `ending` entry if it sent one.
+    /// Takes the last account of the process with this writer number, and scans it if that is
+    /// wanted. Answers its `ending` entry if it sent one.
     pub(super) fn scan(
         &mut self,
         observer: &mut Observer<'_>,

@@ -1,9 +1,9 @@
 //! Polls the resident size of processes, counts a page once however many have it, and reports only
 //! significant changes.
 //!
-//! `/proc/PID/status` is cheap to read, but counts a shared page for each process. `smaps_rollup` divides
-//! it among them, but walks the page tables. So `status` is read in every sweep, and is corrected by
-//! what `smaps_rollup` said when it was last worth its cost.
+//! `/proc/PID/status` is cheap to read, but counts a shared page for each process. `smaps_rollup`
+//! divides it among them, but walks the page tables. So `status` is read in every sweep, and is
+//! corrected by what `smaps_rollup` said when it was last worth its cost.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, channel};
@@ -44,8 +44,9 @@ struct TrackedProcess {
 type Measurement = (Vec<(u32, Shares)>, u64);
 
 impl RssTracker {
-    /// The sizes of those of `pids` that have changed by over a 256th since they were last returned.
-    /// A process that has ended has the size 0, once. The sizes add up only as of one moment.
+    /// The sizes of those of `pids` that have changed by over a 256th since they were last
+    /// returned. A process that has ended has the size 0, once. The sizes add up only as of one
+    /// moment.
     pub fn sweep(&mut self, pids: impl IntoIterator<Item = u32>) -> Vec<(u32, ResidentSize)> {
         let mut gone = std::mem::take(&mut self.processes);
         for (pid, status) in pids

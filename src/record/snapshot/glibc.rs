@@ -48,7 +48,8 @@ pub fn is_mapped_chunk(address: u64, usable: u64) -> bool {
 }
 
 /// The free chunks in the cache of the thread that first used the arena whose memory begins at
-/// `start`. That cache is the arena's first chunk. To the rest of the allocator, its chunks are in use.
+/// `start`. That cache is the arena's first chunk. To the rest of the allocator, its chunks are in
+/// use.
 pub fn cached_chunks(memory: &ProcessReader, start: u64) -> Vec<Range<u64>> {
     const BINS: usize = 64;
     /// The size of the cache's own chunk, from glibc 2.30 to 2.41: a count and a list for each bin.
@@ -75,7 +76,8 @@ pub fn cached_chunks(memory: &ProcessReader, start: u64) -> Vec<Range<u64>> {
                 break;
             };
             chunks.push(block - HEADER_BYTES..block - HEADER_BYTES + size);
-            // From glibc 2.32 on, a link is mixed with its own address. Only one reading is aligned.
+            // From glibc 2.32 on, a link is mixed with its own address. Only one reading is
+            // aligned.
             let unmixed = link ^ block >> 12;
             block = if unmixed.is_multiple_of(16) {
                 unmixed

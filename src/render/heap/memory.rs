@@ -154,7 +154,8 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
 }
 
 /// Draws a tree of allocations. Beside its own weight, each node shows its requested, leaked and
-/// wasted bytes. Under a weight of what is held, the waste is that of the held blocks, or is left out.
+/// wasted bytes. Under a weight of what is held, the waste is that of the held blocks, or is left
+/// out.
 pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
     let profile = tree.profile();
     let uses = tree.heap_uses();
@@ -333,8 +334,8 @@ fn sparkline(values: &[u64]) -> String {
         .collect()
 }
 
-/// Draws a chart of live bytes over time, in front of resident memory, and a one-line chart for each allocation site in
-/// `growth`.
+/// Draws a chart of live bytes over time, in front of resident memory, and a one-line chart for
+/// each allocation site in `growth`.
 pub fn write_timeline(
     out: &mut dyn Write,
     profile: &Profile,

@@ -128,8 +128,8 @@ fn peak_text(resident: &ResidentMemory) -> String {
     }
 }
 
-/// Writes the peak of resident memory, if the input has it, and a table of what it consisted of then
-/// and at the widest gap.
+/// Writes the peak of resident memory, if the input has it, and a table of what it consisted of
+/// then and at the widest gap.
 pub fn write_text(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Result<()> {
     let facts = &profile.series.heap_facts;
     let Some(resident) = &facts.resident else {

@@ -104,8 +104,8 @@ pub(crate) fn total_usage(profile: &Profile) -> HeapUsage {
         .fold(HeapUsage::default(), |sum, row| sum.plus(&row.usage))
 }
 
-/// The range that holds the true value of `estimate` 19 times in 20, if that is the bytes of `weight`
-/// in a sampled heap.
+/// The range that holds the true value of `estimate` 19 times in 20, if that is the bytes of
+/// `weight` in a sampled heap.
 pub(crate) fn interval(profile: &Profile, weight: &Weight, estimate: u64) -> Option<[u64; 2]> {
     let facts = &profile.series.heap_facts;
     let interval = facts

@@ -139,8 +139,8 @@ impl ResidentMemory {
             parts,
         };
         let accounted = |one: &Moment| Some(account(one.accounted_at?, one.parts()));
-        // An allocator seldom gives memory back, so a process stays at its peak for long. The moment
-        // with the most live bytes is the one that shows why it got there.
+        // An allocator seldom gives memory back, so a process stays at its peak for long. The
+        // moment with the most live bytes is the one that shows why it got there.
         let is_near_peak = |parts: &ResidentParts| parts.total() >= peak - peak / 32;
         let in_use = |parts: &ResidentParts| parts.sum(&[ResidentPart::Live, ResidentPart::Mapped]);
         let from_accounts = log
@@ -264,7 +264,8 @@ mod tests {
 
     const MIB: u64 = 1 << 20;
 
-    /// Adds a reading of 100 MiB at `time`, and its account. What is not live or pinned is returnable.
+    /// Adds a reading of 100 MiB at `time`, and its account. What is not live or pinned is
+    /// returnable.
     fn add(catalog: &mut Catalog, time: u64, [live, pinned]: [u64; 2], is_teardown: bool) {
         let words = [100, 0, 0, 100, live, 0].map(|size| (size * MIB).to_le_bytes());
         catalog.host.attach(vec![Attachment {

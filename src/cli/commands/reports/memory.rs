@@ -47,7 +47,8 @@ pub struct MemoryArgs {
     /// --weight leaked
     #[arg(long, conflicts_with_all = ["weight", "waste"])]
     leaks: bool,
-    /// Show the bytes given beyond those asked for, summed over all allocations: the same as --weight wasted
+    /// Show the bytes given beyond those asked for, summed over all allocations: the same as
+    /// --weight wasted
     #[arg(long, conflicts_with = "weight")]
     waste: bool,
     /// What the tree branches on, in order: allocator, alignment, alloc_len, req_len, size,

@@ -180,6 +180,7 @@ fn read(
         .split(|&byte| byte == b'\n')
         .any(|line| line.starts_with(b"x ") || line.starts_with(b"m "));
     catalog.has_times = true;
+    catalog.has_coarse_times = true;
     catalog
         .suppressions
         .extend(BUILT_IN_SUPPRESSIONS.map(str::to_owned));

@@ -1,8 +1,9 @@
 //! Keeps the bytes that `realloc` copied as a property of allocation sites.
 //!
 //! A block that grows to some size nearly always comes from one of a few sizes, and each of those
-//! gets a site. But a site for every pair of sizes could be one for every call. So beyond those few,
-//! a call counts as copying either the whole new block or nothing, whichever keeps the sum right.
+//! gets a site. But a site for every pair of sizes could be one for every call. So beyond those
+//! few, a call counts as copying either the whole new block or nothing, whichever keeps the sum
+//! right.
 
 /// How many different amounts are kept exactly for one size at one stack.
 const MAX_EXACT: usize = 4;

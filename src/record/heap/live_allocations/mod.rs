@@ -192,8 +192,8 @@ impl LiveAllocations {
         })
     }
 
-    /// Counts what the `realloc` that made the block of `entry` has copied. It copies nothing if the
-    /// block stays where it is, or if glibc has the kernel move its pages.
+    /// Counts what the `realloc` that made the block of `entry` has copied. It copies nothing if
+    /// the block stays where it is, or if glibc has the kernel move its pages.
     fn count_copy(&mut self, entry: &RingEntry) -> (u8, u64) {
         let [address, _, requested, _] = entry.words;
         let copied = self
@@ -333,8 +333,8 @@ impl LiveAllocations {
         self.live_bytes
     }
 
-    /// The memory that is in use, as far as the log shows: the live blocks with glibc's headers, those
-    /// that `realloc` is moving, and the regions.
+    /// The memory that is in use, as far as the log shows: the live blocks with glibc's headers,
+    /// those that `realloc` is moving, and the regions.
     pub fn used_bytes(&self) -> u64 {
         let headers = self.blocks.len() as u64 * glibc::HEADER_BYTES;
         [

@@ -187,8 +187,8 @@ impl LiveAllocations {
             .sum()
     }
 
-    /// The resident bytes of the regions. Without page faults to go by, every mapped page is taken to
-    /// be resident.
+    /// The resident bytes of the regions. Without page faults to go by, every mapped page is taken
+    /// to be resident.
     pub(super) fn bytes_in_regions(&self, sees_faults: bool) -> u64 {
         let in_memory = |(start, region): (&u64, &MappedRegion)| match sees_faults {
             true => region.contents.touched,

@@ -88,8 +88,8 @@ impl HeapCollector {
         observer.take(stamp, &record)
     }
 
-    /// Stores a reading for each process whose live bytes have changed, and begins an account of the
-    /// one that needs it most. The log has been read up to `time`.
+    /// Stores a reading for each process whose live bytes have changed, and begins an account of
+    /// the one that needs it most. The log has been read up to `time`.
     pub(super) fn look_at_sizes(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         if time < self.resident.next_look {
             return Ok(());
@@ -147,8 +147,8 @@ impl HeapCollector {
         });
         let mut mappings = pss::mappings(memory.task);
         let shares = Shares::read(memory.task, &mappings)?;
-        // Reading `pagemap` takes a millisecond for each gigabyte of addresses, resident or not, and a
-        // sanitizer's shadow has thousands.
+        // Reading `pagemap` takes a millisecond for each gigabyte of addresses, resident or not,
+        // and a sanitizer's shadow has thousands.
         let max_bytes = (16 << 30) + 16 * shares.status.anonymous;
         mappings.retain(|mapping| mapping.range.end - mapping.range.start <= max_bytes);
         // Without any forks, the only page that looks shared is the kernel's one page of zeros.
@@ -163,8 +163,8 @@ impl HeapCollector {
         })
     }
 
-    /// Finishes the account whose time the log has just reached. It is dropped, to be taken again, if
-    /// its process was giving memory back meanwhile: a page could then have outlasted its block.
+    /// Finishes the account whose time the log has just reached. It is dropped, to be taken again,
+    /// if its process was giving memory back meanwhile: a page could then have outlasted its block.
     pub(super) fn finish_account(&mut self, observer: &mut Observer<'_>) -> Result<()> {
         let Some(pending) = self.resident.pending.take() else {
             return Ok(());

@@ -28,8 +28,8 @@ pub struct HeapLayout<'a> {
 }
 
 impl ResidentPages {
-    /// Divides the pages, given every live block, with any inherited ones last. A pin has the site of
-    /// its blocks' origin.
+    /// Divides the pages, given every live block, with any inherited ones last. A pin has the site
+    /// of its blocks' origin.
     pub fn divide<I: Iterator<Item = Block>>(
         mut self,
         layout: &HeapLayout<'_>,

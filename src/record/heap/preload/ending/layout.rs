@@ -1,4 +1,5 @@
-//! Tells the recorder what a scan or an account of resident memory needs to know of a process, and cannot see from outside.
+//! Tells the recorder what a scan or an account of resident memory needs to know of a process, and
+//! cannot see from outside.
 
 use core::ops::Range;
 use core::sync::atomic::Ordering;
