@@ -92,7 +92,7 @@ pub struct EventSelector<'f> {
     /// The time of the first event that is not side-band.
     pub first: Option<u64>,
     /// The time of the last event so far. Side-band events count only in an input that has context
-    /// switches.
+    /// switches, or if they are accounts of a heap.
     pub last: u64,
     /// The latest time so far of any event or span, including side-band events.
     pub end: u64,
@@ -153,7 +153,8 @@ impl<'f> EventSelector<'f> {
         if self.kinds[event.kind.index()].is_side_band {
             // A wait can go on after the last sample, so context switches extend the input.
             self.has_switches |= matches!(event.meaning, Meaning::SwitchIn | Meaning::SwitchOut(_));
-            self.last = if self.has_switches {
+            // So can an idle program's heap, which an account shows.
+            self.last = if self.has_switches || matches!(event.meaning, Meaning::HeapSeen) {
                 self.end
             } else {
                 self.last

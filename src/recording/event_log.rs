@@ -103,6 +103,7 @@ fn to_kept(meaning: Meaning<'_>) -> KeptMeaning {
         Meaning::Wake(thread) => Meaning::Wake(thread),
         Meaning::WakeFrom(context, thread) => Meaning::WakeFrom(context, thread),
         Meaning::ProcessEnd => Meaning::ProcessEnd,
+        Meaning::HeapSeen => Meaning::HeapSeen,
         Meaning::WasBlocked => Meaning::WasBlocked,
         Meaning::Fork(child) => Meaning::Fork(child),
         Meaning::LockWait { call, lock, sort } => Meaning::LockWait { call, lock, sort },

@@ -338,7 +338,7 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
         .field("threads", overview.thread_count())?
         .field("events", streamed(events))?
         .field("trusted", overview.is_trusted())?
-        .field("resident", overview.resident.as_ref().map(resident::json))?
+        .field("resident", overview.resident.as_deref().map(resident::json))?
         .field("topics", streamed(topics))?
         .field("commands", streamed(commands))?
         .gaps(&overview.warnings)?

@@ -139,6 +139,15 @@ int main(int count, char **words) {
     if (!strcmp(scene, "forks")) forks();
     if (!strcmp(scene, "churn")) churn();
     if (!strcmp(scene, "phases")) phases();
+    if (!strcmp(scene, "aligned")) remap(aligned_alloc(4096, 400000), 8 * MIB);
+    if (!strcmp(scene, "orphan")) {
+        /* A fork shares 20 MiB with its parent, and outlives it a little. */
+        blocks[0] = filled(malloc(20 * MIB), 20 * MIB);
+        usleep(50000);
+        int is_child = !fork();
+        blocks[1] = malloc(1);
+        usleep(is_child ? 150000 : 100000);
+    }
     if (!strcmp(scene, "arenas") || !strcmp(scene, "tops")) {
         arenas(*scene == 'a');
         wait_for_closed_input();

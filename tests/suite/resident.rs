@@ -57,6 +57,15 @@ fn resident_figures_and_pins_are_the_slices_own() {
         );
         assert_eq!(report["totals"]["pinned_bytes"], pinned);
     }
+    // The program sleeps for 10 ms after its last call, and its heap is there until then.
+    let last = memory("--since -1ms");
+    assert_eq!(
+        [
+            &last["totals"]["allocations"],
+            &last["totals"]["live_bytes"]
+        ],
+        [0, 2 * SESSIONS]
+    );
     stored("overview")
         .shows("Resident memory: 20.")
         .shows("free, pinned")

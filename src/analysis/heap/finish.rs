@@ -135,7 +135,7 @@ impl HeapAggregator {
             timeline: std::mem::take(&mut self.timeline),
             sample_interval: Some(sample_interval(catalog))
                 .filter(|&interval| interval > 0 && !self.cells.is_empty()),
-            resident: resident_memory(catalog, selector, pids.as_ref(), self.bins),
+            resident: resident_memory(catalog, selector, pids.as_ref(), self.bins).map(Arc::new),
             history: Arc::new(history),
         };
         let warnings = self.warnings(catalog, doubtful);

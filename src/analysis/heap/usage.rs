@@ -238,7 +238,7 @@ pub struct HeapFacts {
     pub sample_interval: Option<u64>,
     /// `None` unless the heap is sampled, and its calls are in the input.
     pub peak_margins: Option<PeakMargins>,
-    pub resident: Option<ResidentMemory>,
+    pub resident: Option<Arc<ResidentMemory>>,
     /// It is empty unless it was asked for, and also once several inputs have been merged.
     pub history: Arc<HeapHistory>,
 }

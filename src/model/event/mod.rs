@@ -101,6 +101,8 @@ pub enum Meaning<'a> {
     ThreadEnd,
     /// The event's process is gone, and with it the blocks that it never freed.
     ProcessEnd,
+    /// The recorder looked at the memory of the event's process, which so had a heap at this time.
+    HeapSeen,
     /// The thread with this id was made runnable, by the event's thread or by an interrupt of it.
     Wake(u64),
     /// The thread with this id was made runnable, and the input says whether the event's thread or

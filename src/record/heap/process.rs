@@ -97,7 +97,8 @@ struct ArrivingStack {
 
 impl RecordedProcess {
     pub fn new(pid: u32, writer: WriterId, inherited: InheritedState, interval: u64) -> Self {
-        let allocations = LiveAllocations::new(interval);
+        let mut allocations = LiveAllocations::new(interval);
+        allocations.has_other_allocator = inherited.allocator.is_some();
         Self {
             pid,
             writer,
@@ -190,6 +191,7 @@ impl RecordedProcess {
                 self.inherited.owners.insert(first..second, owner);
                 if owner == MemoryOwner::AllocatorLibrary && self.inherited.allocator.is_none() {
                     self.inherited.allocator = AllocatorModel::ALL.get(fourth as usize).copied();
+                    self.allocations.has_other_allocator = true;
                 }
             }
             kind::THREAD_LOCALS => {

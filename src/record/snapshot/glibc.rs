@@ -47,6 +47,12 @@ pub fn is_mapped_chunk(address: u64, usable: u64) -> bool {
     address % PAGE == 2 * WORD && usable % PAGE == PAGE - 2 * WORD
 }
 
+/// Whether a block that is known to be glibc's has a mapping of its own, which it need not start if
+/// it is aligned. A block in an arena ends a word past a multiple of 16.
+pub fn ends_mapping(address: u64, usable: u64) -> bool {
+    usable > 0 && address.wrapping_add(usable).is_multiple_of(PAGE)
+}
+
 /// The free chunks in the cache of the thread that first used the arena whose memory begins at
 /// `start`. That cache is the arena's first chunk. To the rest of the allocator, its chunks are in
 /// use.

@@ -270,7 +270,7 @@ pub fn write_json(
         .field("allocator_model", facts.model)?
         .field("sample_interval_bytes", facts.sample_interval)?
         .field("peak_interval_bytes", peak_interval)?
-        .field("resident", facts.resident.as_ref().map(resident::json))?
+        .field("resident", facts.resident.as_deref().map(resident::json))?
         .field("timeline", timeline)?
         .field("leaks", leaks.map(super::leaks::json))?
         .table("nodes", &Table::new(node_columns), node_rows(tree))?

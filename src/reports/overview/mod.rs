@@ -6,6 +6,7 @@ mod holders;
 mod waits;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::annotate::Annotator;
 use super::heap::figures;
@@ -26,7 +27,7 @@ pub(crate) struct Overview {
     /// The command line that was recorded, if the input says.
     pub command: Option<String>,
     /// The size of the processes, in a recording of a heap.
-    pub resident: Option<ResidentMemory>,
+    pub resident: Option<Arc<ResidentMemory>>,
     pub is_heap_sampled: bool,
     pub topics: Vec<Topic>,
     pub next_commands: Vec<NextCommand>,

@@ -13,12 +13,13 @@ pub struct AccountDecoder {
 }
 
 impl AccountDecoder {
+    /// Reads an account, and returns its bytes.
     pub(super) fn read_account(
         &mut self,
         steps: &mut Leb128Reader<'_>,
         pid: u32,
         time: u64,
-    ) -> Result<(), PacketError> {
+    ) -> Result<u64, PacketError> {
         let model =
             |code: u64| AllocatorModel::ALL.get(usize::try_from(code).ok()?.checked_sub(1)?);
         let mut account = PageAccount {
@@ -36,8 +37,9 @@ impl AccountDecoder {
         for (_, part) in (0..steps.next()?).zip(parts) {
             account.parts[part] = account.parts[part].saturating_add(steps.next()?);
         }
+        let bytes = account.parts.total();
         self.accounts.push(account);
-        self.count(size_of::<PageAccount>())
+        self.count(size_of::<PageAccount>()).map(|()| bytes)
     }
 
     pub(super) fn read_pin(

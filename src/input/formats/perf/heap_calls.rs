@@ -393,25 +393,36 @@ impl HeapCallDecoder {
             (_, code @ step::LIFETIME..=step::LAST_LIFETIME) => {
                 self.next_lifetime = Some(Lifetime::from_bits(code as u32));
             }
-            (_, step::ACCOUNT) => self.accounts.read_account(steps, self.pid, self.time)?,
+            (_, step::ACCOUNT) => {
+                // An empty account only ends the last one, after a scan that may have taken long.
+                if self.accounts.read_account(steps, self.pid, self.time)? > 0 {
+                    self.send_side_band(Meaning::HeapSeen, context)?;
+                }
+            }
             (_, step::PIN) => {
                 let site = look_up(&self.sites, steps.next()?)?.site;
                 self.accounts.read_pin(steps, site)?;
             }
-            (_, step::PROCESS_END) => {
-                self.send_run(context)?;
-                let event = Event::new(self.carrier, StackId::default());
-                let event = Event {
-                    time: self.time,
-                    thread: self.thread,
-                    meaning: Meaning::ProcessEnd,
-                    ..event
-                };
-                context.sink.event(context.catalog, &event)?;
-            }
+            (_, step::PROCESS_END) => self.send_side_band(Meaning::ProcessEnd, context)?,
             _ => return Err(PacketError::Damage),
         }
         Ok(())
+    }
+
+    /// Sends an event about the current thread's process, after the calls that have gathered.
+    fn send_side_band(
+        &mut self,
+        meaning: Meaning<'_>,
+        context: &mut HeapContext<'_>,
+    ) -> Result<()> {
+        self.send_run(context)?;
+        let event = Event {
+            time: self.time,
+            thread: self.thread,
+            meaning,
+            ..Event::new(self.carrier, StackId::default())
+        };
+        context.sink.event(context.catalog, &event)
     }
 
     /// Reads the definition of a stack. Each return address is stored as its difference from the

@@ -60,6 +60,8 @@ pub struct LiveAllocations {
     /// A direct-mapped cache of members of `covered`, which saves most hash lookups.
     recently_covered: [u64; 16],
     has_seen_malloc: bool,
+    /// Whether the process has a well-known allocator besides glibc's.
+    pub has_other_allocator: bool,
     /// The program's own anonymous mappings, by start address.
     regions: BTreeMap<u64, MappedRegion>,
     /// By thread id, the contents of the region that `mremap` is moving, if it was a tracked one.
@@ -201,7 +203,9 @@ impl LiveAllocations {
             .remove(&entry.tag.tid)
             .map_or(0, |(from, site)| {
                 let old = &self.sites[site as usize];
-                match from == address || glibc::is_mapped_chunk(from, old.usable) {
+                let is_remapped = glibc::is_mapped_chunk(from, old.usable)
+                    || !self.has_other_allocator && glibc::ends_mapping(from, old.usable);
+                match from == address || is_remapped {
                     true => 0,
                     false => old.requested.min(requested),
                 }

@@ -16,7 +16,7 @@ use pacing::{HeapLevels, Urgency};
 use super::HeapCollector;
 use super::live_allocations::KnownSite;
 use crate::diagnostics::Result;
-use crate::model::{Map, PageAccount, PinningBlocks, SECOND, SiteId};
+use crate::model::{Map, PageAccount, PinningBlocks, ResidentPart, SECOND, SiteId};
 use crate::record::linux::clock::{now, thread_time};
 use crate::record::linux::procfs;
 use crate::record::linux::pss::{self, Shares};
@@ -142,9 +142,12 @@ impl HeapCollector {
         let process = &self.processes[&number];
         let memory = ProcessReader::open(snapshot::live_thread(process.pid)?).ok()?;
         // The pages that forks share are in the account of the eldest.
-        let has_elder = self.processes.iter().any(|(&other, relative)| {
+        let elders = self.processes.iter().filter(|&(&other, relative)| {
             other < number && relative.inherited.family == process.inherited.family
         });
+        let eldest = elders
+            .min_by_key(|&(other, _)| other)
+            .map(|(_, one)| one.pid);
         let mut mappings = pss::mappings(memory.task);
         let shares = Shares::read(memory.task, &mappings)?;
         // Reading `pagemap` takes a millisecond for each gigabyte of addresses, resident or not,
@@ -152,9 +155,13 @@ impl HeapCollector {
         let max_bytes = (16 << 30) + 16 * shares.status.anonymous;
         mappings.retain(|mapping| mapping.range.end - mapping.range.start <= max_bytes);
         // Without any forks, the only page that looks shared is the kernel's one page of zeros.
-        let skips_shared = has_elder || shares.of_others == 0;
+        let skips_shared = eldest.is_some() || shares.of_others == 0;
         let pages = ResidentPages::read(&memory, &mappings, skips_shared, observer)?;
         self.check_writer(number, &memory).ok()?;
+        // If the eldest has ended since, pages that are in its account now look like this one's own.
+        if eldest.is_some_and(|pid| procfs::resident(pid).is_none()) {
+            return None;
+        }
         Some(PendingAccount {
             number,
             time: now(),
@@ -215,13 +222,24 @@ impl HeapCollector {
         pending: PendingAccount,
         is_teardown: bool,
     ) -> Result<()> {
-        let mut account = self.divide(pending.number, pending.pages);
+        let mut account = self.divide(pending.number, pending.pages, is_teardown);
         account.is_teardown = is_teardown;
-        let task = TaskId::main(self.processes[&pending.number].pid);
-        // The share of a process that has no forks holds without new readings of any other.
-        let forks = &self.processes[&pending.number].allocations.forks;
-        if pending.shares.of_others == 0 && !forks.has_forked() {
-            let size = pending.shares.proportional;
+        let Some(process) = self.processes.get_mut(&pending.number) else {
+            return Ok(());
+        };
+        let task = TaskId::main(process.pid);
+        let size = pending.shares.proportional;
+        let free = account.parts.free() + account.parts[ResidentPart::Undivided];
+        let levels = HeapLevels {
+            resident: size.anonymous,
+            used: process.allocations.used_bytes(),
+        };
+        process.pacer.note_gap(levels, free);
+        // Only a process that shares nothing has a size that holds without new readings of others.
+        if process.writer.parent() == 0
+            && !process.allocations.forks.has_forked()
+            && pending.shares.of_others == 0
+        {
             self.take_size(observer, RecordStamp::new(task, pending.time), size)?;
         }
         // A new packet has this exact time, so the account does not come before its reading.
@@ -235,7 +253,7 @@ impl HeapCollector {
         self.out.flush(observer)
     }
 
-    fn divide(&self, number: u32, pages: ResidentPages) -> PageAccount {
+    fn divide(&self, number: u32, pages: ResidentPages, is_teardown: bool) -> PageAccount {
         let process = &self.processes[&number];
         let (allocations, inherited) = (&process.allocations, &process.inherited);
         let owned_by = |owner| {
@@ -252,6 +270,7 @@ impl HeapCollector {
             programs_memory: owned_by(MemoryOwner::Program).chain(regions).collect(),
             had_blocks: &|address| allocations.had_blocks_near(address),
             arena_peak: allocations.arena_peak(),
+            is_teardown,
         };
         let has_every_block = self.interval == 0
             && self.ring.dropped.0.load(Relaxed) == 0

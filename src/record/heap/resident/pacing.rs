@@ -24,8 +24,8 @@ pub struct HeapLevels {
 }
 
 impl HeapLevels {
-    fn gap(self) -> u64 {
-        self.resident.saturating_sub(self.used)
+    fn difference(self) -> i128 {
+        i128::from(self.resident) - i128::from(self.used)
     }
 }
 
@@ -66,14 +66,15 @@ pub struct AccountPacer {
     /// The most resident memory, and the widest gap, at any of its accounts.
     highest: u64,
     widest: u64,
-    /// `widest` as it was before the last account.
-    widest_before: u64,
+    /// How far the levels overstated the gap at the last account. They know nothing of stacks, for
+    /// one, or of blocks that were never touched.
+    bias: i128,
 }
 
 impl AccountPacer {
     /// Notes the levels at `time`, and says whether an account is wanted.
     pub fn look(&mut self, time: u64, levels: HeapLevels) -> Option<Urgency> {
-        let age = time - *self.since.get_or_insert(time);
+        let age = time.saturating_sub(*self.since.get_or_insert(time));
         let before = std::mem::replace(&mut self.at_last_look, levels).used;
         if levels.used.abs_diff(before) > levels.resident / 4096 {
             if !self.is_falling(time) {
@@ -89,14 +90,15 @@ impl AccountPacer {
         if self.is_falling(time) || change < least_change {
             return None;
         }
-        if levels.gap() > (self.widest + self.widest / 8).max(levels.resident / 8) + MIN_CHANGE {
-            return Some(Urgency::WidestGap(levels.gap()));
+        let gap = u64::try_from(levels.difference() - self.bias).unwrap_or(0);
+        if gap > (self.widest + self.widest / 8).max(levels.resident / 8) + MIN_CHANGE {
+            return Some(Urgency::WidestGap(gap));
         }
         if levels.resident > self.highest + least_change {
             return Some(Urgency::Grown(change));
         }
         // Accounts of a heap that only goes up and down come ever more rarely, to bound the file.
-        let is_record = levels.gap() > self.widest + least_change;
+        let is_record = gap > self.widest + least_change;
         let is_due = time.saturating_sub(self.last_account_time) > age / 32;
         (is_record || is_due).then_some(Urgency::Changed(change))
     }
@@ -116,14 +118,17 @@ impl AccountPacer {
         self.at_last_account = self.at_last_look;
         self.last_account_time = time;
         self.highest = self.highest.max(self.at_last_look.resident);
-        self.widest_before = self.widest;
-        self.widest = self.widest.max(self.at_last_look.gap());
+    }
+
+    /// Notes the `gap` that an account found, at these `levels`.
+    pub fn note_gap(&mut self, levels: HeapLevels, gap: u64) {
+        self.widest = self.widest.max(gap);
+        self.bias = levels.difference() - i128::from(gap);
     }
 
     /// Notes that the last account could not be used, so that another is wanted.
     pub fn forget_account(&mut self) {
         self.at_last_account = HeapLevels::default();
-        self.widest = self.widest_before;
     }
 
     pub fn has_account(&self) -> bool {
@@ -135,31 +140,36 @@ impl AccountPacer {
 mod tests {
     use super::*;
 
-    /// The looks, 10 ms apart, at which accounts are taken of these resident and used mebibytes.
-    fn accounts(levels: impl Iterator<Item = (u64, u64)>) -> Vec<usize> {
+    /// The looks, 10 ms apart, at which accounts are wanted of these resident and used mebibytes.
+    /// Another `untouched` are in use and not resident.
+    fn accounts(untouched: u64, sizes: impl Iterator<Item = (u64, u64)>) -> Vec<(usize, Urgency)> {
         let mut pacer = AccountPacer::default();
-        let is_taken = |&(look, (resident, used)): &(usize, (u64, u64))| {
+        let account_at = |(look, (resident, used)): (usize, (u64, u64))| {
             let time = (1 + look as u64) * SECOND / 100;
             let levels = HeapLevels {
                 resident: resident << 20,
-                used: used << 20,
+                used: (used + untouched) << 20,
             };
-            let urgency = pacer.look(time, levels);
-            urgency.inspect(|_| pacer.note_account(time)).is_some()
+            let urgency = pacer.look(time, levels)?;
+            pacer.note_account(time);
+            pacer.note_gap(levels, (resident - used) << 20);
+            Some((look, urgency))
         };
-        let taken = levels.enumerate().filter(is_taken);
-        taken.map(|(look, _)| look).collect()
+        sizes.enumerate().filter_map(account_at).collect()
     }
 
     #[test]
-    fn an_account_waits_for_the_end_of_a_fall() {
+    fn the_widest_gap_is_taken_at_the_end_of_a_fall_whatever_is_untouched() {
         let used = [100, 100, 70, 40, 10, 10, 10, 10, 10, 10, 10, 10];
-        assert_eq!(accounts(used.into_iter().map(|used| (100, used))), [0, 9]);
+        for untouched in [0, 200] {
+            let taken = accounts(untouched, used.into_iter().map(|used| (100, used)));
+            assert_eq!(taken[1..], [(9, Urgency::WidestGap(90 << 20))]);
+        }
     }
 
     #[test]
     fn an_hour_of_ups_and_downs_takes_a_few_hundred_accounts() {
-        let count = accounts((0..360_000).map(|look| (100, 50 + look % 10 * 5))).len();
+        let count = accounts(0, (0..360_000).map(|look| (100, 50 + look % 10 * 5))).len();
         assert!((100..500).contains(&count), "{count}");
     }
 }

@@ -25,6 +25,8 @@ pub struct HeapLayout<'a> {
     pub had_blocks: &'a dyn Fn(u64) -> bool,
     /// The most that has been live at once in glibc's arenas, with headers.
     pub arena_peak: u64,
+    /// Whether the process has just freed its heap on its way out. No block has then held whole pages.
+    pub is_teardown: bool,
 }
 
 impl ResidentPages {
@@ -143,6 +145,7 @@ impl ResidentPages {
     /// end, so whole free pages are charged to the nearest blocks above them.
     fn divide_arenas(&mut self, layout: &HeapLayout<'_>, account: &mut PageAccount) -> u64 {
         let parts = &mut account.parts;
+        let charge_for_page = if layout.is_teardown { 0 } else { PAGE };
         let mut free_by_arena = Map::<u64, u64>::default();
         for heap in &self.heaps {
             // The whole free pages since the last page in use, and since the last with blocks.
@@ -152,7 +155,7 @@ impl ResidentPages {
                 if page.owner != PageOwner::Arena {
                     return;
                 } else if !page.is_used() && !page.is_held {
-                    (top, uncharged) = (top + PAGE, uncharged + PAGE);
+                    (top, uncharged) = (top + PAGE, uncharged + charge_for_page);
                     return;
                 }
                 in_heap[ResidentPart::Returnable] += std::mem::take(&mut top);
@@ -309,6 +312,10 @@ mod tests {
 
     /// The account of `count` resident pages that are a heap of `arena`, or else jemalloc's.
     fn account_of(count: u64, arena: Option<u64>, blocks: &[Block]) -> PageAccount {
+        divided(count, arena, blocks, false)
+    }
+
+    fn divided(count: u64, arena: Option<u64>, blocks: &[Block], is_teardown: bool) -> PageAccount {
         let range = START..START + count * PAGE;
         let mut pages = ResidentPages::default();
         pages.table.add(range.clone(), PageOwner::Arena);
@@ -318,6 +325,7 @@ mod tests {
             programs_memory: Vec::new(),
             had_blocks: &|_| true,
             arena_peak: 0,
+            is_teardown,
         };
         pages
             .heaps
@@ -340,6 +348,8 @@ mod tests {
         assert_eq!(main.parts[ResidentPart::Returnable], 6 * PAGE);
         assert_eq!(pinned_by(&main, 0), PAGE - 112);
         assert_eq!(pinned_by(&main, 1), 5 * PAGE - 32);
+
+        assert_eq!(pinned_by(&divided(8, Some(0), &blocks, true), 1), PAGE - 32);
 
         let of_thread = account_of(8, Some(START + 48), &blocks);
         assert_eq!(of_thread.parts[ResidentPart::Returnable], 4 * PAGE);

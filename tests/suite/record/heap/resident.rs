@@ -274,3 +274,30 @@ fn a_go_program_is_sent_to_its_own_profile() {
         record(&scratch, &format!("--heap -- {with_c} kinds")).says("pprof.WriteHeapProfile");
     assert!(!refused.err.contains("touched") && !recorded.err.contains("touched"));
 }
+
+#[test]
+fn an_aligned_block_that_the_kernel_moves_is_not_copied() {
+    let scratch = Scratch::new();
+    record(
+        &scratch,
+        &format!("--heap -- {} aligned", program(&scratch)),
+    )
+    .ok();
+    let figures =
+        ["allocations", "copied_bytes"].map(|name| total(&scratch, "--focus remap", name));
+    assert_eq!(figures, [1, 0]);
+}
+
+#[test]
+fn a_page_counts_once_as_a_fork_outlives_its_parent() {
+    let scratch = Scratch::new();
+    record(
+        &scratch,
+        &format!("--heap --duration 5s -- {} orphan", program(&scratch)),
+    )
+    .ok();
+    let resident = &memory(&scratch, "")["resident"];
+    for size in [resident, &resident["at_peak"], &resident["at_widest_gap"]] {
+        assert!(size["bytes"].as_u64() < Some(25 * MIB), "{resident}");
+    }
+}
