@@ -76,12 +76,13 @@ static long anonymous_bytes(void) {
     return kibibytes << 10;
 }
 
-/* Six forks share 20 MiB with their parent, and each has 1 MiB of its own. */
+/* Six forks share 20 MiB with their parent, and have 6 MiB of their own. Half make no call
+ * to the allocator. */
 static void forks(void) {
     blocks[0] = filled(malloc(20 * MIB), 20 * MIB);
     for (int i = 0; i < 6; i++) {
         if (fork()) continue;
-        blocks[1] = filled(malloc(MIB), MIB);
+        if (i % 2) blocks[1] = filled(malloc(2 * MIB), 2 * MIB);
         wait_for_closed_input();
         exit(0);
     }

@@ -53,10 +53,13 @@ impl RssTracker {
             .into_iter()
             .filter_map(|pid| Some((pid, procfs::resident(pid)?)))
         {
-            let known = gone.remove(&pid);
-            let is_fork = known.as_ref().is_none_or(|known| known.is_fork)
-                && TaskStat::of(TaskId::main(pid)).is_some_and(|task| task.is_fork);
-            let mut process = known.unwrap_or_default();
+            let may_be_fork = gone.get(&pid).is_none_or(|known| known.is_fork);
+            let is_fork = match may_be_fork.then(|| TaskStat::of(TaskId::main(pid))) {
+                // It has just ended.
+                Some(None) => continue,
+                task => task.flatten().is_some_and(|task| task.is_fork),
+            };
+            let mut process = gone.remove(&pid).unwrap_or_default();
             if std::mem::replace(&mut process.is_fork, is_fork) != is_fork {
                 process.shares = None;
                 self.has_new_sharers = true;
@@ -65,7 +68,15 @@ impl RssTracker {
             self.processes.insert(pid, process);
         }
         self.has_new_sharers |= !gone.is_empty();
-        self.measure_if_due();
+        if self.measure_if_due() {
+            // A process that ended meanwhile has raised the shares that were read after it.
+            let count = gone.len();
+            gone.extend(
+                self.processes
+                    .extract_if(.., |&pid, _| procfs::resident(pid).is_none()),
+            );
+            self.has_new_sharers |= gone.len() > count;
+        }
 
         let has_forks = self.processes.values().any(|process| process.is_fork);
         let ended = gone.into_iter().filter(|(_, one)| one.reported.total() > 0);
@@ -82,7 +93,8 @@ impl RssTracker {
         changes
     }
 
-    fn measure_if_due(&mut self) {
+    /// Returns whether there are new shares.
+    fn measure_if_due(&mut self) -> bool {
         let mut wait = Duration::ZERO;
         let is_stale = || self.has_new_sharers || self.processes.values().any(|one| one.is_stale());
         if self.measuring.is_none() && now() >= self.next_measurement && is_stale() {
@@ -94,20 +106,20 @@ impl RssTracker {
             wait = MAX_WAIT;
         }
         let result = self.measuring.as_ref().map(|one| one.recv_timeout(wait));
-        if let Some(Ok((all_shares, cost))) = result {
-            self.measuring = None;
-            self.next_measurement = now() + cost * COST_DIVISOR;
-            for (pid, shares) in all_shares {
-                self.processes
-                    .entry(pid)
-                    .and_modify(|process| process.shares = Some(shares));
-            }
+        let Some(Ok((all_shares, cost))) = result else {
+            return false;
+        };
+        self.measuring = None;
+        self.next_measurement = now() + cost * COST_DIVISOR;
+        for (pid, shares) in all_shares {
+            self.processes
+                .entry(pid)
+                .and_modify(|process| process.shares = Some(shares));
         }
+        true
     }
 }
 
-/// Reads the shares of `pids`. A process that ends meanwhile raises the shares that are read after
-/// it, but the next sweep leaves it out, so that the sum is never too high.
 fn measure(pids: &[u32]) -> Measurement {
     let start = now();
     let shares_of = |&pid: &u32| {

@@ -240,7 +240,17 @@ impl HeapCollector {
             && !process.allocations.forks.has_forked()
             && pending.shares.of_others == 0
         {
-            self.take_size(observer, RecordStamp::new(task, pending.time), size)?;
+            // Its forks may have ended since the last sweep, and their shares are in this size.
+            let mut ended = Vec::from_iter(self.resident.sizes.keys().copied());
+            ended.retain(|&pid| self.programs.get(pid).is_none() && !procfs::is_running(pid));
+            let sizes = ended.into_iter().map(|pid| (pid, ResidentSize::default()));
+            for (pid, size) in sizes.chain([(task.pid, size)]) {
+                self.take_size(
+                    observer,
+                    RecordStamp::new(TaskId::main(pid), pending.time),
+                    size,
+                )?;
+            }
         }
         // A new packet has this exact time, so the account does not come before its reading.
         self.out.flush(observer)?;
