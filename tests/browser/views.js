@@ -60,7 +60,16 @@ export async function checkTable(page, state) {
 }
 
 /**
- * Every row that is open. Size classes are worded differently, and so go by their weights.
+ * The largest size in a class, which the page and the command word differently.
+ * @param {string | null | undefined} label
+ */
+function upperBound(label) {
+  const [, number, prefix] = label?.match(/to ([\d.]+) ([KMGT]?)/) ?? [];
+  return Number(number) * 1024 ** ["", "K", "M", "G", "T"].indexOf(prefix);
+}
+
+/**
+ * Every row that is open.
  * @param {Page} page
  * @param {State} state
  */
@@ -77,7 +86,7 @@ export async function checkTree(page, state) {
   const expected = new Map();
   for (const { id, parent, label, chain = [], weight } of nodes) {
     let path = paths.get(parent);
-    for (const name of [state.bySize && parent === 0 ? weight : label, ...chain]) expected.set((path += `\n${name}`), weight);
+    for (const name of [state.bySize && parent === 0 ? upperBound(label) : label, ...chain]) expected.set((path += `\n${name}`), weight);
     paths.set(id, path ?? "");
   }
   assert.ok(shown.length > 1, command);
@@ -88,7 +97,7 @@ export async function checkTree(page, state) {
     // The command has no row for the lightest siblings together.
     if (depth <= foldedAt) foldedAt = /^\d+ more$/.test(label ?? "") ? depth : Infinity;
     if (depth >= foldedAt) continue;
-    above[depth] = `${above[depth - 1] ?? ""}\n${state.bySize && depth === 1 ? weight : label}`;
+    above[depth] = `${above[depth - 1] ?? ""}\n${state.bySize && depth === 1 ? upperBound(label) : label}`;
     assert.equal(weight, expected.get(above[depth]), `${command}${above[depth]}`);
   }
 }
