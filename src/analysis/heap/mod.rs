@@ -96,7 +96,7 @@ pub struct HeapAggregator {
     /// Whether any free has said how long its block lived.
     has_lifetimes: bool,
     /// Whether lifetimes can be told from the times of a block's two calls.
-    has_times: bool,
+    has_fine_times: bool,
     /// For each site, the short-lived blocks that the ledger has freed since it was last flushed.
     short_lived: Vec<u32>,
     /// `None` unless the heap is sampled.
@@ -217,7 +217,7 @@ impl HeapAggregator {
             cells: Vec::new(),
             lifetime_cells: Map::default(),
             has_lifetimes: false,
-            has_times: false,
+            has_fine_times: false,
             short_lived: Vec::new(),
             crossings: None,
             blocks: Map::default(),
@@ -355,7 +355,7 @@ impl HeapAggregator {
     /// Adds the state of the sites that the reader has interned since the last call.
     #[cold]
     fn learn_sites(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) {
-        self.has_times = catalog.has_times && !catalog.has_coarse_times;
+        self.has_fine_times = catalog.has_times && !catalog.has_coarse_times;
         self.has_lifetimes |= catalog.describes_churn;
         self.short_lived.resize(catalog.sites.len(), 0);
         if let interval @ 1.. = sample_interval(catalog) {
@@ -464,8 +464,8 @@ impl HeapAggregator {
 
     /// The lifetime of a block that is known by its address.
     fn lifetime_since(&mut self, born: u64, time: u64) -> Lifetime {
-        self.has_lifetimes |= self.has_times;
-        match self.has_times {
+        self.has_lifetimes |= self.has_fine_times;
+        match self.has_fine_times {
             true => Lifetime::of(time.saturating_sub(born)),
             false => Lifetime::UNKNOWN,
         }

@@ -122,28 +122,32 @@ impl RssTracker {
 
 fn measure(pids: &[u32]) -> Measurement {
     let start = now();
-    let shares_of = |&pid: &u32| {
-        let status = procfs::resident(pid)?;
-        let read = |task| Shares::read(task, &pss::mappings(task));
-        let is_borrower = procfs::has_parents_memory(pid);
-        let tasks = (!is_borrower)
-            .then(|| procfs::threads(pid))
-            .into_iter()
-            .flatten();
-        // If it is another user's, or is not dumpable, its pages count in full.
-        let shares = tasks.take(2).find_map(read).unwrap_or(Shares {
-            status,
-            proportional: if is_borrower {
-                ResidentSize::default()
-            } else {
-                status
-            },
-            of_others: if is_borrower { status.anonymous } else { 0 },
-            of_recorder: 0,
-        });
-        Some((pid, shares))
+    let all_shares = pids.iter().filter_map(|&pid| Some((pid, shares_of(pid)?)));
+    (all_shares.collect(), now() - start)
+}
+
+/// The shares of a process, unless it has ended.
+fn shares_of(pid: u32) -> Option<Shares> {
+    let status = procfs::resident(pid)?;
+    let in_full = Shares {
+        status,
+        proportional: status,
+        of_others: 0,
+        of_recorder: 0,
     };
-    (pids.iter().filter_map(shares_of).collect(), now() - start)
+    // The pages of a `vfork` child count in its parent alone.
+    if procfs::has_parents_memory(pid) {
+        return Some(Shares {
+            proportional: ResidentSize::default(),
+            of_others: status.anonymous,
+            ..in_full
+        });
+    }
+    // The first thread may have ended, and then shows no memory.
+    let mut tasks = procfs::threads(pid).into_iter().take(2);
+    let shares = tasks.find_map(|task| Shares::read(task, &pss::mappings(task)));
+    // They cannot be read if the process is another user's, or is not dumpable.
+    Some(shares.unwrap_or(in_full))
 }
 
 impl TrackedProcess {

@@ -124,7 +124,7 @@ impl HeapCollector {
             finished_at, cost, ..
         } = self.resident;
         let is_affordable =
-            |&(urgency, _): &(Urgency, u32)| time > finished_at + cost * urgency.pause();
+            |&(urgency, _): &(Urgency, u32)| time > finished_at + cost * urgency.wait_factor();
         if let Some((_, number)) = wanted.filter(is_affordable)
             && self.resident.pending.is_none()
         {

@@ -10,7 +10,7 @@
 use crate::model::SECOND;
 
 /// A fall is over once the live bytes rise, or have not fallen for this long.
-const PAUSE: u64 = SECOND / 20;
+const FALL_TIMEOUT: u64 = SECOND / 20;
 /// A change of less than this many bytes is not worth an account.
 const MIN_CHANGE: u64 = 256 << 10;
 
@@ -24,7 +24,7 @@ pub struct HeapLevels {
 }
 
 impl HeapLevels {
-    fn difference(self) -> i128 {
+    fn apparent_gap(self) -> i128 {
         i128::from(self.resident) - i128::from(self.used)
     }
 }
@@ -41,8 +41,8 @@ pub enum Urgency {
 }
 
 impl Urgency {
-    /// How many times the cost of the last account must pass before this one.
-    pub fn pause(self) -> u64 {
+    /// The recorder waits this many times the CPU time of the last account before it takes this one.
+    pub fn wait_factor(self) -> u64 {
         match self {
             Self::Changed(_) => 48,
             Self::Grown(_) => 16,
@@ -66,8 +66,8 @@ pub struct AccountPacer {
     /// The most resident memory, and the widest gap, at any of its accounts.
     highest: u64,
     widest: u64,
-    /// How far the levels overstated the gap at the last account. They know nothing of stacks, for
-    /// one, or of blocks that were never touched.
+    /// The apparent gap at the last account, less the free memory that it found. Stacks make this
+    /// positive, and blocks that were never touched make it negative.
     bias: i128,
 }
 
@@ -90,7 +90,7 @@ impl AccountPacer {
         if self.is_falling(time) || change < least_change {
             return None;
         }
-        let gap = u64::try_from(levels.difference() - self.bias).unwrap_or(0);
+        let gap = u64::try_from(levels.apparent_gap() - self.bias).unwrap_or(0);
         if gap > (self.widest + self.widest / 8).max(levels.resident / 8) + MIN_CHANGE {
             return Some(Urgency::WidestGap(gap));
         }
@@ -110,7 +110,8 @@ impl AccountPacer {
     }
 
     fn is_falling(&self, time: u64) -> bool {
-        self.fell_at.is_some_and(|fell_at| time < fell_at + PAUSE)
+        self.fell_at
+            .is_some_and(|fell_at| time < fell_at + FALL_TIMEOUT)
     }
 
     /// Notes that an account was taken at the levels of the last look.
@@ -123,7 +124,7 @@ impl AccountPacer {
     /// Notes the `gap` that an account found, at these `levels`.
     pub fn note_gap(&mut self, levels: HeapLevels, gap: u64) {
         self.widest = self.widest.max(gap);
-        self.bias = levels.difference() - i128::from(gap);
+        self.bias = levels.apparent_gap() - i128::from(gap);
     }
 
     /// Notes that the last account could not be used, so that another is wanted.
