@@ -56,6 +56,7 @@ mod span;
 mod statistics;
 #[cfg(test)]
 mod testing;
+mod time_account;
 mod waits;
 mod weighted_rows;
 
@@ -85,6 +86,7 @@ pub(crate) use schedule::{Pause, Schedule, ThreadTrack, TrackId};
 pub(crate) use selector::{Analysis, EventSelector};
 pub(crate) use span::{Span, WakeEvent, Waker};
 pub(crate) use statistics::{InputStatistics, Latencies, StatisticsRequest};
+pub(crate) use time_account::TimeAccount;
 pub(crate) use waits::spans::SelectedSpans;
 pub(crate) use waits::wait_counter::{AttributedWait, ThreadPhase, WaitKey};
 pub(crate) use waits::wakeups::{Wakeup, WakeupFinder};

@@ -1,6 +1,6 @@
 //! Applies the user's filter to the events of one input, and defines what an analysis is.
 
-use super::{EventFilter, Span};
+use super::{EventFilter, Span, TimeAccount};
 use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::model::{
     Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Set, Sink,
@@ -89,10 +89,11 @@ pub struct EventSelector<'f> {
     pub filter: &'f EventFilter,
     /// The time slice, on the input's clock. It is final once the first event has been seen.
     pub range: TimeRange,
-    /// The time of the first event that is not side-band.
+    /// The time at which the recording says that it began, or else that of the first event that is
+    /// not side-band.
     pub first: Option<u64>,
     /// The time of the last event so far. Side-band events count only in an input that has context
-    /// switches, or if they are accounts of a heap.
+    /// switches, or if they are accounts of a heap or the edges of the recording.
     pub last: u64,
     /// The latest time so far of any event or span, including side-band events.
     pub end: u64,
@@ -151,6 +152,13 @@ impl<'f> EventSelector<'f> {
         }
         self.end = self.end.max(event.time);
         if self.kinds[event.kind.index()].is_side_band {
+            if matches!(event.meaning, Meaning::RecordingEdge) {
+                self.last = self.end;
+                return match self.first {
+                    Some(_) => Ok(()),
+                    None => self.start(catalog, event.time),
+                };
+            }
             // A wait can go on after the last sample, so context switches extend the input.
             self.has_switches |= matches!(event.meaning, Meaning::SwitchIn | Meaning::SwitchOut(_));
             // So can an idle program's heap, which an account shows.
@@ -224,6 +232,20 @@ impl<'f> EventSelector<'f> {
         let threads = (0..catalog.threads.len() as u32).map(ThreadId);
         let selected = threads.filter(|&id| self.matches_thread(catalog, id));
         is_by_process.then(|| selected.filter_map(|id| catalog[id].pid).collect())
+    }
+
+    /// The account of the time that the filter selects, if the input has counters and the filter
+    /// goes by nothing but times, threads and processes.
+    pub fn time_account(&self, catalog: &Catalog) -> Option<TimeAccount> {
+        if !self.filter.cpus.is_empty() || self.filter.selects_spans() {
+            return None;
+        }
+        let threads = (0..catalog.threads.len() as u32).map(ThreadId);
+        let selected = threads.filter(|&id| self.matches_thread(catalog, id));
+        let tids: Set<u64> = selected.map(|id| catalog[id].id).collect();
+        let is_selected = |tid: u32| tids.contains(&u64::from(tid));
+        let chosen = self.filters_threads_or_cpus.then_some(&is_selected as _);
+        TimeAccount::new(&catalog.host.counter_readings(), self.range, chosen)
     }
 
     /// Whether an event passes the filter.

@@ -4,10 +4,10 @@ use super::counter::StackCounter;
 use super::waits::slow_tail::percentile;
 use super::{
     Analysis, Driver, EventFilter, EventSelector, EventSource, RowDetail, RunReport, SelectedSpans,
-    Span, StackRow,
+    Span, StackRow, TimeAccount,
 };
 use crate::diagnostics::Result;
-use crate::model::{Catalog, Event, Map, NO_CPU, Needs, StrId, Strings, TimeRange};
+use crate::model::{Catalog, Event, Map, Meaning, NO_CPU, Needs, StrId, Strings, TimeRange};
 
 /// The lengths of spans in nanoseconds, grouped by name. Names are in the order in which a span of
 /// each first ended.
@@ -77,6 +77,7 @@ pub struct InputStatistics {
     /// The number of events on each stack.
     pub rows: Vec<StackRow>,
     pub run: RunReport,
+    pub time_account: Option<TimeAccount>,
 }
 
 /// The numbers and times of the selected events.
@@ -86,7 +87,7 @@ pub struct EventCounts {
     pub kinds: Vec<u64>,
     /// The number of events on each thread, indexed by `ThreadId`.
     pub threads: Vec<u64>,
-    /// The times of the first and last events.
+    /// The times of the first and last events. Without a filter, the edges of the recording count.
     pub time: Option<TimeRange>,
     /// The times of the first and last events on each CPU.
     pub cpus: Map<u32, TimeRange>,
@@ -122,6 +123,16 @@ impl Analysis for StatisticsCounter {
         {
             self.counts.add_span_length(catalog, selector, &span);
         }
+        let now = TimeRange {
+            start: event.time,
+            end: event.time,
+        };
+        let widen = |range: &mut TimeRange| *range = range.hull(now);
+        if matches!(event.meaning, Meaning::RecordingEdge)
+            && *selector.filter == EventFilter::default()
+        {
+            widen(self.counts.time.get_or_insert(now));
+        }
         if !selector.wants(catalog, event) {
             return Ok(());
         }
@@ -132,11 +143,6 @@ impl Analysis for StatisticsCounter {
             counts.resize(counts.len().max(index + 1), 0);
             counts[index] = counts[index].saturating_add(event.count);
         }
-        let now = TimeRange {
-            start: event.time,
-            end: event.time,
-        };
-        let widen = |range: &mut TimeRange| *range = range.hull(now);
         if catalog.conventions.clock.is_running_at(event.time) {
             widen(self.counts.time.get_or_insert(now));
         }
@@ -189,6 +195,7 @@ impl StatisticsRequest {
             counts,
             rows: stacks.finish()?,
             run: RunReport::new(catalog, &selector),
+            time_account: selector.time_account(catalog),
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Standard error and the exit status: warnings, progress and failures.
 
+use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::atomic::Ordering::Relaxed;
@@ -43,6 +44,8 @@ pub struct Console {
     pub arguments: Vec<std::ffi::OsString>,
     /// These are printed last, where neither a pager nor a long report hides them.
     warnings: Vec<Warning>,
+    /// The messages of the warnings that the report itself has shown.
+    shown: HashSet<String>,
     /// A line for each thing that exceeded the `--fail-above` budget.
     offenders: Vec<String>,
     /// The reasons why a budget that was not exceeded could not be shown to hold either.
@@ -63,6 +66,7 @@ impl Console {
             settings,
             arguments,
             warnings: Vec::new(),
+            shown: HashSet::new(),
             offenders: Vec::new(),
             undecided: Vec::new(),
             status: 0,
@@ -79,6 +83,12 @@ impl Console {
 
     pub fn warn(&mut self, warnings: impl IntoIterator<Item = Warning>) {
         self.warnings.extend(warnings);
+    }
+
+    /// Keeps these warnings from being printed at the end. They still count for `--strict`.
+    pub fn mark_shown<'a>(&mut self, warnings: impl Iterator<Item = &'a Warning>) {
+        let messages = warnings.map(|warning| warning.message().to_owned());
+        self.shown.extend(messages);
     }
 
     pub fn note(&mut self, notice: impl Into<Warning>) {
@@ -154,7 +164,7 @@ impl Console {
     /// Prints each distinct warning and any failure, and returns the exit status: 1 for an error, 2
     /// for a mistake in usage, 3 for an exceeded budget, and 4 for an undecided one.
     pub fn finish(self, outcome: Result<()>) -> ExitCode {
-        let mut said = std::collections::HashSet::new();
+        let mut said: HashSet<_> = self.shown.iter().map(String::as_str).collect();
         for warning in self
             .warnings
             .iter()

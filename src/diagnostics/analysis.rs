@@ -45,6 +45,10 @@ notices! {
                 "add --switch-events to perf record, or record with -a"
             }
         ),
+        Note "estimated_wait_stacks" EstimatedWaitStacks { percent: f64 } => format!(
+            "{percent:.0}% of the waiting was in waits too short to catch without root; their \
+             lengths are exact, and their stacks are estimated from the short waits that were caught"
+        ),
         Note "estimated_parallelism" EstimatedParallelism =>
             "it has no context switches, so the number of threads running is estimated from the \
              samples' times; `trace record --off-cpu` makes it exact",
@@ -58,7 +62,7 @@ notices! {
         ),
         Note "no_lock_addresses" NoLockAddresses =>
             "it does not say which lock each wait was for, so locks are told apart by where they \
-             are taken; `trace record --off-cpu` as root, or perf's syscalls:sys_enter_futex, \
+             are taken; `trace record --off-cpu`, or perf's syscalls:sys_enter_futex, \
              records their addresses",
         Note "sampled_cpu_time" SampledCpuTime =>
             "it has no context switches, so CPU times are estimated from samples; `trace record \

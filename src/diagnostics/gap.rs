@@ -25,6 +25,11 @@ pub enum Gap {
     UnsampledTime {
         nanoseconds: u64,
     },
+    /// CPU time in the kernel, which this user may not sample, beside the time in user code.
+    KernelNotSampled {
+        nanoseconds: u64,
+        user_nanoseconds: u64,
+    },
     /// CPUs that came online after the perf events had been opened.
     NewCpus {
         cpus: Vec<u32>,
@@ -167,6 +172,8 @@ pub enum GapScope {
     Everything,
     /// Every weight that comes from perf events or a timer, but not those from the heap log.
     Samples,
+    /// The weights that count samples of CPU time.
+    CpuSamples,
     /// The allocator's blocks and the program's own mappings.
     Heap,
     /// The allocator's blocks alone.
@@ -176,12 +183,20 @@ pub enum GapScope {
 }
 
 impl Gap {
+    /// Whether `missing` nanoseconds of CPU time, out of `all`, make a gap. The kernel's count moves
+    /// in steps of 10 ms, and every program spends a little time where no sample can be taken.
+    pub fn is_large(missing: u64, all: u64) -> bool {
+        const MIN_MISSING_NS: u64 = 50_000_000;
+        missing > MIN_MISSING_NS.max(all / 10)
+    }
+
     /// The `kind` of its warning.
     pub(super) fn kind(&self) -> &'static str {
         match self {
             Self::StillRunning { .. } => "still_running",
             Self::ProcessesNotRecorded { .. } => "child_left_out",
             Self::UnsampledTime { .. } => "unsampled_time",
+            Self::KernelNotSampled { .. } => "kernel_time",
             Self::NewCpus { .. } => "new_cpus",
             Self::ProcessRecordsLost { .. } | Self::HeapCallsLost { .. } => "lost_events",
             Self::WriteFailed { .. } => "write_failed",
@@ -202,6 +217,7 @@ impl Gap {
             | Self::WriteFailed { .. }
             | Self::Unknown => GapScope::Everything,
             Self::UnsampledTime { .. } => GapScope::Samples,
+            Self::KernelNotSampled { .. } => GapScope::CpuSamples,
             Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => GapScope::Heap,
             Self::OwnAllocator { .. } | Self::UnexplainedMemory { .. } => GapScope::Blocks,
             Self::HeapNotScanned { .. } => GapScope::Scan,
@@ -259,6 +275,16 @@ impl std::fmt::Display for Gap {
                 f,
                 "{} ms of CPU time has no samples, as it went to processes and threads that ran \
                  too briefly for ptrace to stop them; `trace record --sampler perf` sees those",
+                nanoseconds / 1_000_000
+            ),
+            &Self::KernelNotSampled {
+                nanoseconds,
+                user_nanoseconds,
+            } => write!(
+                f,
+                "{:.0}% of the CPU time ({} ms) has no samples, as it was spent in the kernel; \
+                 record as root, or with --sampler ptrace to charge it to the calls that caused it",
+                100.0 * nanoseconds as f64 / (nanoseconds as f64 + user_nanoseconds as f64),
                 nanoseconds / 1_000_000
             ),
             Self::NewCpus { cpus } => write!(

@@ -16,18 +16,15 @@ notices! {
             "sampling at {frequency} Hz, which is the kernel's limit, \
              kernel.perf_event_max_sample_rate"
         ),
-        Note "waits_without_stacks" WaitsWithoutStacks =>
-            "waits will have lengths but no stacks, wakers or locks, which need root; \
-             kernel.perf_event_paranoid=1 gives the stacks, and so does --wall",
-        Note "waits_without_causes" WaitsWithoutCauses =>
-            "waits will have stacks but no wakers or locks, which need root, or a readable \
-             /sys/kernel/tracing and kernel.perf_event_paranoid=-1",
+        Note "waits_without_causes" WaitsWithoutWakers =>
+            "tracepoints need root, so sleeping threads are polled for their stacks and locks, and \
+             who woke them is not recorded",
         Note "missing_tracepoints" MissingTracepoints { names: String } =>
-            format!("this kernel lacks {names}, so wakers or locks will be missing"),
+            format!("this kernel lacks {names}, so wakers may be missing, and locks are found by polling"),
         Note "sleepers_without_stacks" SleepersWithoutStacks { count: u64 } => format!(
-            "{} blocked already will have no stack, since reading one needs the right to trace the \
-             process: root, CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0",
-            counted(count, "thread")
+            "{} will have no stack, since reading one needs the right to trace the process: root, \
+             CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0",
+            counted(count, "wait")
         ),
         Note "other_sampler" SamplingWithPtrace { why: String } =>
             format!("{why}; sampling by briefly stopping each thread with ptrace instead"),

@@ -122,6 +122,12 @@ impl Warning {
         )
     }
 
+    /// Whether it is a note on damage that is too small to change an answer.
+    pub(crate) fn is_negligible(&self) -> bool {
+        let kinds = ["cut_stacks", "heap_stacks_cut", "lost_events", "throttled"];
+        self.is_note() && kinds.contains(&self.kind)
+    }
+
     pub(crate) fn is_about_unmatched_filter(&self) -> bool {
         matches!(
             *self.notice,

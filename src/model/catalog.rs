@@ -90,6 +90,8 @@ pub struct Catalog {
     pub kinds_add_up: bool,
     /// Stacks were walked by frame pointer.
     pub frame_pointer_walk: bool,
+    /// The recorder polled sleeping threads for their stacks, so most short waits have none.
+    pub has_polled_waits: bool,
     /// Frees were being recorded, so a block without one was not freed.
     pub has_frees: bool,
     /// The input is truncated or damaged, and ends before the recording did.
@@ -137,6 +139,7 @@ impl Catalog {
             has_coarse_times: false,
             kinds_add_up: false,
             frame_pointer_walk: false,
+            has_polled_waits: false,
             has_frees: false,
             is_truncated: false,
             lost_events: 0,

@@ -56,8 +56,8 @@ pub(crate) use code::{
 };
 pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, Stripping};
 pub(crate) use event::{
-    AllocationLayer, CpuContext, DataAddress, Decode, Event, EventKind, EventName, FieldValue,
-    HeapScan, HeapTotals, Holder, HolderId, Lifetime, Lock, LockId, LockKind, Locks,
+    AllocationLayer, CpuContext, DataAddress, DeadlockWait, Decode, Event, EventKind, EventName,
+    FieldValue, HeapScan, HeapTotals, Holder, HolderId, Lifetime, Lock, LockId, LockKind, Locks,
     MAPPING_ALLOCATOR, Meaning, NO_CPU, Reachability, SamplingScale, ScannedBlocks, SnapshotPart,
     SpanClass, SwitchReason, blocks_per_sample,
 };

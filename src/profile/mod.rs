@@ -83,7 +83,9 @@ pub(crate) use view_cache::ViewCache;
 pub(crate) use crate::analysis::WeightSum;
 use crate::analysis::{HeapFacts, HeapRow, HeapUsage};
 use crate::diagnostics::{Error, GapScope, Result, Warning};
-use crate::model::{Addressing, StackSummaries, StrId, TimeRange, Unit, Weight, limits, prefetch};
+use crate::model::{
+    Addressing, StackSummaries, StrId, TimeRange, Unit, Weight, base_name, limits, prefetch,
+};
 
 /// One sample of a profile: one event, or the sum of several that the view does not tell apart.
 /// [`Sample`] is its public face.
@@ -203,6 +205,7 @@ impl Profile {
             .any(|scope| match scope {
                 GapScope::Everything => true,
                 GapScope::Samples => !is_heap,
+                GapScope::CpuSamples => !is_heap && self.series.sampled,
                 GapScope::Heap => is_heap,
                 GapScope::Blocks => is_heap && !self.series.heap_facts.is_of_mappings,
                 GapScope::Scan => self.weight().needs_scan(),
@@ -292,6 +295,19 @@ impl Profile {
                 format!("{label} {}", module.placeholder()).into()
             }
             _ => label.into(),
+        }
+    }
+
+    /// [`label_with_module`](Self::label_with_module), and then the row's file and line if the label
+    /// lacks them.
+    pub(crate) fn label_with_line(&self, row: EntryId) -> String {
+        let label = self.label_with_module(row);
+        match self
+            .position_of(row)
+            .filter(|position| !label.contains(&format!(":{}", position.line)))
+        {
+            Some(position) => format!("{label} {}:{}", base_name(position.file), position.line),
+            None => label.into_owned(),
         }
     }
 

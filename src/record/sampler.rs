@@ -32,6 +32,7 @@ pub fn record(
     out: &File,
     notify: Notify<'_>,
 ) -> Result<StartedRecording> {
+    let description = subject.describe();
     let mut subject = subject.clone();
     let causes_maps = match &mut subject {
         TargetSpec::Command(launch) if settings.sets_runtime_flags => {
@@ -44,7 +45,7 @@ pub fn record(
     let kinds = match &events {
         Some(sampler) => sampler.kinds(),
         None if settings.heap.is_some() => vec![heap::heap_event()],
-        None => vec![super::ptrace::sampler::kind(settings)],
+        None => super::ptrace::sampler::kinds(settings),
     };
     let mut heap = match (&mut subject, settings.heap) {
         (TargetSpec::Command(launch), Some(interval)) => Some(HeapCollector::new(
@@ -56,16 +57,12 @@ pub fn record(
         )?),
         _ => None,
     };
-    let mut observer = Observer::new(
-        out,
-        kinds,
-        settings.off_cpu && events.is_some(),
-        settings.depth,
-    )?;
+    let mut observer = Observer::new(out, kinds, settings.off_cpu, settings.depth)?;
     if causes_maps {
         observer.remove_jit_maps();
     }
     let mut target = subject.start(settings.until, events.is_none())?;
+    observer.begin(&description, target.started_at, target.monitor());
     if let Some(heap) = &mut heap {
         heap.set_root(target.roots[0]);
     }

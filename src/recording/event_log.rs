@@ -104,6 +104,7 @@ fn to_kept(meaning: Meaning<'_>) -> KeptMeaning {
         Meaning::WakeFrom(context, thread) => Meaning::WakeFrom(context, thread),
         Meaning::ProcessEnd => Meaning::ProcessEnd,
         Meaning::HeapSeen => Meaning::HeapSeen,
+        Meaning::RecordingEdge => Meaning::RecordingEdge,
         Meaning::WasBlocked => Meaning::WasBlocked,
         Meaning::Fork(child) => Meaning::Fork(child),
         Meaning::LockWait { call, lock, sort } => Meaning::LockWait { call, lock, sort },

@@ -26,6 +26,7 @@ pub(crate) mod svg;
 mod table;
 pub(crate) mod text;
 mod text_table;
+mod time_account;
 pub(crate) mod top;
 pub(crate) mod tree;
 mod waits;

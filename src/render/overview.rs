@@ -4,12 +4,13 @@ use std::io::Write;
 
 use super::envelope::JsonEnvelope;
 use super::json::{object, streamed};
-use super::resident;
 use super::text::{Paint, duration, escape_controls, percent, quantity, quantity_with_unit};
+use super::waits::locks::{deadlock_lines, deadlocks_json};
+use super::{resident, time_account};
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::base_name;
 use crate::render::command_line::{CommandLine, quoted};
-use crate::reports::overview::{HotLine, NextCommand, Overview, OverviewFinding, Topic};
+use crate::reports::overview::{BlindSpot, HotLine, NextCommand, Overview, OverviewFinding, Topic};
 use crate::reports::waits::processes::brief_command;
 
 /// The lines of the screen that an overview must fit. The warnings, which follow on standard error,
@@ -19,8 +20,10 @@ const HEIGHT: usize = 40;
 const WIDTH: usize = 120;
 /// The text suggests at most this many commands to run next, and one fewer beside resident memory.
 const MAX_COMMANDS: usize = 6;
-/// The heading lists at most this many gaps. The warnings that follow have every gap in full.
-const MAX_GAPS: usize = 4;
+/// The lines that the items of "Not seen" may take. The first item is shown however long it is.
+const MAX_NOT_SEEN_LINES: usize = 10;
+/// The lines that deadlocks may take. `trace locks` has them all.
+const MAX_DEADLOCK_LINES: usize = 10;
 /// The heading names at most this many kinds of event, and counts the others.
 const MAX_EVENT_KINDS: usize = 3;
 
@@ -46,7 +49,7 @@ fn command_text(next: &NextCommand, line: &CommandLine) -> String {
         .join(" ")
 }
 
-/// The first lines of an overview: what was recorded, its events, and whether it can be trusted.
+/// The first lines of an overview: what was recorded, its events, and where its time went.
 fn heading_lines(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<String> {
     let summary = &overview.summary;
     let name = if let [file] = &line.files[..] {
@@ -90,31 +93,55 @@ fn heading_lines(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<S
         events.join(", ")
     };
 
-    let mut problems: Vec<_> = overview
-        .warnings
-        .iter()
-        .filter(|warning| !warning.is_note())
-        .map(|warning| warning.kind().replace('_', " "))
-        .collect();
-    problems.dedup();
-    let trust = match overview.is_trusted() {
-        true => "no sign of lost events, broken stacks or missing names".to_owned(),
-        false => format!(
-            "take care ({}); the warnings say what to do",
-            problems.join(", ")
-        ),
-    };
     let mut lines = vec![
         paint.bold(truncated(&first, WIDTH)),
         truncated(&format!("Events: {events}"), WIDTH),
-        truncated(&format!("Trust: {trust}"), WIDTH),
     ];
-    let gaps = overview
-        .warnings
-        .iter()
-        .filter_map(Warning::gap)
-        .take(MAX_GAPS);
-    lines.extend(gaps.map(|gap| truncated(&format!("Not seen: {gap}"), WIDTH)));
+    if let Some(account) = overview.account() {
+        let subject = overview.subject.as_ref();
+        lines.extend(time_account::lines(account, subject, paint));
+    }
+    lines
+}
+
+/// The first items of "Not seen", as many as there is room for.
+fn shown_blind_spots(overview: &Overview) -> &[BlindSpot] {
+    let mut lines = 0;
+    let fitting = overview.not_seen.iter().take_while(|spot| {
+        lines += time_account::blind_spot_lines(spot, WIDTH, Paint(false)).len();
+        lines <= MAX_NOT_SEEN_LINES
+    });
+    &overview.not_seen[..fitting.count().max(1).min(overview.not_seen.len())]
+}
+
+/// The warnings that the text has in full, and that need not be printed again after it.
+pub fn shown_warnings(overview: &Overview) -> impl Iterator<Item = &Warning> {
+    let spots = shown_blind_spots(overview).iter();
+    spots.filter_map(|spot| spot.warning.as_ref())
+}
+
+/// The sections on deadlocks and on what was not seen, each after a blank line.
+fn alarm_lines(overview: &Overview, paint: Paint) -> Vec<String> {
+    let mut lines = Vec::new();
+    let reports = overview.deadlocked.iter();
+    for cycle in reports.flat_map(|report| deadlock_lines(report, paint)) {
+        lines.extend([String::new(), cycle[0].clone()]);
+        lines.extend(cycle[1..].iter().map(|line| truncated(line, WIDTH)));
+    }
+    if lines.len() > MAX_DEADLOCK_LINES {
+        lines.truncate(MAX_DEADLOCK_LINES - 1);
+        lines.push("  and more, which `trace locks` lists".to_owned());
+    }
+    let shown = shown_blind_spots(overview);
+    if !shown.is_empty() {
+        let omitted = match overview.not_seen.len() - shown.len() {
+            0 => String::new(),
+            count => format!(" ({count} more in the warnings and in --format json)"),
+        };
+        lines.extend([String::new(), paint.bold("Not seen") + &omitted]);
+    }
+    let of_spot = |spot| time_account::blind_spot_lines(spot, WIDTH, paint);
+    lines.extend(shown.iter().flat_map(of_spot));
     lines
 }
 
@@ -123,7 +150,7 @@ fn heading_lines(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<S
 fn finding_lines(topic: &Topic, finding: &OverviewFinding, paint: Paint) -> Vec<String> {
     /// The width of the figures before a finding's label.
     const INDENT: usize = 21;
-    let share = percent(finding.weight, topic.total);
+    let share = percent(finding.weight, topic.whole);
     let figures = format!("{share:6.1}% {:>11}", quantity(finding.weight, &topic.unit));
     let label = truncated(&finding.label, WIDTH - INDENT);
     let callers: String = finding
@@ -148,7 +175,7 @@ fn finding_lines(topic: &Topic, finding: &OverviewFinding, paint: Paint) -> Vec<
         let share = if is_all {
             "all".to_owned()
         } else {
-            format!("{:.1}%", percent(line.weight, topic.total))
+            format!("{:.1}%", percent(line.weight, topic.whole))
         };
         format!(
             "{share} at {}:{}  {}",
@@ -161,6 +188,10 @@ fn finding_lines(topic: &Topic, finding: &OverviewFinding, paint: Paint) -> Vec<
         .lines
         .iter()
         .map(source)
+        .chain(finding.by_caller.iter().map(|part| {
+            let share = percent(part.weight, topic.whole);
+            format!("{share:.1}% from {}", part.callers.join(" <- "))
+        }))
         .chain(finding.details.iter().cloned());
     lines.extend(details.map(|text| {
         format!(
@@ -237,17 +268,26 @@ pub fn write_text(
             Some([least, most]) => format!("about {total} ({least} to {most})"),
             None => format!("about {total}"),
         };
+        let total = match topic.kind {
+            // These are other views of the time that the topic before them has.
+            "hot_callers" | "hot_libraries" => String::new(),
+            "waits" | "locks" if topic.whole > topic.total => {
+                format!(": {total}, of {} of thread time", duration(topic.whole))
+            }
+            _ => format!(": {total}"),
+        };
         let findings = topic
             .findings
             .iter()
             .map(|finding| finding_lines(topic, finding, paint));
         TopicText {
             kind: topic.kind,
-            heading: format!("{}: {total}", paint.bold(escape_controls(&topic.title))),
+            heading: format!("{}{total}", paint.bold(escape_controls(&topic.title))),
             findings: findings.collect(),
         }
     };
     let mut lines = heading_lines(overview, line, paint);
+    lines.extend(alarm_lines(overview, paint));
     if let Some(resident) = &overview.resident {
         lines.push(String::new());
         lines.extend(resident::overview_lines(
@@ -263,8 +303,8 @@ pub fn write_text(
         next_commands.drain(max_commands - 1..next_commands.len() - 1);
     }
     let mut topics: Vec<_> = overview.topics.iter().map(topic_text).collect();
-    let fixed_height =
-        lines.len() + 2 + next_commands.len() + overview.warnings.len().min(HEIGHT / 8);
+    let later_warnings = overview.warnings.len() - shown_warnings(overview).count();
+    let fixed_height = lines.len() + 2 + next_commands.len() + later_warnings.min(HEIGHT / 8);
     cut_to_fit(&mut topics, HEIGHT.saturating_sub(fixed_height));
     for TopicText {
         heading, findings, ..
@@ -308,6 +348,9 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
                 label: &finding.label,
                 weight: topic.unit.amount(finding.weight),
                 callers: &finding.callers,
+                by_caller: Vec::from_iter(finding.by_caller.iter().map(|part| {
+                    object! { weight: topic.unit.amount(part.weight), callers: &part.callers }
+                })),
                 lines: lines.collect::<Vec<_>>(),
                 details: &finding.details,
             }
@@ -317,6 +360,7 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
             title: &topic.title,
             unit: topic.unit.name(),
             total: topic.unit.amount(topic.total),
+            whole: topic.unit.amount(topic.whole),
             is_estimate: topic.is_estimate,
             interval: topic.interval,
             findings: findings.collect::<Vec<_>>(),
@@ -330,6 +374,10 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
         .summary
         .event_counts()
         .map(|(name, count)| object! { name: name, count: count });
+    let subject = overview.subject.as_ref();
+    let time = overview.account().map(|it| time_account::json(it, subject));
+    let deadlocks = overview.deadlocked.as_ref().map(deadlocks_json);
+    let not_seen = overview.not_seen.iter().map(time_account::blind_spot_json);
     JsonEnvelope::open(out)?
         .field("files", &line.files)?
         .field("formats", overview.summary.formats())?
@@ -337,10 +385,12 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
         .field("duration_ns", overview.length())?
         .field("threads", overview.thread_count())?
         .field("events", streamed(events))?
-        .field("trusted", overview.is_trusted())?
+        .field("trusted", overview.not_seen.is_empty())?
+        .field("time", time)?
+        .field("deadlocks", deadlocks.unwrap_or_default())?
         .field("resident", overview.resident.as_deref().map(resident::json))?
         .field("topics", streamed(topics))?
         .field("commands", streamed(commands))?
-        .gaps(&overview.warnings)?
+        .field("not_seen", streamed(not_seen))?
         .finish(&overview.warnings)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::analysis::{InputStatistics, Latencies, RunReport};
+use crate::analysis::{InputStatistics, Latencies, RunReport, TimeAccount};
 use crate::diagnostics::{Error, Result, Warning};
 use crate::model::{LocationId, RecorderFamily, SharedTids, StackSummaries, ThreadKey, TimeRange};
 use crate::profile::View;
@@ -19,6 +19,8 @@ pub struct Summary {
     pub(crate) recorder: RecorderFamily,
     /// The time from the first event to the last.
     pub(crate) time: Option<TimeRange>,
+    /// Where the time went by the kernel's counters, if every input has those.
+    pub(crate) time_account: Option<TimeAccount>,
     /// The time that the events of each CPU cover.
     pub(crate) cpus: BTreeMap<u32, TimeRange>,
     /// The number of events of each name.
@@ -57,6 +59,7 @@ impl Summary {
                 RecorderFamily::Linux
             },
             time: None,
+            time_account: Some(TimeAccount::default()),
             cpus: BTreeMap::new(),
             kinds: BTreeMap::new(),
             threads: BTreeMap::new(),
@@ -140,6 +143,7 @@ impl Summary {
         InputStatistics {
             counts,
             run: outcome,
+            time_account,
             ..
         }: &InputStatistics,
         health: StackHealth,
@@ -154,6 +158,8 @@ impl Summary {
             .into_iter()
             .chain(counts.time.filter(|_| catalog.has_times))
             .reduce(TimeRange::hull);
+        let accounts = self.time_account.take().zip(time_account.clone());
+        self.time_account = accounts.map(|(all, one)| all.plus(one));
         for (&cpu, &range) in &counts.cpus {
             self.cpus
                 .entry(cpu)

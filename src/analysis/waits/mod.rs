@@ -8,6 +8,7 @@ mod attribution;
 pub(crate) mod idle;
 pub(crate) mod nesting;
 mod pairs;
+mod short_waits;
 pub(crate) mod slow_tail;
 pub(crate) mod spans;
 mod switches;

@@ -2,6 +2,7 @@
 
 use super::attribution::WaitAttributor;
 use super::pairs::Pairer;
+use super::short_waits::ShortWaitEstimator;
 use super::slow_tail::SlowTail;
 use super::switches::SwitchTracker;
 use crate::analysis::EventSelector;
@@ -15,6 +16,7 @@ pub(crate) struct SpanFinder {
     pairer: Pairer,
     switches: SwitchTracker,
     attributor: Option<WaitAttributor>,
+    short_waits: ShortWaitEstimator,
 }
 
 impl SpanFinder {
@@ -42,6 +44,9 @@ impl SpanFinder {
             });
             attributor.event(catalog, event);
         }
+        if let Some(span) = span.as_mut().filter(|_| catalog.has_polled_waits) {
+            self.short_waits.complete(catalog, span);
+        }
         span
     }
 
@@ -67,9 +72,10 @@ impl SpanFinder {
         self.switches.are_known()
     }
 
-    /// A warning if context switches are missing from the input.
+    /// A warning if context switches are missing from the input, or else a note if the stacks of
+    /// some waits are estimates.
     pub fn warning(&self) -> Option<Warning> {
-        self.switches.warning()
+        self.switches.warning().or(self.short_waits.warning())
     }
 }
 
@@ -145,7 +151,7 @@ impl SelectedSpans {
         spans
     }
 
-    /// A warning if context switches are missing from the input.
+    /// See [`SpanFinder::warning`].
     pub fn warning(&self) -> Option<Warning> {
         self.finder.warning()
     }

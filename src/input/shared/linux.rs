@@ -11,6 +11,11 @@ use crate::model::{
 /// The module that the kernel's own code is in.
 pub const KERNEL: &str = "[kernel.kallsyms]";
 
+/// The events that `trace record` makes by polling sleeping threads, where tracepoints are
+/// forbidden. They stand in for `sched_switch` and `sys_enter_futex`.
+pub const POLLED_SWITCH: &str = "trace:sleep";
+pub const POLLED_FUTEX: &str = "trace:futex_wait";
+
 /// What the events of one kind mean, as decided once from the kind's name.
 #[derive(Clone, Copy)]
 enum LinuxEventRole {
@@ -99,6 +104,8 @@ impl LinuxTranslator {
             ("sched", "sched_process_exit") => LinuxEventRole::Exit,
             ("", "offcpu-time") => LinuxEventRole::OffCpuTime,
             ("", "context-switches" | "cs") => LinuxEventRole::ContextSwitch,
+            _ if name == POLLED_SWITCH => LinuxEventRole::ContextSwitch,
+            _ if name == POLLED_FUTEX => LinuxEventRole::SyscallEnter(Some(intern("futex"))),
             ("raw_syscalls", "sys_enter") => LinuxEventRole::SyscallEnter(None),
             ("raw_syscalls", "sys_exit") => LinuxEventRole::SyscallExit(None),
             ("syscalls", _) if let Some(call) = event.strip_prefix("sys_enter_") => {
@@ -128,6 +135,7 @@ impl LinuxTranslator {
             LinuxEventRole::Free => catalog.has_frees = true,
             _ => {}
         }
+        catalog.has_polled_waits |= name == POLLED_SWITCH;
         self.roles
             .resize(catalog.kinds.len(), LinuxEventRole::Plain);
         self.roles.push(role);

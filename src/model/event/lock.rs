@@ -1,6 +1,6 @@
 //! Locks: the mutexes, condition variables and other objects that threads wait on by address.
 
-use crate::model::{Map, ModuleId, ids};
+use crate::model::{Map, ModuleId, ThreadId, ids};
 
 ids! {
     /// One lock of one process.
@@ -34,11 +34,22 @@ pub enum LockKind {
     Join,
 }
 
+/// One thread of a deadlock, with the lock that it waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DeadlockWait {
+    pub thread: ThreadId,
+    /// `None` if it waits for the next thread of the cycle to end.
+    pub lock: Option<LockId>,
+}
+
 /// The locks of one input, in order of first appearance.
 #[derive(Debug, Default)]
 pub struct Locks {
     /// Indexed by [`LockId`].
     pub all: Vec<Lock>,
+    /// The cycles that the recorder found. Each thread waits for the next, and the last for the
+    /// first.
+    pub deadlocks: Vec<Vec<DeadlockWait>>,
     /// The id of each lock, by pid and address.
     ids: Map<(Option<u32>, u64), LockId>,
 }

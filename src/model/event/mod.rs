@@ -19,7 +19,7 @@ pub use heap::{
 };
 pub use kind::EventKind;
 pub use lifetime::Lifetime;
-pub use lock::{DataAddress, Lock, LockId, LockKind, Locks};
+pub use lock::{DataAddress, DeadlockWait, Lock, LockId, LockKind, Locks};
 pub use name::EventName;
 pub use payload::{Decode, FieldValue};
 pub use scan::{HeapScan, Holder, HolderId, Reachability, ScannedBlocks};
@@ -103,6 +103,8 @@ pub enum Meaning<'a> {
     ProcessEnd,
     /// The recorder looked at the memory of the event's process, which so had a heap at this time.
     HeapSeen,
+    /// The recording begins or ends here, whether or not anything happened at this time.
+    RecordingEdge,
     /// The thread with this id was made runnable, by the event's thread or by an interrupt of it.
     Wake(u64),
     /// The thread with this id was made runnable, and the input says whether the event's thread or

@@ -1,12 +1,16 @@
 //! What a recording says of the machine that made it.
 
+mod cpu_counters;
 mod guest;
 mod packed;
+mod subject;
 
 use std::sync::Arc;
 
+pub use cpu_counters::{CounterReading, CpuTime, ThreadCounters};
 pub use guest::{Guest, GuestModule, GuestSymbol};
 pub use packed::{PackManifest, PackedFile, PackedFiles, ReplacedFile};
+pub use subject::{DeadlockedThread, RecordedSubject};
 
 /// The Linux machine that made a recording.
 #[derive(Debug, Default)]
@@ -56,17 +60,42 @@ pub enum AttachmentKind {
     KernelSymbols = 5,
     /// A JSON list of [gaps](crate::diagnostics::Gap), for the pid 0.
     Gaps = 6,
+    /// A [`RecordedSubject`] as JSON, for the pid 0. Its time is that at which the recording began.
+    Subject = 7,
+    /// A [`CounterReading`], for the pid 0.
+    CpuCounters = 8,
+    /// A JSON list of cycles of [`DeadlockedThread`], for the pid 0.
+    Deadlocks = 9,
 }
 
 impl AttachmentKind {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::CommandLine,
         Self::Resident,
         Self::PerfMap,
         Self::JitDump,
         Self::KernelSymbols,
         Self::Gaps,
+        Self::Subject,
+        Self::CpuCounters,
+        Self::Deadlocks,
     ];
+}
+
+impl Attachment {
+    /// `value` as JSON, in an attachment that is about the whole recording.
+    #[cfg_attr(
+        not(feature = "cli"),
+        allow(dead_code, reason = "only recorders write")
+    )]
+    pub fn json(kind: AttachmentKind, time: u64, value: &impl serde::Serialize) -> Self {
+        Self {
+            pid: 0,
+            time,
+            kind,
+            bytes: serde_json::to_vec(value).expect("an attachment holds only numbers and text"),
+        }
+    }
 }
 
 impl Host {
@@ -92,6 +121,17 @@ impl Host {
             .take_while(|attachment| attachment.pid == pid);
         own.find(|attachment| attachment.kind == kind)
             .map(|attachment| &attachment.bytes[..])
+    }
+
+    /// What `trace record` was asked to record, if it made this recording and says.
+    pub fn subject(&self) -> Option<RecordedSubject> {
+        serde_json::from_slice(self.attached(0, AttachmentKind::Subject)?).ok()
+    }
+
+    /// The readings of the kernel's counters, in time order.
+    pub fn counter_readings(&self) -> Vec<CounterReading> {
+        let all = self.attachments.iter();
+        all.filter_map(CounterReading::from_attachment).collect()
     }
 
     /// The source file that a pack has for a path in the recording.

@@ -52,6 +52,27 @@ impl WaitReason {
         }
     }
 
+    /// What a thread is doing, to follow a word such as "mostly".
+    pub fn activity(self) -> &'static str {
+        match self {
+            Self::Mutex => "waiting for a mutex",
+            Self::Condition => "waiting for a condition",
+            Self::Join => "waiting for a thread to end",
+            Self::Futex => "waiting on a futex",
+            Self::Sleep => "sleeping",
+            Self::PipeOrSocket => "waiting for a pipe or a socket",
+            Self::Terminal => "waiting for the terminal",
+            Self::Disk => "waiting for the disk",
+            Self::ReadOrWrite => "waiting to read or write",
+            Self::FileLock => "waiting for a file lock",
+            Self::Child => "waiting for a child process",
+            Self::Signal => "waiting for a signal",
+            Self::PageFault => "waiting for a page fault",
+            Self::Blocked | Self::Ready | Self::Running => self.name(),
+            Self::Unknown => "doing something unknown",
+        }
+    }
+
     pub fn is_lock(self) -> bool {
         matches!(
             self,

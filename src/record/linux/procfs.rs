@@ -4,10 +4,11 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use crate::diagnostics::ProcessName;
 use crate::input::shared::maps::MapsLine;
-use crate::model::SECOND;
+use crate::model::{CpuTime, SECOND};
 use crate::record::records::{ResidentSize, TaskId};
 
 /// What `/proc/PID/task/TID/stat` says.
@@ -17,11 +18,23 @@ pub struct TaskStat {
     pub parent: u32,
     /// Whether it has not called `exec` since it was forked.
     pub is_fork: bool,
-    threads: u32,
-    /// The task's own CPU time, in clock ticks.
-    cpu_time: u64,
-    /// The CPU time of the children that its process has waited for, in clock ticks.
-    cpu_time_of_children: u64,
+    /// Whether it has begun to exit.
+    is_exiting: bool,
+    pub threads: u32,
+    /// The CPU that it last ran on.
+    pub cpu: u32,
+    /// The task's own CPU time, in steps of 10 ms.
+    pub cpu_time: CpuTime,
+    /// The CPU time of the children that its process has waited for, in steps of 10 ms.
+    pub cpu_time_of_children: CpuTime,
+}
+
+/// What `/proc/PID/task/TID/schedstat` says, in nanoseconds.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct SchedulerCounters {
+    pub on_cpu: u64,
+    /// The time in the run queue. A stay there is counted once it is over.
+    pub runnable: u64,
 }
 
 impl TaskStat {
@@ -29,18 +42,33 @@ impl TaskStat {
         Self::parse(&read(task, "stat")?)
     }
 
+    /// The figures of a whole process, which include those of its threads that have ended.
+    pub fn of_process(pid: u32) -> Option<Self> {
+        let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+        Self::parse(&String::from_utf8_lossy(&bytes))
+    }
+
     fn parse(text: &str) -> Option<Self> {
+        const PF_EXITING: u64 = 4;
         const PF_FORKNOEXEC: u64 = 0x40;
         let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
         let field = |index| rest.split(' ').nth(index)?.parse::<u64>().ok();
+        let cpu_time_at = |index| {
+            Some(CpuTime {
+                user: field(index)? * nanoseconds_per_tick(),
+                kernel: field(index + 1)? * nanoseconds_per_tick(),
+            })
+        };
         Some(Self {
             name: name.to_owned(),
             state: rest.chars().next()?,
             parent: field(1)? as u32,
             is_fork: field(6)? & PF_FORKNOEXEC != 0,
             threads: field(17)? as u32,
-            cpu_time: field(11)? + field(12)?,
-            cpu_time_of_children: field(13)? + field(14)?,
+            is_exiting: field(6)? & PF_EXITING != 0,
+            cpu: field(36).unwrap_or(0) as u32,
+            cpu_time: cpu_time_at(11)?,
+            cpu_time_of_children: cpu_time_at(13)?,
         })
     }
 
@@ -162,6 +190,11 @@ pub fn is_running(pid: u32) -> bool {
     seems_to_run() || seems_to_run()
 }
 
+/// Whether a thread has ended, is about to, or has been sent a signal that will end it.
+pub fn is_dying(task: TaskId) -> bool {
+    has_signal_to_take(task) || TaskStat::of(task).is_none_or(|status| status.is_exiting)
+}
+
 /// A process's arguments, each with a zero byte after it. It has none while `exec` is under way.
 pub fn command_line(pid: u32) -> Option<Vec<u8>> {
     std::fs::read(format!("/proc/{pid}/cmdline"))
@@ -262,13 +295,39 @@ fn nanoseconds_per_tick() -> u64 {
     SECOND / unsafe { libc::sysconf(libc::_SC_CLK_TCK) }.max(1) as u64
 }
 
-/// The nanoseconds that a thread has spent on a CPU. They are exact while it is off it, if the
-/// kernel keeps the scheduler's statistics, and otherwise move in steps of 10 ms.
+/// A thread's time on a CPU and in the run queue. The first is exact while the thread is off its
+/// CPU. A kernel without the scheduler's statistics gives it in steps of 10 ms, and lacks the second.
+pub fn scheduler_counters(task: TaskId) -> Option<SchedulerCounters> {
+    let exact = || {
+        let text = read(task, "schedstat")?;
+        let mut numbers = text.split(' ').map_while(|word| word.parse().ok());
+        Some(SchedulerCounters {
+            on_cpu: numbers.next()?,
+            runnable: numbers.next()?,
+        })
+    };
+    let coarse = || {
+        Some(SchedulerCounters {
+            on_cpu: TaskStat::of(task)?.cpu_time.total(),
+            runnable: 0,
+        })
+    };
+    if has_scheduler_statistics() {
+        exact()
+    } else {
+        coarse()
+    }
+}
+
+pub fn has_scheduler_statistics() -> bool {
+    static HAS_THEM: LazyLock<bool> =
+        LazyLock::new(|| run_count(TaskId::main(std::process::id())) > Some(0));
+    *HAS_THEM
+}
+
+/// The nanoseconds that a thread has spent on a CPU.
 pub fn cpu_time(task: TaskId) -> Option<u64> {
-    let exact = read(task, "schedstat")
-        .and_then(|text| text.split(' ').next()?.parse().ok())
-        .filter(|&time| time > 0);
-    exact.or_else(|| Some(TaskStat::of(task)?.cpu_time * nanoseconds_per_tick()))
+    Some(scheduler_counters(task)?.on_cpu)
 }
 
 /// How often a thread has been put on a CPU.
@@ -285,15 +344,6 @@ pub fn sleep_count(task: TaskId) -> Option<u64> {
     field(&read(task, "status")?, "voluntary_ctxt_switches")?
         .parse()
         .ok()
-}
-
-/// The nanoseconds that a process has spent on a CPU, with its threads that have ended and the
-/// children that it has waited for.
-pub fn cpu_time_with_children(pid: u32) -> Option<u64> {
-    let status = TaskStat::parse(&String::from_utf8_lossy(
-        &std::fs::read(format!("/proc/{pid}/stat")).ok()?,
-    ))?;
-    Some((status.cpu_time + status.cpu_time_of_children) * nanoseconds_per_tick())
 }
 
 /// The CPUs that are online. A virtual machine may have room for a hundred more.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
 use super::procfs;
@@ -100,6 +101,20 @@ impl ProcessMemory {
         bytes.truncate(length.unwrap_or(0));
         bytes
     }
+}
+
+/// Reads up to `most` bytes of a thread's memory at `address`, as far as the thread itself could.
+/// It is quicker than opening a [`ProcessMemory`], and stops at a guard page.
+pub fn read_mapped(task: TaskId, address: u64, most: usize) -> Vec<u8> {
+    let mut bytes = vec![0; most];
+    let wanted = RemoteIoVec {
+        base: address as usize,
+        len: most,
+    };
+    let into = std::io::IoSliceMut::new(&mut bytes);
+    let length = process_vm_readv(Pid::from_raw(task.tid as i32), &mut [into], &[wanted]);
+    bytes.truncate(length.unwrap_or(0));
+    bytes
 }
 
 /// The chain of frame pointers, of at most `depth` frames. `read` gives the bytes of a given number

@@ -12,9 +12,11 @@ use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use super::monitor::{Monitor, MonitorFeed};
 use super::procfs::is_running;
-use super::{inherited, procfs};
+use super::{clock, inherited, procfs};
 use crate::diagnostics::{Error, Gap, ProcessName, RecordNotice, Result};
+use crate::model::RecordedSubject;
 use crate::record::{DAEMON_GRACE_PERIOD, Notify};
 
 /// What to record: a command to start, or running processes. Their descendants are recorded too.
@@ -117,12 +119,30 @@ pub fn processes_named(name: &str) -> Result<Vec<u32>> {
 }
 
 impl TargetSpec {
+    /// What a recording says of its subject.
+    pub fn describe(&self) -> RecordedSubject {
+        let mut subject = RecordedSubject {
+            cpus: std::thread::available_parallelism().map_or(0, |count| count.get() as u32),
+            is_root: nix::unistd::geteuid().is_root(),
+            counts_runnable: procfs::has_scheduler_statistics(),
+            ..RecordedSubject::default()
+        };
+        match self {
+            Self::Processes(pids) => subject.pids.clone_from(pids),
+            Self::Command(launch) => {
+                let words = launch.words.iter();
+                subject.command = words.map(|word| word.display().to_string()).collect();
+            }
+        }
+        subject
+    }
+
     /// Starts the command, or opens handles on the running processes.
     ///
     /// With `adopts_orphans`, a descendant of the command whose parent ends becomes our child, and
     /// not init's. Without perf events there is no other way to find a daemon.
     pub fn start(&self, until: StopCondition, adopts_orphans: bool) -> Result<Target> {
-        let started = Instant::now();
+        let (started, started_at) = (Instant::now(), clock::now());
         let mut child = None;
         let mut earlier_children = None;
         let roots = match self {
@@ -139,6 +159,8 @@ impl TargetSpec {
             child,
             earlier_children,
             started,
+            started_at,
+            monitor: None,
             deadline: until
                 .duration
                 .and_then(|duration| Instant::now().checked_add(duration)),
@@ -169,6 +191,9 @@ pub struct Target {
     /// If we adopt orphans, the children that we had before the command.
     earlier_children: Option<Vec<u32>>,
     started: Instant,
+    /// The same moment on the clock of the records.
+    pub started_at: u64,
+    monitor: Option<Monitor>,
     deadline: Option<Instant>,
     follows_daemons: bool,
     /// `None` while any root runs.
@@ -194,6 +219,14 @@ impl Target {
     /// The pid of the command, if we started one.
     pub fn command(&self) -> Option<u32> {
         self.child.as_ref().map(Child::id)
+    }
+
+    /// Starts to watch the processes' CPU time and locks, until the recording should end.
+    pub fn monitor(&mut self) -> MonitorFeed {
+        let started_at = self.command().map(|_| self.started_at);
+        let (monitor, feed) = Monitor::start(&self.roots, started_at);
+        self.monitor = Some(monitor);
+        feed
     }
 
     /// What to poll for the ends of the roots.
@@ -246,6 +279,18 @@ impl Target {
     /// `family` lists the processes that the sampler knows of. Once the [roots have
     /// ended](Self::have_roots_ended), the sampler must look for new processes between calls.
     pub fn time_left(
+        &mut self,
+        most: Duration,
+        family: impl Iterator<Item = u32>,
+        notify: Notify<'_>,
+    ) -> Option<Duration> {
+        let left = self.check_end(most, family, notify);
+        // The sampler may take a while to catch up, and that is not the program's time.
+        self.monitor.take_if(|_| left.is_none());
+        left
+    }
+
+    fn check_end(
         &mut self,
         most: Duration,
         family: impl Iterator<Item = u32>,

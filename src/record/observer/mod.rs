@@ -14,6 +14,7 @@ pub use binaries::{LoadedImage, open_mapped_files};
 use jit::JitFiles;
 
 use super::Notify;
+use super::linux::monitor::MonitorFeed;
 use super::linux::procfs::TaskStat;
 use super::linux::{clock, procfs, registers, runtimes};
 use super::records::{
@@ -25,7 +26,9 @@ use crate::diagnostics::{Gap, ProcessName, Result};
 use crate::input::shared::maps::MapsLine;
 use crate::input::{UserState, WalkedStack};
 use crate::model;
-use crate::model::{AddressSpace, Set};
+use crate::model::{
+    AddressSpace, Attachment, AttachmentKind, CounterReading, CpuTime, RecordedSubject, Set,
+};
 use crate::symbols::{running_kernel_build_id, running_kernel_symbols};
 use crate::unwind::{continue_by_frame_pointers, walk_stack};
 
@@ -57,6 +60,9 @@ pub struct Observer<'a> {
     removes_jit_maps: bool,
     /// Whether threads and mappings must be read from `/proc`, because no sampler reports them.
     reads_proc: bool,
+    monitor: Option<MonitorFeed>,
+    /// The program's CPU time by the first of the monitor's readings, and by the latest.
+    counted: Option<(CpuTime, CpuTime)>,
 }
 
 /// What the observer tracks of one live process.
@@ -119,7 +125,32 @@ impl<'a> Observer<'a> {
             has_jit_symbols: false,
             removes_jit_maps: false,
             reads_proc: false,
+            monitor: None,
+            counted: None,
         })
+    }
+
+    /// Stores what is being recorded, and from now on what a monitor finds out about it.
+    pub fn begin(&mut self, subject: &RecordedSubject, time: u64, monitor: MonitorFeed) {
+        self.writer
+            .attach(Attachment::json(AttachmentKind::Subject, time, subject));
+        self.monitor = Some(monitor);
+    }
+
+    fn take_findings(&mut self) {
+        for found in self.monitor.iter().flat_map(MonitorFeed::take) {
+            if let Some(CounterReading { total, .. }) = CounterReading::from_attachment(&found) {
+                self.counted.get_or_insert((total, total)).1 = total;
+            }
+            self.writer.attach(found);
+        }
+    }
+
+    /// The CPU time that the kernel has counted for the program while it was recorded.
+    pub fn counted_cpu_time(&mut self) -> CpuTime {
+        self.take_findings();
+        self.counted
+            .map_or(CpuTime::default(), |(first, latest)| latest.minus(first))
     }
 
     /// Takes the next record, in time order.
@@ -145,6 +176,7 @@ impl<'a> Observer<'a> {
                         .map(|parent| parent.space.clone())
                         .unwrap_or_default();
                     self.forget_process(pid)?;
+                    self.monitor.iter().for_each(|monitor| monitor.follow(pid));
                     self.processes.insert(
                         pid,
                         ObservedProcess {
@@ -197,6 +229,7 @@ impl<'a> Observer<'a> {
 
     /// Marks the end of one pass of the sampler. See [`PerfDataWriter::end_round`].
     pub fn end_round(&mut self) -> Result<()> {
+        self.take_findings();
         self.writer.end_round()
     }
 
@@ -464,6 +497,7 @@ impl<'a> Observer<'a> {
         while let Some(&pid) = self.processes.keys().next() {
             self.forget_process(pid)?;
         }
+        self.take_findings();
         self.keep_kernel_symbols()?;
         if !self.privileged.is_empty() {
             let cause = "the kernel lets nobody follow a setuid, setgid or unreadable program \

@@ -3,17 +3,18 @@
 
 use std::time::{Duration, Instant};
 
-use super::decode::{OwnedRecord, OwnedSample, RecordBody};
-use super::plan;
-use super::plan::EventPlan;
-use super::tracefs::PayloadBuilder;
+use super::decode::{OwnedRecord, RecordBody};
+use crate::record::linux::payload::PayloadBuilder;
 use crate::record::linux::procfs::TaskStat;
-use crate::record::linux::registers::{ProcessMemory, UserRegisters};
+use crate::record::linux::registers::UserRegisters;
+use crate::record::linux::sleeper::Sleeper;
+use crate::record::linux::system_call::SystemCall;
 use crate::record::linux::{procfs, registers};
-use crate::record::ptrace::system_call::SystemCall;
 use crate::record::ptrace::tracer;
 use crate::record::ptrace::tracer::StoppedThread;
-use crate::record::records::{ContextSwitch, RecordStamp, SamplerRecord, StackFormat, TaskId};
+use crate::record::records::{
+    ContextSwitch, EventSpec, RecordStamp, SampleRecord, SamplerRecord, TaskId,
+};
 
 const COPY_BYTES: usize = 256 << 10;
 /// How long threads get to stop. They get a quarter of this to go back to sleep.
@@ -23,9 +24,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct BlockedThread {
     task: TaskId,
     status: TaskStat,
-    call: Option<SystemCall>,
-    registers: Option<UserRegisters>,
-    stack: Vec<u8>,
+    sleeper: Sleeper,
     /// Its count of voluntary context switches, which changes if it wakes and sleeps again.
     switches: Option<u64>,
 }
@@ -54,7 +53,7 @@ pub fn find(threads: impl Iterator<Item = TaskId>) -> Vec<BlockedThread> {
                     blocked_threads
                         .iter_mut()
                         .filter(|thread| thread.task == task)
-                        .for_each(|thread| thread.copy(registers));
+                        .for_each(|thread| thread.sleeper.copy_stack(registers, COPY_BYTES));
                 },
             );
         }
@@ -80,35 +79,25 @@ pub fn find(threads: impl Iterator<Item = TaskId>) -> Vec<BlockedThread> {
 impl BlockedThread {
     fn of(task: TaskId) -> Option<Self> {
         let status = TaskStat::of(task).filter(TaskStat::is_asleep)?;
-        let mut thread = Self {
+        Some(Self {
             task,
             status,
-            call: SystemCall::of(task),
-            registers: None,
-            stack: Vec::new(),
             switches: procfs::sleep_count(task),
-        };
-        if let Some(registers) = thread.call.as_ref().map(SystemCall::registers) {
-            thread.copy(registers);
-        }
-        Some(thread)
-    }
-
-    fn copy(&mut self, registers: UserRegisters) {
-        self.stack = ProcessMemory::of(self.task).read(registers[registers::SP], COPY_BYTES);
-        self.registers = Some(registers);
+            sleeper: Sleeper::of(task, COPY_BYTES)?,
+        })
     }
 
     fn may_be_stopped(&self) -> bool {
         self.status.state == 'S'
             && self
+                .sleeper
                 .call
                 .as_ref()
                 .is_some_and(|call| call.restarts_transparently(self.task))
     }
 
     pub fn has_stack(&self) -> bool {
-        self.registers.is_some()
+        self.sleeper.registers.is_some()
     }
 
     /// Whether it is still in the sleep that it was found in. If it is not, the kernel reports on
@@ -118,83 +107,21 @@ impl BlockedThread {
             SystemCall::of(self.task).is_some_and(|call| call.sp == registers[registers::SP])
         };
         TaskStat::of(self.task).is_some_and(|status| status.is_asleep())
-            && self.registers.is_none_or(is_in_place)
+            && self.sleeper.registers.is_none_or(is_in_place)
             && procfs::sleep_count(self.task) == self.switches
     }
 
     /// Adds what the kernel would have recorded had the thread blocked at `time`.
-    pub fn add_records(self, plan: &EventPlan, time: u64, records: &mut Vec<OwnedRecord>) {
+    pub fn add_records(self, kinds: &[EventSpec], time: u64, records: &mut Vec<OwnedRecord>) {
         let stamp = RecordStamp::new(self.task, time);
-        let pc = self
-            .registers
-            .map_or(0, |registers| registers[registers::PC]);
-        let payload = |kind: usize| plan.kinds[kind].format.as_deref().map(PayloadBuilder::new);
-        let mut add = |sample: OwnedSample| {
-            records.push(OwnedRecord {
-                stamp,
-                body: RecordBody::Sample(sample.into()),
-            })
+        let owned = |sample: SampleRecord<'_>| OwnedRecord::of_sample(stamp, &sample);
+        let fill = |payload: &mut PayloadBuilder<'_>| {
+            payload.set_number("prev_pid", self.task.tid.into());
+            payload.set("prev_comm", self.status.name.as_bytes());
+            payload.set_number("prev_state", if self.status.state == 'D' { 2 } else { 1 });
         };
-
-        let futex = self
-            .call
-            .as_ref()
-            .filter(|call| call.number == libc::SYS_futex);
-        if let Some((call, kind)) = futex.zip(plan.index_of(plan::FUTEX))
-            && let Some(mut payload) = payload(kind)
-        {
-            payload.set_number("common_pid", self.task.tid.into());
-            payload.set_number("__syscall_nr", call.number as u64);
-            for (name, &value) in ["uaddr", "op", "val", "utime", "uaddr2", "val3"]
-                .into_iter()
-                .zip(&call.arguments)
-            {
-                payload.set_number(name, value);
-            }
-            add(OwnedSample {
-                kind,
-                period: 1,
-                pc,
-                payload: payload.bytes,
-                ..OwnedSample::default()
-            });
-        }
-
-        if let Some(kind) = plan
-            .index_of(plan::SWITCH)
-            .or(plan.index_of(plan::PLAIN_SWITCH))
-        {
-            let mut sample = OwnedSample {
-                kind,
-                period: 1,
-                pc,
-                ..OwnedSample::default()
-            };
-            if let Some(mut payload) = payload(kind) {
-                payload.set_number("common_pid", self.task.tid.into());
-                payload.set_number("prev_pid", self.task.tid.into());
-                payload.set("prev_comm", self.status.name.as_bytes());
-                payload.set_number("prev_state", if self.status.state == 'D' { 2 } else { 1 });
-                sample.payload = payload.bytes;
-            }
-            match (self.registers, plan.kinds[kind].stacks) {
-                (Some(registers), StackFormat::FramePointers(depth))
-                    if registers::has_frame_pointer(&registers) =>
-                {
-                    let memory = ProcessMemory::of(self.task);
-                    sample.user =
-                        registers::follow_frame_pointers(&registers, depth.into(), |at, size| {
-                            memory.read(at, size)
-                        });
-                }
-                (Some(registers), _) => {
-                    sample.registers = registers.to_vec();
-                    sample.stack = self.stack;
-                }
-                (None, _) => {}
-            }
-            add(sample);
-        }
+        records.extend(self.sleeper.futex_sample(kinds, owned));
+        records.extend(self.sleeper.switch_sample(kinds, fill, owned));
         records.push(OwnedRecord {
             stamp,
             body: RecordBody::Plain(SamplerRecord::Switch(ContextSwitch::Blocked)),

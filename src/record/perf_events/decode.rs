@@ -56,6 +56,26 @@ pub struct OwnedMapping {
 }
 
 impl OwnedRecord {
+    /// Copies a sample that the recorder itself took of user code.
+    pub fn of_sample(stamp: RecordStamp, sample: &SampleRecord<'_>) -> Self {
+        let owned = OwnedSample {
+            kind: sample.kind,
+            period: sample.period,
+            pc: sample.pc,
+            user: sample.user.to_vec(),
+            payload: sample.payload.to_vec(),
+            registers: sample
+                .copy
+                .map_or(Vec::new(), |copy| copy.registers.to_vec()),
+            stack: sample.copy.map_or(Vec::new(), |copy| copy.stack.to_vec()),
+            ..OwnedSample::default()
+        };
+        Self {
+            stamp,
+            body: RecordBody::Sample(owned.into()),
+        }
+    }
+
     /// Borrows it as a record, unless it has been withdrawn.
     pub fn record(&self) -> Option<SamplerRecord<'_>> {
         Some(match &self.body {

@@ -11,8 +11,11 @@ use super::decode::{OwnedRecord, RecordBody, decode};
 use super::overlap::OverlapFilter;
 use super::plan::EventPurpose;
 use super::process_watch::ProcessWatch;
+use super::sleep_catcher::SleepCatcher;
 use super::{PerfSampler, blocked, plan};
 use crate::diagnostics::{Gap, RecordNotice, Result};
+use crate::input::shared::linux::{POLLED_FUTEX, POLLED_SWITCH};
+use crate::model::CpuTime;
 use crate::record::Notify;
 use crate::record::heap::HeapCollector;
 use crate::record::linux::clock::now;
@@ -42,6 +45,8 @@ struct RecordBatch {
 struct DrainState {
     watch: ProcessWatch,
     overlap: Option<OverlapFilter>,
+    /// Present if sleeping threads must be polled, for lack of tracepoints.
+    sleeps: Option<SleepCatcher>,
     /// What has not been sent yet.
     batch: RecordBatch,
     /// How many records the buffers have reported as lost.
@@ -63,16 +68,19 @@ impl PerfSampler {
         let overlap = self
             .may_overlap
             .then(|| OverlapFilter::new(self.by_id.values().map(|opened| opened.owner)));
+        let is_planned = |name| self.plan.index_of(name).is_some();
         let mut state = DrainState {
             overlap,
+            sleeps: is_planned(POLLED_FUTEX).then(|| SleepCatcher::new(is_planned(POLLED_SWITCH))),
             ..DrainState::default()
         };
         if target.command().is_none() {
             self.attach(&target.roots, observer, &mut state, notify)?;
         }
-        let max_wait = if heap
-            .as_ref()
-            .is_some_and(|heap| heap.needs_frequent_reads())
+        let max_wait = if state.sleeps.is_some()
+            || heap
+                .as_ref()
+                .is_some_and(|heap| heap.needs_frequent_reads())
         {
             SHORT_WAIT
         } else {
@@ -88,6 +96,16 @@ impl PerfSampler {
                 .map(|()| end)
         })?;
         self.gaps().for_each(|gap| observer.add_gap(gap));
+        let CpuTime { user, kernel } = observer.counted_cpu_time();
+        if self.plan.misses_kernel_time && Gap::is_large(kernel, user.saturating_add(kernel)) {
+            observer.add_gap(Gap::KernelNotSampled {
+                nanoseconds: kernel,
+                user_nanoseconds: user,
+            });
+        }
+        if let Some(count @ 1..) = state.sleeps.map(|sleeps| sleeps.unreadable) {
+            notify(RecordNotice::SleepersWithoutStacks { count });
+        }
         if let records @ 1.. = state
             .lost_changes
             .max(self.losses(|purpose| purpose == EventPurpose::Changes))
@@ -118,7 +136,7 @@ impl PerfSampler {
             .filter(blocked::BlockedThread::is_still_blocked)
         {
             without_stacks += u64::from(!thread.has_stack());
-            thread.add_records(&self.plan, start, &mut state.batch.records);
+            thread.add_records(&self.plan.kinds, start, &mut state.batch.records);
         }
         if without_stacks > 0 {
             notify(RecordNotice::SleepersWithoutStacks {
@@ -262,6 +280,11 @@ impl PerfSampler {
             all.retain(|(owned, owner)| owner.is_none_or(|owner| overlap.keeps(owner, owned)));
         }
         let mut records = all.into_iter().map(|(owned, _)| owned).collect();
+        if let Some(sleeps) = &mut state.sleeps {
+            sleeps.follow(&self.plan.kinds, &mut records);
+            let settled = sleeps.open_since().unwrap_or(u64::MAX).saturating_sub(1);
+            state.batch.complete_until = state.batch.complete_until.min(settled);
+        }
         state.watch.follow(&mut records);
         state.batch.bytes += records.iter().map(OwnedRecord::bytes).sum::<usize>();
         state.batch.records.append(&mut records);

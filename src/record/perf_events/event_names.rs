@@ -2,9 +2,9 @@
 
 use perf_event_open_sys::bindings as sys;
 
-use super::tracefs;
 use super::tracefs::Tracefs;
 use crate::diagnostics::{Error, Result};
+use crate::record::linux::payload;
 use crate::record::records::{EventRate, EventSpec, StackFormat};
 
 // Values of `perf_event_attr.type`.
@@ -227,7 +227,7 @@ pub fn tracepoint(tracefs: &Tracefs, name: &str) -> Option<EventSpec> {
     Some(EventSpec {
         name: name.to_owned(),
         source: EventSpec::TRACEPOINT,
-        config: tracefs::id(&format)?,
+        config: payload::id(&format)?,
         rate: EventRate::Period(1),
         includes_kernel: true,
         stacks: StackFormat::Unwound,

@@ -11,6 +11,7 @@ mod overlap;
 mod plan;
 mod process_watch;
 mod ring;
+mod sleep_catcher;
 mod syscall;
 mod tracefs;
 

@@ -8,16 +8,15 @@ use super::event_names::{RequestedEvent, is_software};
 use super::syscall::open;
 use super::tracefs::Tracefs;
 use crate::diagnostics::{Error, RecordNotice, Result};
+use crate::input::shared::linux::period_unit;
+use crate::model::Unit;
 use crate::record::linux::procfs;
+use crate::record::linux::sleeper::{self, FUTEX, PLAIN_SWITCH, SWITCH};
 use crate::record::records::{EventRate, EventSpec, REGISTER_MASK, StackFormat};
 use crate::record::settings::{CallGraphMode, SamplerSettings};
 use crate::record::{Notify, heap};
 
-pub const SWITCH: &str = "sched:sched_switch";
 pub const WAKING: &str = "sched:sched_waking";
-pub const FUTEX: &str = "syscalls:sys_enter_futex";
-/// Stands in for [`SWITCH`] where there are no tracepoints.
-pub const PLAIN_SWITCH: &str = "context-switches";
 const EXEC: &str = "sched:sched_process_exec";
 
 /// The most of a stack that leaves room in a record for its other fields.
@@ -51,6 +50,8 @@ pub struct EventPlan {
     pub kinds: Vec<EventSpec>,
     /// The events as the kernel is asked for them, including those that only serve the recorder.
     pub events: Vec<PlannedEvent>,
+    /// Whether CPU time is sampled without the kernel's part, only because that is forbidden.
+    pub misses_kernel_time: bool,
 }
 
 /// An event that yields no samples, with what all of ours have in common.
@@ -88,6 +89,7 @@ impl EventPlan {
         let mut plan = Self {
             kinds: Vec::new(),
             events: Vec::new(),
+            misses_kernel_time: false,
         };
         let mut names: Vec<&str> = settings.events.iter().map(String::as_str).collect();
         if names.is_empty() && (settings.heap.is_none() || settings.off_cpu) {
@@ -103,7 +105,7 @@ impl EventPlan {
             }
         }
         if settings.off_cpu {
-            plan.add_waits(settings, includes_kernel, is_attached, notify)?;
+            plan.add_waits(settings, includes_kernel, notify)?;
         }
         plan.add_changes(settings);
         // Since Linux 6.0 an event can say how many records it lost, even if none follows them.
@@ -135,6 +137,7 @@ impl EventPlan {
     ) -> Result<()> {
         for mut wanted in event_names::parse(name, settings.frequency)? {
             if wanted.kind.includes_kernel && !includes_kernel {
+                self.misses_kernel_time |= period_unit(&wanted.kind.name) == Unit::NANOSECONDS;
                 keep_to_user_code(&mut wanted)?;
             }
             limit_rate(&mut wanted.kind, notify);
@@ -232,7 +235,6 @@ impl EventPlan {
         &mut self,
         settings: &SamplerSettings,
         includes_kernel: bool,
-        is_attached: bool,
         notify: Notify<'_>,
     ) -> Result<()> {
         let mut switches = dummy();
@@ -269,21 +271,18 @@ impl EventPlan {
                 purpose: EventPurpose::Arguments,
             });
         }
-        // Even where it cannot be opened, the recording needs this event for the samples of threads
-        // that were blocked already.
-        if missing.contains(&SWITCH) && (includes_kernel || is_attached) {
-            let opened = self.events.len();
+        if missing.contains(&SWITCH) && includes_kernel {
             for wanted in event_names::parse(PLAIN_SWITCH, settings.frequency)? {
                 self.add(settings, wanted.kind, true);
             }
-            if !includes_kernel {
-                self.events.truncate(opened);
-            }
+        } else if missing.contains(&SWITCH) {
+            self.kinds.push(sleeper::polled_switch());
         }
-        if !includes_kernel {
-            notify(RecordNotice::WaitsWithoutStacks);
-        } else if tracefs.is_none() {
-            notify(RecordNotice::WaitsWithoutCauses);
+        if missing.contains(&FUTEX) {
+            self.kinds.push(sleeper::polled_futex());
+        }
+        if tracefs.is_none() {
+            notify(RecordNotice::WaitsWithoutWakers);
         } else if !missing.is_empty() {
             notify(RecordNotice::MissingTracepoints {
                 names: missing.join(", "),

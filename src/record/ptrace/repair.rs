@@ -5,8 +5,8 @@
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::system_call::{is_sandboxed, name_of};
 use super::transfer::Transfer;
+use crate::record::linux::system_call::{is_sandboxed, name_of};
 use crate::record::records::TaskId;
 
 /// What the kernel leaves in place of a result, to restart the call unless a signal's handler runs

@@ -7,12 +7,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::resource::{Usage, UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 
-use super::system_call::SystemCall;
 use super::tracer;
 use super::tracer::{StoppedThread, Tracer};
+use super::waits::{self, SleepFollower};
 use crate::diagnostics::{Error, Gap, Result};
 use crate::input::WalkEnd;
 use crate::model::SECOND;
@@ -21,6 +19,8 @@ use crate::record::linux::clock::now;
 use crate::record::linux::procfs::TaskStat;
 use crate::record::linux::registers::{ProcessMemory, UserRegisters};
 use crate::record::linux::rss::RssTracker;
+use crate::record::linux::sleeper::{self, Sleeper};
+use crate::record::linux::system_call::SystemCall;
 use crate::record::linux::target::Target;
 use crate::record::linux::{procfs, registers};
 use crate::record::observer::Observer;
@@ -37,8 +37,8 @@ const DEFAULT_DEPTH: u16 = 1024;
 const FIRST_COPY_BYTES: usize = 64 << 10;
 const MAX_COPY_BYTES: usize = 16 << 20;
 
-/// The event that this sampler's samples belong to.
-pub fn kind(settings: &SamplerSettings) -> EventSpec {
+/// The events that this sampler's samples belong to. The first is the timer.
+pub fn kinds(settings: &SamplerSettings) -> Vec<EventSpec> {
     let stacks = match settings.walk {
         CallGraphMode::Unwind(_) => StackFormat::Unwound,
         CallGraphMode::FramePointers => {
@@ -46,19 +46,16 @@ pub fn kind(settings: &SamplerSettings) -> EventSpec {
         }
         CallGraphMode::Dwarf(bytes) => StackFormat::Copied(bytes),
     };
-    EventSpec::timer(
-        if samples_sleepers(settings) {
-            "wall-clock"
-        } else {
-            "cpu-clock:u"
-        },
-        settings.frequency,
-        stacks,
-    )
-}
-
-fn samples_sleepers(settings: &SamplerSettings) -> bool {
-    settings.wall || settings.off_cpu
+    let timer = if settings.wall {
+        "wall-clock"
+    } else {
+        "cpu-clock:u"
+    };
+    let mut kinds = vec![EventSpec::timer(timer, settings.frequency, stacks)];
+    if settings.off_cpu {
+        kinds.extend([sleeper::polled_switch(), sleeper::polled_futex()]);
+    }
+    kinds
 }
 
 /// What the sampler tracks of one process.
@@ -66,13 +63,18 @@ fn samples_sleepers(settings: &SamplerSettings) -> bool {
 struct TracedProcess {
     /// Its threads, by thread id.
     threads: BTreeMap<u32, TracedThread>,
-    /// The text of its maps and its command line, as last recorded.
-    maps: String,
+    maps: RecordedMaps,
+    /// Its command line, as last recorded.
     command: Vec<u8>,
-    /// When its maps were last read.
-    mapped_at: Option<Instant>,
     /// Whether it has refused to be traced, which is reported only once.
     has_refused: bool,
+}
+
+/// The text of a process's maps as they were last recorded, and when that was.
+#[derive(Default)]
+struct RecordedMaps {
+    text: String,
+    read_at: Option<Instant>,
 }
 
 /// What the sampler tracks of one thread. Times are in nanoseconds.
@@ -92,6 +94,7 @@ struct TracedThread {
     sleep_count: u64,
     /// How often the size of its stack copies has been doubled.
     doublings: u32,
+    sleeps: SleepFollower,
 }
 
 /// A thread's registers, with either its frame-pointer chain or a copy of its stack.
@@ -109,6 +112,7 @@ struct ThreadSnapshot {
 /// The state of the sampling loop.
 struct PtraceSampler<'a, 'file> {
     settings: &'a SamplerSettings,
+    kinds: Vec<EventSpec>,
     target: &'a mut Target,
     observer: &'a mut Observer<'file>,
     processes: BTreeMap<u32, TracedProcess>,
@@ -132,6 +136,7 @@ pub fn run(
         .collect();
     let mut sampler = PtraceSampler {
         settings,
+        kinds: kinds(settings),
         target,
         observer,
         processes,
@@ -151,11 +156,6 @@ impl PtraceSampler<'_, '_> {
         let interval = Duration::from_nanos(self.interval());
         // The time that a running process has had so far is not the recording's.
         self.scan(tracer, self.target.command().is_none())?;
-        let counted_before = if self.target.command().is_some() {
-            reaped_cpu_time()
-        } else {
-            self.counted_cpu_time()
-        };
         let mut last_tick = Instant::now();
         let mut next_tick = last_tick + interval;
         let mut last_scan = last_tick;
@@ -188,28 +188,13 @@ impl PtraceSampler<'_, '_> {
                 self.sample_threads(tracer, elapsed.as_nanos() as u64)?;
             }
         }
-        self.check_cpu_time(self.counted_cpu_time().saturating_sub(counted_before));
-        Ok(())
-    }
-
-    /// The target's CPU time by the kernel's own count, which includes the threads and children
-    /// that we missed.
-    fn counted_cpu_time(&self) -> u64 {
-        self.processes
-            .keys()
-            .filter_map(|&pid| procfs::cpu_time_with_children(pid))
-            .sum::<u64>()
-            + reaped_cpu_time()
-    }
-
-    /// Adds a gap if the samples cover much less than the `counted` CPU time.
-    fn check_cpu_time(&mut self, counted: u64) {
-        /// The kernel's count moves in steps of 10 ms, and a thread's last moments are never seen.
-        const MIN_MISSING_NS: u64 = SECOND / 20;
+        // The kernel's count includes the threads and children that we missed.
+        let counted = self.observer.counted_cpu_time().total();
         let nanoseconds = counted.saturating_sub(self.cpu_time_sampled);
-        if nanoseconds > MIN_MISSING_NS.max(counted / 10) {
+        if Gap::is_large(nanoseconds, counted) {
             self.observer.add_gap(Gap::UnsampledTime { nanoseconds });
         }
+        self.observer.end_waits(now())
     }
 
     /// Finds the threads and the processes that have come and gone. With `are_old`, the CPU time
@@ -259,9 +244,10 @@ impl PtraceSampler<'_, '_> {
                 )
             };
             process.threads = threads.iter().map(thread).collect();
-            for tid in known.into_keys() {
+            for (tid, mut ended) in known {
+                ended.sleeps.end(TaskId { pid, tid }, self.observer)?;
                 self.observer.take(
-                    RecordStamp::new(TaskId { pid, tid }, time),
+                    RecordStamp::new(TaskId { pid, tid }, now()),
                     &SamplerRecord::End { parent: stamp.task },
                 )?;
             }
@@ -284,10 +270,11 @@ impl PtraceSampler<'_, '_> {
     /// Asks each thread that is due a sample to stop, or reads its stack where it sleeps. `elapsed`
     /// is the nanoseconds since the last call.
     fn sample_threads(&mut self, tracer: &mut Tracer<'_>, elapsed: u64) -> Result<()> {
-        let samples_sleepers = samples_sleepers(self.settings);
+        let samples_sleepers = self.settings.wall;
         let is_wanted =
             |status: &TaskStat| status.state == 'R' || (samples_sleepers && status.is_asleep());
         let mut snapshots = Vec::new();
+        let mut new_sleeps = Vec::new();
         for (&pid, process) in &mut self.processes {
             for (&tid, thread) in &mut process.threads {
                 let task = TaskId { pid, tid };
@@ -295,11 +282,12 @@ impl PtraceSampler<'_, '_> {
                     thread.elapsed += elapsed;
                     continue;
                 }
-                let Some(status) = TaskStat::of(task).filter(is_wanted) else {
+                let is_followed = |status: &TaskStat| self.settings.off_cpu && status.is_asleep();
+                let status = TaskStat::of(task).filter(|it| is_wanted(it) || is_followed(it));
+                let Some(status) = status else {
+                    thread.sleeps.end(task, self.observer)?;
                     continue;
                 };
-                thread.is_asleep = status.is_asleep();
-                thread.elapsed += elapsed;
                 if thread.name != status.name {
                     let name = SamplerRecord::Name {
                         name: &status.name,
@@ -308,6 +296,14 @@ impl PtraceSampler<'_, '_> {
                     self.observer.take(RecordStamp::new(task, now()), &name)?;
                     thread.name.clone_from(&status.name);
                 }
+                if self.settings.off_cpu {
+                    new_sleeps.extend(thread.sleeps.look(task, &status, self.observer)?);
+                }
+                if !is_wanted(&status) {
+                    continue;
+                }
+                thread.is_asleep = status.is_asleep();
+                thread.elapsed += elapsed;
                 if let Some(registers) = registers_if_unstoppable(task, &status) {
                     snapshots.push(snapshot(self.settings, task, &registers, thread.doublings));
                     continue;
@@ -334,7 +330,7 @@ impl PtraceSampler<'_, '_> {
                      as root, with CAP_SYS_PTRACE, or with kernel.yama.ptrace_scope=0",
                     error.desc()
                 );
-                if self.target.roots.contains(&pid) && process.mapped_at.is_none() {
+                if self.target.roots.contains(&pid) && process.maps.read_at.is_none() {
                     return Err(Error::input(cause));
                 }
                 self.observer.add_gap(Gap::ProcessesNotRecorded {
@@ -343,9 +339,23 @@ impl PtraceSampler<'_, '_> {
                 });
             }
         }
+        new_sleeps
+            .iter()
+            .try_for_each(|new| self.record_sleep(new))?;
         snapshots
             .into_iter()
             .try_for_each(|snapshot| self.sample(snapshot))
+    }
+
+    fn record_sleep(&mut self, sleeper: &Sleeper) -> Result<()> {
+        let process = self.processes.get_mut(&sleeper.task.pid);
+        if let Some((process, copy)) = process.zip(sleeper.stack_copy()) {
+            let pc = copy.registers[registers::PC];
+            process
+                .maps
+                .unwind(sleeper.task, pc, Some(copy), self.observer)?;
+        }
+        waits::record(sleeper, &self.kinds, self.observer)
     }
 
     /// Samples the threads that have stopped. All are let go before any slow work.
@@ -362,8 +372,8 @@ impl PtraceSampler<'_, '_> {
                     .get_mut(&task.pid)
                     .and_then(|process| process.threads.get_mut(&task.tid));
                 let Some(thread) = thread else { return };
-                let is_between_sleeps = !samples_sleepers(self.settings)
-                    && thread.is_between_sleeps(task, &registers, is_in_call);
+                let is_between_sleeps =
+                    !self.settings.wall && thread.is_between_sleeps(task, &registers, is_in_call);
                 let snapshot = snapshot(self.settings, task, &registers, thread.doublings);
                 snapshots.push(ThreadSnapshot {
                     cpu_time: procfs::cpu_time(task),
@@ -397,7 +407,7 @@ impl PtraceSampler<'_, '_> {
         let unsampled = snapshot
             .cpu_time
             .map_or(0, |cpu_time| cpu_time.saturating_sub(thread.cpu_time));
-        let period = match samples_sleepers(self.settings) {
+        let period = match self.settings.wall {
             true => thread.elapsed,
             // The thread did not spend its CPU time here. That time goes to its next sample, unless
             // none comes for long.
@@ -410,23 +420,7 @@ impl PtraceSampler<'_, '_> {
 
         let pc = registers[registers::PC];
         let copy = chain.is_empty().then_some(StackCopy { registers, stack });
-        let mut end = copy.and_then(|copy| Some(self.observer.unwind(task.pid, copy)?.end));
-        // A caller may be in code that has only just been mapped.
-        let lifetime = if end == Some(WalkEnd::Lost) {
-            SCAN_INTERVAL / 10
-        } else {
-            SCAN_INTERVAL
-        };
-        if process
-            .mapped_at
-            .is_none_or(|last| last.elapsed() >= lifetime)
-            || !self.observer.has_code_at(task.pid, pc)
-        {
-            self.observer
-                .read_maps(RecordStamp::new(*task, now()), &mut process.maps)?;
-            process.mapped_at = Some(Instant::now());
-            end = copy.and_then(|copy| Some(self.observer.unwind(task.pid, copy)?.end));
-        }
+        let end = process.maps.unwind(*task, pc, copy, self.observer)?;
         let may_grow = self.settings.walk == CallGraphMode::Unwind(None)
             && stack.len() == FIRST_COPY_BYTES << thread.doublings;
         if may_grow && stack.len() < MAX_COPY_BYTES && end == Some(WalkEnd::CopyEnded) {
@@ -448,6 +442,34 @@ impl PtraceSampler<'_, '_> {
             RecordStamp::new(*task, now()),
             &SamplerRecord::Sample(sample),
         )
+    }
+}
+
+impl RecordedMaps {
+    /// Unwinds `copy`, and says how that ended. The maps are recorded afresh if they are old, or
+    /// lack the code at `pc`.
+    fn unwind(
+        &mut self,
+        task: TaskId,
+        pc: u64,
+        copy: Option<StackCopy<'_>>,
+        observer: &mut Observer<'_>,
+    ) -> Result<Option<WalkEnd>> {
+        let mut end = copy.and_then(|copy| Some(observer.unwind(task.pid, copy)?.end));
+        // A caller may be in code that has only just been mapped.
+        let lifetime = if end == Some(WalkEnd::Lost) {
+            SCAN_INTERVAL / 10
+        } else {
+            SCAN_INTERVAL
+        };
+        if self.read_at.is_none_or(|last| last.elapsed() >= lifetime)
+            || !observer.has_code_at(task.pid, pc)
+        {
+            observer.read_maps(RecordStamp::new(task, now()), &mut self.text)?;
+            self.read_at = Some(Instant::now());
+            end = copy.and_then(|copy| Some(observer.unwind(task.pid, copy)?.end));
+        }
+        Ok(end)
     }
 }
 
@@ -474,13 +496,6 @@ impl TracedThread {
 fn registers_if_unstoppable(task: TaskId, status: &TaskStat) -> Option<UserRegisters> {
     let call = status.is_asleep().then(|| SystemCall::of(task))??;
     (status.state != 'S' || !call.restarts_transparently(task)).then(|| call.registers())
-}
-
-/// The nanoseconds of CPU time of the children that we have reaped, among which are a command's
-/// daemons.
-fn reaped_cpu_time() -> u64 {
-    let total = |usage: Usage| (usage.user_time() + usage.system_time()).num_nanoseconds() as u64;
-    getrusage(UsageWho::RUSAGE_CHILDREN).map_or(0, total)
 }
 
 /// Reads the stack of a thread that is stopped or asleep, in the way that `settings` ask for.

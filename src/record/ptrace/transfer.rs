@@ -20,9 +20,9 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::socket::{self, MsgFlags, SockType, sockopt};
 
-use super::system_call::name_of;
 use crate::record::linux::procfs;
 use crate::record::linux::registers::ProcessMemory;
+use crate::record::linux::system_call::name_of;
 use crate::record::linux::target::pidfd_open;
 use crate::record::records::TaskId;
 

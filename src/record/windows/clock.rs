@@ -8,6 +8,7 @@ use windows_sys::Win32::System::Threading::{GetCurrentThread, GetThreadTimes};
 use windows_sys::Win32::System::WindowsProgramming::QueryThreadCycleTime;
 
 use super::thread::ThreadHandle;
+use crate::model::CpuTime;
 
 /// The means by which threads' CPU time is read.
 #[derive(Clone, Copy)]
@@ -47,17 +48,22 @@ impl CpuClock {
                 let succeeded = unsafe { QueryThreadCycleTime(thread.raw(), &raw mut cycles) };
                 (succeeded != 0).then_some((cycles as f64 * nanoseconds_each) as u64)
             }
-            Self::Ticks => {
-                let mut times = [FILETIME::default(); 4];
-                let [created, ended, kernel, user] = &mut times;
-                // SAFETY: the handle is open, and each pointer is to one time.
-                let succeeded =
-                    unsafe { GetThreadTimes(thread.raw(), created, ended, kernel, user) };
-                let nanoseconds = |time: &FILETIME| {
-                    (u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)) * 100
-                };
-                (succeeded != 0).then(|| nanoseconds(kernel) + nanoseconds(user))
-            }
+            Self::Ticks => Some(cpu_time(thread)?.total()),
         }
     }
+}
+
+/// A thread's user and kernel time since it began. They move in steps of about 16 ms.
+pub fn cpu_time(thread: &ThreadHandle) -> Option<CpuTime> {
+    let mut times = [FILETIME::default(); 4];
+    let [created, ended, kernel, user] = &mut times;
+    // SAFETY: the handle is open, and each pointer is to one time.
+    let succeeded = unsafe { GetThreadTimes(thread.raw(), created, ended, kernel, user) };
+    let nanoseconds = |time: &FILETIME| {
+        (u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)) * 100
+    };
+    (succeeded != 0).then(|| CpuTime {
+        user: nanoseconds(user),
+        kernel: nanoseconds(kernel),
+    })
 }

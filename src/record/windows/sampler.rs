@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::clock::CpuClock;
+use super::clock::{CpuClock, cpu_time};
 use super::code_map::{CodeMap, CodeOrigin};
 use super::cpu_budget::{Activity, CpuBudget};
 use super::process::ProcessHandle;
@@ -16,7 +16,9 @@ use super::unwind::{StackSnapshot, UnwindEnd, unwind};
 use crate::diagnostics::{
     Gap, ProcessName, RecordNotice, Result, Unsampleable, Warning, WindowsNotice,
 };
-use crate::model::{SECOND, Set, base_name};
+use crate::model::{
+    Attachment, AttachmentKind, CounterReading, CpuTime, SECOND, Set, ThreadCounters, base_name,
+};
 use crate::record::DAEMON_GRACE_PERIOD;
 use crate::record::records::{RecordStamp, SampleRecord, SamplerRecord, TaskId};
 use crate::record::writer::PerfDataWriter;
@@ -47,6 +49,8 @@ struct SampledThread {
     /// Its name, as last written to the recording.
     name: String,
     name_read_at: u64,
+    /// Its CPU time at the last reading of the counters.
+    counted: CpuTime,
 }
 
 /// The nanoseconds that a snapshot stands for, and whether the thread was blocked.
@@ -65,6 +69,8 @@ struct SuspendSampler<'a, 'f> {
     interval: u64,
     snapshot: StackSnapshot,
     chain: Vec<u64>,
+    /// The CPU time of all threads since the recording began.
+    counted: CpuTime,
 }
 
 /// The processes that are being sampled.
@@ -94,8 +100,11 @@ pub fn run(
         interval: 0,
         snapshot: StackSnapshot::default(),
         chain: Vec::new(),
+        counted: CpuTime::default(),
     };
     let mut family = SampledProcesses::new(&target.roots);
+    let subject = Attachment::json(AttachmentKind::Subject, sampler.now(), &target.subject);
+    sampler.writer.attach(subject);
     let tick = Duration::from_nanos(SECOND / u64::from(settings.frequency));
     let end = settings.duration.unwrap_or(Duration::MAX);
     let mut last_round = Duration::ZERO;
@@ -147,6 +156,7 @@ pub fn run(
                 .saturating_sub(started.elapsed()),
         );
     }
+    family.read_counters(&mut sampler);
     let seconds = started.elapsed().as_secs_f64();
     let achieved = (rounds as f64 / seconds) as u32;
     if seconds >= 0.5 && rounds >= 10 && achieved < settings.frequency / 2 {
@@ -188,6 +198,34 @@ impl SampledProcesses {
             .collect()
     }
 
+    /// Stores a reading of the threads' CPU times. A thread is counted from the moment at which it
+    /// was found, as its samples are.
+    fn read_counters(&mut self, sampler: &mut SuspendSampler<'_, '_>) {
+        let mut threads = Vec::new();
+        for member in &mut self.members {
+            for sampled in &mut member.threads {
+                let Some(so_far) = cpu_time(&sampled.thread) else {
+                    continue;
+                };
+                let ticks = so_far.minus(std::mem::replace(&mut sampled.counted, so_far));
+                sampler.counted = sampler.counted.plus(ticks);
+                threads.extend((ticks.total() > 0).then_some(ThreadCounters {
+                    pid: member.process.id,
+                    tid: sampled.thread.id,
+                    on_cpu: ticks.total(),
+                    runnable: 0,
+                    ticks,
+                }));
+            }
+        }
+        let reading = CounterReading {
+            time: sampler.now(),
+            total: sampler.counted,
+            threads,
+        };
+        sampler.writer.attach(reading.to_attachment());
+    }
+
     /// Finds the processes and threads that have come and gone. With `forces_listing`, it also
     /// looks at once for the descendants that are in no job of ours.
     fn scan(
@@ -219,6 +257,7 @@ impl SampledProcesses {
                 }
             }
         }
+        self.read_counters(sampler);
         self.members.retain(|member| !member.process.has_ended());
         self.listed = ids
             .into_iter()
@@ -255,6 +294,7 @@ impl SampledProcess {
             let now = sampler.now();
             let budget = CpuBudget::new(sampler.clock.read(&thread).unwrap_or(0), now);
             self.threads.push(SampledThread {
+                counted: cpu_time(&thread).unwrap_or_default(),
                 thread,
                 budget,
                 found_at: now,

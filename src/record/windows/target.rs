@@ -20,6 +20,7 @@ use super::process::ProcessHandle;
 use super::thread::ThreadHandle;
 use super::tree;
 use crate::diagnostics::{Error, Result, Unsampleable};
+use crate::model::RecordedSubject;
 
 /// What shells give for a command that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -41,6 +42,8 @@ pub enum TargetSpec {
 pub struct Target {
     /// The command, or the processes that were asked for.
     pub roots: Vec<Rc<ProcessHandle>>,
+    /// What the recording says of them.
+    pub subject: RecordedSubject,
     child: Option<Child>,
     /// A job object that holds a command and all that it starts.
     job: Option<OwnedHandle>,
@@ -98,6 +101,10 @@ impl Target {
                     .iter()
                     .map(|&id| Self::attach(id))
                     .collect::<Result<_>>()?,
+                subject: RecordedSubject {
+                    pids: ids.clone(),
+                    ..RecordedSubject::default()
+                },
                 child: None,
                 job: None,
             }),
@@ -141,6 +148,13 @@ impl Target {
         match ProcessHandle::open(child.id()) {
             Ok(process) => Ok(Self {
                 roots: vec![Rc::new(process)],
+                subject: RecordedSubject {
+                    command: words
+                        .iter()
+                        .map(|word| word.display().to_string())
+                        .collect(),
+                    ..RecordedSubject::default()
+                },
                 child: Some(child),
                 job,
             }),

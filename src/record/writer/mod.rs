@@ -208,14 +208,17 @@ impl<'a> PerfDataWriter<'a> {
         }
     }
 
-    /// Stores an attachment. A command line or a size goes among the records if it fits in one, so
-    /// that it survives the loss of the file's end. Symbols are known only after the samples that
-    /// need them, and wait for the sections.
-    fn attach(&mut self, attachment: Attachment) {
+    /// Stores an attachment. One that is known as the recording goes on is put among the records if
+    /// it fits in one, so that it survives the loss of the file's end. Symbols are known only after
+    /// the samples that need them, and wait for the sections.
+    pub fn attach(&mut self, attachment: Attachment) {
         let body = encode_attachments(std::slice::from_ref(&attachment));
         let is_inline = matches!(
             attachment.kind,
-            AttachmentKind::CommandLine | AttachmentKind::Resident
+            AttachmentKind::CommandLine
+                | AttachmentKind::Resident
+                | AttachmentKind::Subject
+                | AttachmentKind::CpuCounters
         );
         if is_inline && RECORD_HEADER_BYTES + body.len() <= MAX_RECORD_BYTES {
             self.buffer
@@ -334,14 +337,9 @@ impl<'a> PerfDataWriter<'a> {
 
 /// `gaps` as JSON, with spaces after it up to `min_bytes`.
 fn gap_list(gaps: &[Gap], min_bytes: usize) -> Attachment {
-    let mut bytes = serde_json::to_vec(gaps).expect("a gap holds only numbers and text");
-    bytes.resize(bytes.len().max(min_bytes), b' ');
-    Attachment {
-        pid: 0,
-        time: 0,
-        kind: AttachmentKind::Gaps,
-        bytes,
-    }
+    let mut list = Attachment::json(AttachmentKind::Gaps, 0, &gaps);
+    list.bytes.resize(list.bytes.len().max(min_bytes), b' ');
+    list
 }
 
 /// A record of a fixed size that gives an unfinished file its list of gaps.

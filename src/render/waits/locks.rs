@@ -12,7 +12,7 @@ use crate::render::object;
 use crate::render::table::{Columns, HexCell, Table};
 use crate::render::text::{Paint, duration, escape_controls, percent};
 use crate::render::text_table::{start_table, write_omitted, write_row};
-use crate::reports::waits::locks::{LockReport, LockStack, LockWaits};
+use crate::reports::waits::locks::{LockReport, LockStack, LockWaits, StuckThread};
 
 /// How much of a lock report to show.
 #[derive(Clone, Copy)]
@@ -41,12 +41,66 @@ fn kind_heading(cause: WaitReason) -> &'static str {
     }
 }
 
+/// For each deadlock, a heading and a line for each thread.
+pub fn deadlock_lines(report: &LockReport, paint: Paint) -> Vec<Vec<String>> {
+    let lines = |cycle: &Vec<StuckThread>| {
+        let what = match cycle.len() {
+            1 => "this thread waits for itself".to_owned(),
+            count => format!("these {count} threads wait for each other"),
+        };
+        let line = |(at, thread): (usize, &StuckThread)| {
+            let holds = held_by(cycle, at).map(|lock| format!(" holds {lock} and"));
+            let next = cycle[(at + 1) % cycle.len()].tid;
+            let wants = match &thread.wants {
+                Some(lock) => format!("wants {lock}"),
+                None => format!("waits for thread {next} to end"),
+            };
+            let place = thread.stack.iter();
+            let place: String = place
+                .map(|it| format!(" {}", report.describe_stack(it)))
+                .collect();
+            let (tid, name, holds) = (thread.tid, &thread.name, holds.unwrap_or_default());
+            escape_controls(&format!("  thread {tid} ({name}){holds} {wants}{place}")).into_owned()
+        };
+        let heading = format!("{}: {what}", paint.bold("Deadlock"));
+        std::iter::once(heading)
+            .chain(cycle.iter().enumerate().map(line))
+            .collect()
+    };
+    report.deadlocks.iter().map(lines).collect()
+}
+
+/// The lock of a deadlock that the thread at index `at` holds, which the one before it wants.
+fn held_by(cycle: &[StuckThread], at: usize) -> Option<&str> {
+    cycle[(at + cycle.len() - 1) % cycle.len()].wants.as_deref()
+}
+
+pub fn deadlocks_json(report: &LockReport) -> Vec<Vec<impl Serialize>> {
+    let mut all = Vec::new();
+    for cycle in &report.deadlocks {
+        let threads = cycle.iter().enumerate().map(|(at, thread)| {
+            object! {
+                thread: thread.tid,
+                thread_name: &thread.name,
+                holds: held_by(cycle, at),
+                wants: &thread.wants,
+                waiter: thread.stack.as_ref().map(|stack| json_stack(report, stack)),
+            }
+        });
+        all.push(threads.collect());
+    }
+    all
+}
+
 pub fn write_text(
     out: &mut dyn Write,
     report: &LockReport,
     limits: LockLimits,
     paint: Paint,
 ) -> Result<()> {
+    for lines in deadlock_lines(report, paint) {
+        writeln!(out, "{}\n", lines.join("\n"))?;
+    }
     if report
         .locks
         .first()
@@ -148,6 +202,7 @@ pub fn write_json(out: &mut dyn Write, report: &LockReport, limits: LockLimits) 
     let locks = Table::new(|columns| lock_columns(columns, report, limits));
     JsonEnvelope::open(out)?
         .table("locks", &locks, shown_locks(report, limits))?
+        .field("deadlocks", deadlocks_json(report))?
         .finish(report.profile.warnings())
 }
 
@@ -172,28 +227,30 @@ fn lock_columns(columns: &mut Columns<&LockWaits>, report: &LockReport, limits: 
     });
 }
 
-/// The first of `stacks` as JSON objects. Each names the innermost frame of the user's own code,
-/// and lists all its frames from the outermost.
+/// The first of `stacks` as JSON objects.
 fn json_stacks(
     report: &LockReport,
     stacks: &[LockStack],
     limits: LockLimits,
 ) -> Vec<impl Serialize> {
+    let stacks = stacks.iter().take(limits.stacks);
+    stacks.map(|stack| json_stack(report, stack)).collect()
+}
+
+/// Names the innermost frame of the user's own code, and lists all frames from the outermost.
+fn json_stack(report: &LockReport, stack: &LockStack) -> impl Serialize {
     let profile = &report.profile;
-    let stacks = stacks.iter().take(limits.stacks).map(|stack| {
-        let user_frame = stack.own.map(|index| stack.frames[index]);
-        let position = user_frame.and_then(|frame| profile.position_of(frame));
-        let names = stack.frames.iter().rev().map(|&frame| profile.name(frame));
-        object! {
-            function: user_frame.map(|frame| profile.name(frame)),
-            module: user_frame.and_then(|frame| report.module_of(frame)),
-            file: position.map(|position| position.file),
-            line: position.map(|position| position.line),
-            thread: report.waker_of(stack),
-            stack: names.collect::<Vec<_>>(),
-            wait_ns: stack.sum.weight,
-            waits: stack.sum.hits,
-        }
-    });
-    stacks.collect()
+    let user_frame = stack.own.map(|index| stack.frames[index]);
+    let position = user_frame.and_then(|frame| profile.position_of(frame));
+    let names = stack.frames.iter().rev().map(|&frame| profile.name(frame));
+    object! {
+        function: user_frame.map(|frame| profile.name(frame)),
+        module: user_frame.and_then(|frame| report.module_of(frame)),
+        file: position.map(|position| position.file),
+        line: position.map(|position| position.line),
+        thread: report.waker_of(stack),
+        stack: names.collect::<Vec<_>>(),
+        wait_ns: stack.sum.weight,
+        waits: stack.sum.hits,
+    }
 }

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::{HotLine, OverviewBuilder, OverviewFinding, mostly_waited};
-use crate::diagnostics::Result;
-use crate::model::{UnitKind, Weight};
+use super::{HotLine, OverviewBuilder, OverviewFinding, callers, mostly_waited};
+use crate::analysis::TimeAccount;
+use crate::diagnostics::{Gap, Result};
+use crate::model::{Unit, UnitKind, Weight};
 use crate::profile::{EntryId, EntryTable, Profile, View};
 use crate::reports::annotate::lines::{FunctionLines, with_positions};
 use crate::reports::top::{self, FunctionWeight};
@@ -19,17 +20,30 @@ pub(super) const MIN_SHARE_DIVISOR: u64 = 50;
 /// accounts for too little.
 pub(super) struct HotFunctions {
     pub findings: Vec<OverviewFinding>,
+    /// The row of each finding, in the profile that it comes from.
+    rows: Vec<EntryId>,
+    /// The profile of the user's own code.
+    own: Profile,
     is_own_code: bool,
 }
 
 impl OverviewBuilder<'_, '_> {
     /// Adds the topics on hot functions. `whole` is the profile of `view`.
     pub(super) fn hot_code(&mut self, view: &View, whole: &Profile) -> Result<()> {
-        if whole.why_empty().is_some() {
+        let is_cpu_time = self.samples_cpu_time(whole);
+        let account = self.overview.account().filter(|_| is_cpu_time);
+        let all_time = account.map(TimeAccount::whole);
+        let unsampled = self.unsampled_time(whole, is_cpu_time);
+        if whole.why_empty().is_some() && unsampled.is_empty() {
             return Ok(());
         }
         self.keep_warnings(whole);
+        let in_unsampled: u64 = unsampled.iter().map(|finding| finding.weight).sum();
+        let total = whole.total().saturating_add(in_unsampled);
+        // The samples can come to a little more than the kernel has counted.
+        let of_percentages = all_time.unwrap_or(0).max(total);
         let what = match whole.unit().measure {
+            _ if all_time.is_some() => "CPU time".to_owned(),
             _ if *whole.weight() == Weight::Duration => "Time in calls".to_owned(),
             UnitKind::Nanoseconds if whole.series.sampled => "Sampled time".to_owned(),
             UnitKind::Nanoseconds => "Time".to_owned(),
@@ -48,7 +62,11 @@ impl OverviewBuilder<'_, '_> {
             .as_deref()
             .filter(|_| self.view.events.filter.event.is_none());
         let flags: Vec<_> = event.into_iter().flat_map(|event| ["-t", event]).collect();
-        self.suggest_lines(&hot, &flags, "its hottest function, line by line");
+        let purpose = match hot.findings.first() {
+            Some(first) if first.lines.is_empty() => "the hottest function that has source lines",
+            _ => "the hottest function, line by line",
+        };
+        self.suggest_lines(&hot, &flags, purpose);
         self.suggest(
             &[&["flame", "-o", "flame.svg"], &flags[..]].concat(),
             "a flame graph",
@@ -58,21 +76,31 @@ impl OverviewBuilder<'_, '_> {
             .iter()
             .map(|finding| finding.label.clone())
             .collect();
+        self.note_interpreters(whole, of_percentages);
+        if self.recording.is_symbolized {
+            self.note_missing_debug_info(&hot.own, of_percentages);
+        }
+        let (shown_profile, title) = match hot.is_own_code {
+            true => (&hot.own, "in your code and the libraries that it calls"),
+            false => (whole, "by function"),
+        };
+        let callers = callers::heaviest(shown_profile, &hot.rows);
+        let mut findings = hot.findings;
+        findings.extend(unsampled);
+        findings.sort_by_key(|finding| Reverse(finding.weight));
+        let topic = self.add("hot_code", &format!("{what} {title}"), whole, findings);
+        (topic.total, topic.whole) = (total, of_percentages);
+        // A profile without any sample has no unit of time.
+        if all_time.is_some() {
+            topic.unit = Unit::NANOSECONDS;
+        }
+        if !callers.is_empty() {
+            let title = "Callers, with all that they call";
+            self.add("hot_callers", title, whole, callers).whole = of_percentages;
+        }
         if !hot.is_own_code {
-            self.add(
-                "hot_code",
-                &format!("{what} by function"),
-                whole,
-                hot.findings,
-            );
             return Ok(());
         }
-        self.add(
-            "hot_code",
-            &format!("{what} in your code and the libraries that it calls"),
-            whole,
-            hot.findings,
-        );
         let mut others = hottest(whole);
         others.retain(|function| {
             !shown
@@ -80,19 +108,54 @@ impl OverviewBuilder<'_, '_> {
                 .any(|label| *label == whole.label_with_module(function.row))
         });
         let in_others: u64 = others.iter().map(FunctionWeight::self_weight).sum();
-        if in_others >= whole.total() / 10 && !mostly_waited(whole) {
+        if in_others >= of_percentages.div_ceil(10) && (all_time.is_some() || !mostly_waited(whole))
+        {
             let findings = others
                 .iter()
                 .map(|function| finding(whole, function))
                 .collect();
             self.add(
                 "hot_libraries",
-                "Of that, hottest in libraries and the kernel",
+                "Hottest in the libraries and the kernel that your code calls",
                 whole,
                 findings,
-            );
+            )
+            .whole = of_percentages;
         }
         Ok(())
+    }
+
+    /// Rows for the CPU time that the kernel counted and that `sampled` has no samples for. Time in
+    /// the kernel is also listed as not seen.
+    fn unsampled_time(&mut self, sampled: &Profile, is_cpu_time: bool) -> Vec<OverviewFinding> {
+        let is_user_only = self.sampled_kinds().any(|kind| kind.name.ends_with(":u"));
+        // What a filter on stacks leaves out would look as if it had not been sampled.
+        let account = self.overview.account().map(|account| account.cpu);
+        let Some(counted) = account.filter(|_| is_cpu_time && !self.view.rules.filters_stacks())
+        else {
+            if is_user_only && account.is_none() && sampled.why_empty().is_none() {
+                self.note_kernel_time(None);
+            }
+            return Vec::new();
+        };
+        let missing = counted.total().saturating_sub(sampled.total());
+        // The ptrace sampler takes only user stacks too, but it charges them with the kernel's time.
+        let in_kernel = match is_user_only && missing > counted.kernel / 2 {
+            true => counted.kernel,
+            false => 0,
+        };
+        self.note_kernel_time(Some(in_kernel));
+        let row = |label: &str, weight| OverviewFinding {
+            label: label.to_owned(),
+            weight,
+            ..OverviewFinding::default()
+        };
+        let elsewhere = missing.saturating_sub(in_kernel);
+        let kernel_row = (in_kernel > counted.total() / MIN_SHARE_DIVISOR)
+            .then(|| row("[in the kernel, not sampled]", in_kernel));
+        let other_row = Gap::is_large(elsewhere, counted.total())
+            .then(|| row("[on a CPU, not sampled]", elsewhere));
+        kernel_row.into_iter().chain(other_row).collect()
     }
 
     /// Suggests `trace annotate` for the hottest function that has line information.
@@ -156,6 +219,8 @@ impl OverviewBuilder<'_, '_> {
         }
         Ok(HotFunctions {
             findings,
+            rows: functions.iter().map(|function| function.row).collect(),
+            own,
             is_own_code,
         })
     }

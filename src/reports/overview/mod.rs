@@ -1,22 +1,31 @@
 //! The overview report: the most important findings in a recording, and commands that show more.
 
+mod callers;
 mod code;
 mod heap;
 mod holders;
+mod interpreters;
+mod not_seen;
+mod wait_sites;
 mod waits;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
+pub(crate) use not_seen::{BlindSize, BlindSpot, Remedy};
+
 use super::annotate::Annotator;
 use super::heap::figures;
 use super::summary::Summary;
-use crate::analysis::{AnalysisResult, ResidentMemory};
+use super::waits::locks::LockReport;
+use crate::analysis::{AnalysisResult, ResidentMemory, TimeAccount};
 use crate::diagnostics::{Result, Warning};
-use crate::model::{Set, ThreadId, Unit, UnitKind};
+use crate::input::formats::perf::FORMAT as PERF_DATA;
+use crate::input::shared::linux::POLLED_SWITCH;
+use crate::model::{EventKind, RecordedSubject, Set, ThreadId, Unit, UnitKind, Weight};
 use crate::profile::build::assemble::evaluate_with_heap;
 use crate::profile::{Pattern, Profile, View};
-use crate::recording::Recording;
+use crate::recording::{RecordedInput, Recording};
 
 /// The idle loops of OSv and Linux, whose samples are left out of the hot code.
 const IDLE_LOOPS: &str = r"/^(sched::cpu::idle\b|cpu_startup_entry$)/";
@@ -26,6 +35,12 @@ pub(crate) struct Overview {
     pub summary: Summary,
     /// The command line that was recorded, if the input says.
     pub command: Option<String>,
+    /// What `trace record` was asked to record, if there is one input and it says.
+    pub subject: Option<RecordedSubject>,
+    /// What the recording does not show, with the most important first.
+    pub not_seen: Vec<BlindSpot>,
+    /// The report on locks, if it has a deadlock.
+    pub deadlocked: Option<LockReport>,
     /// The size of the processes, in a recording of a heap.
     pub resident: Option<Arc<ResidentMemory>>,
     pub is_heap_sampled: bool,
@@ -43,6 +58,8 @@ pub(crate) struct Topic {
     pub title: String,
     pub unit: Unit,
     pub total: u64,
+    /// What its percentages are of. That is more than `total` if the topic is a part of the time.
+    pub whole: u64,
     /// Whether its figures are scaled up from a sampled heap.
     pub is_estimate: bool,
     /// The range that holds the true total 19 times in 20, if that is such an estimate of bytes.
@@ -58,9 +75,18 @@ pub(crate) struct OverviewFinding {
     pub weight: u64,
     /// The function's heaviest chain of callers, innermost first.
     pub callers: Vec<String>,
+    /// How it divides among the callers beyond those, if it is a wait that serves several purposes.
+    pub by_caller: Vec<CallerShare>,
     pub lines: Vec<HotLine>,
     /// Further lines of text, such as where a lock was waited for and released.
     pub details: Vec<String>,
+}
+
+/// The part of a finding that one chain of callers has.
+pub(crate) struct CallerShare {
+    pub weight: u64,
+    /// Innermost first.
+    pub callers: Vec<String>,
 }
 
 /// A source line with much of a function's self weight.
@@ -80,10 +106,12 @@ pub(crate) struct NextCommand {
 }
 
 /// Builds an overview by evaluating several views of one recording. `code.rs`, `heap.rs`,
-/// `holders.rs` and `waits.rs` each add their topics.
+/// `holders.rs` and `waits.rs` each add their topics, and `not_seen.rs` lists what is missing.
 struct OverviewBuilder<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
     has_kept_warnings: bool,
+    /// Whether waits were recorded, be that as context switches or as samples of sleeping threads.
+    has_waits: bool,
     recording: &'r Recording,
     view: &'a View,
     /// The analysis of each source's heap, once it has run. It serves every weight of the heap.
@@ -106,10 +134,20 @@ impl Overview {
                 ..View::new()
             },
         )?;
+        let subject = match &recording.sources[..] {
+            [source] => source.catalog.host.subject(),
+            _ => None,
+        };
+        let typed = subject.as_ref().map(|subject| subject.command.join(" "));
         let overview = Self {
             warnings: summary.warnings().to_vec(),
             summary,
-            command: recorded_command(recording),
+            command: typed
+                .filter(|command| !command.is_empty())
+                .or_else(|| recorded_command(recording)),
+            subject,
+            not_seen: Vec::new(),
+            deadlocked: None,
             resident: None,
             is_heap_sampled: false,
             topics: Vec::new(),
@@ -118,6 +156,7 @@ impl Overview {
         };
         let mut builder = OverviewBuilder {
             has_kept_warnings: false,
+            has_waits: has_waits(recording),
             recording,
             view,
             heaps: Vec::new(),
@@ -125,26 +164,41 @@ impl Overview {
             overview,
         };
         builder.run()?;
+        let warnings = &mut builder.overview.warnings;
+        warnings.retain(|warning| !warning.is_negligible());
+        builder.finish_not_seen();
         Ok(builder.overview)
     }
 
-    /// The time from the first event to the last in nanoseconds, if the recording has timestamps.
+    /// Where the time went by the kernel's counters, if the recording has those.
+    pub fn account(&self) -> Option<&TimeAccount> {
+        self.summary.time_account.as_ref()
+    }
+
+    /// The nanoseconds that were recorded, or else those from the first event to the last.
     pub fn length(&self) -> Option<u64> {
-        self.summary.time().map(|time| time.end() - time.start())
+        let of_events = self.summary.time().map(|time| time.end() - time.start());
+        self.account().map(|account| account.elapsed).or(of_events)
     }
 
     pub fn thread_count(&self) -> u64 {
-        self.summary
-            .thread_counts()
-            .map(|(id, ..)| id)
-            .collect::<Set<_>>()
-            .len() as u64
+        let with_events = self.summary.thread_counts().map(|(id, ..)| id);
+        let counted = self.account().into_iter().flat_map(|all| &all.threads);
+        let ids = with_events.chain(counted.map(|thread| thread.tid.into()));
+        ids.collect::<Set<_>>().len() as u64
     }
+}
 
-    /// Whether every warning is only a note.
-    pub fn is_trusted(&self) -> bool {
-        self.warnings.iter().all(Warning::is_note)
-    }
+fn has_waits(recording: &Recording) -> bool {
+    const OF_WAITS: [&str; 5] = [
+        "sched_switch",
+        "context-switches",
+        "offcpu-time",
+        "wall-clock",
+        POLLED_SWITCH,
+    ];
+    let mut kinds = recording.sources.iter().flat_map(|one| &one.catalog.kinds);
+    kinds.any(|kind| OF_WAITS.iter().any(|name| kind.matches_name(name)))
 }
 
 /// The first command line that the recording holds, if it has exactly one input.
@@ -169,7 +223,7 @@ fn mostly_waited(sampled: &Profile) -> bool {
 }
 
 impl OverviewBuilder<'_, '_> {
-    /// Adds the topics. Waits come before hot code if the program spent most of its time waiting.
+    /// Adds the topics. Waits come before hot code if the program waited for longer than it ran.
     fn run(&mut self) -> Result<()> {
         let of_samples = self.sampled_view()?;
         let own = self.recording.view(&of_samples)?;
@@ -181,20 +235,30 @@ impl OverviewBuilder<'_, '_> {
             .any(|one| one.catalog.kinds.iter().any(|kind| kind.is_column));
         let picks_spans = self.view.events.filter.selects_spans();
         let on_cpu = if is_sampled { own.total() } else { 0 };
-        let waits_come_first = is_sampled && !picks_spans && mostly_waited(&own);
+        let waits_come_first = match self.overview.account() {
+            Some(account) => account.waiting > account.cpu.total(),
+            None => is_sampled && !picks_spans && mostly_waited(&own),
+        };
         if waits_come_first {
             self.waits(on_cpu)?;
         }
-        if is_sampled || picks_spans {
+        if is_sampled || picks_spans || self.samples_cpu_time(&own) {
             self.hot_code(&of_samples, &own)?;
         }
         if !picks_spans && !waits_come_first {
             self.waits(on_cpu)?;
         }
+        let is_of_linux = |source: &RecordedInput| source.format == PERF_DATA.name;
+        if !self.has_waits
+            && self.samples_cpu_time(&own)
+            && self.recording.sources.iter().all(is_of_linux)
+        {
+            self.note_waits(&own);
+        }
         if !picks_spans && !has_columns {
             self.heap()?;
         }
-        if self.overview.topics.is_empty() {
+        if self.overview.topics.is_empty() && !self.samples_cpu_time(&own) {
             self.hot_code(&of_samples, &own)?;
         }
         if self.overview.topics.is_empty() {
@@ -204,6 +268,22 @@ impl OverviewBuilder<'_, '_> {
             self.suggest(&["explore"], "look around");
         }
         Ok(())
+    }
+
+    /// The event that the samples of time are of: in each input, the first that the view selects.
+    fn sampled_kinds(&self) -> impl Iterator<Item = &EventKind> {
+        let filter = &self.view.events.filter;
+        let sources = self.recording.sources.iter();
+        sources.filter_map(|one| one.catalog.kinds.iter().find(|it| filter.selects_kind(it)))
+    }
+
+    /// Whether `sampled` is of a timer that counts CPU time, even if that took no sample.
+    fn samples_cpu_time(&self, sampled: &Profile) -> bool {
+        let is_timer = |kind: &EventKind| {
+            kind.sampled && (kind.matches_name("cpu-clock") || kind.matches_name("task-clock"))
+        };
+        let mut kinds = self.sampled_kinds().peekable();
+        *sampled.weight() == Weight::Period && kinds.peek().is_some() && kinds.all(is_timer)
     }
 
     /// The view that shows where CPU time went. Some inputs add up events of all kinds by default,
@@ -270,19 +350,20 @@ impl OverviewBuilder<'_, '_> {
         title: &str,
         profile: &Profile,
         findings: Vec<OverviewFinding>,
-    ) {
+    ) -> &mut Topic {
         let series = &profile.series;
         let topic = Topic {
             kind,
             title: title.to_owned(),
             unit: profile.unit().clone(),
             total: profile.total(),
+            whole: profile.total(),
             is_estimate: series.heap_facts.sample_interval.is_some()
                 || series.counts_heap_calls && series.sampled,
             interval: figures::interval(profile, profile.weight(), profile.total()),
             findings,
         };
-        self.overview.topics.push(topic);
+        self.overview.topics.push_mut(topic)
     }
 
     fn suggest(&mut self, words: &[&str], purpose: &'static str) {

@@ -1,11 +1,13 @@
 //! The overview's topics about waiting: wait reasons, contended locks, the critical path and the
 //! busiest processes.
 
+use super::wait_sites::{self, WaitSite};
 use super::{OverviewBuilder, OverviewFinding, Topic};
+use crate::analysis::TimeAccount;
 use crate::diagnostics::{Result, counted};
 use crate::model::{Unit, Weight};
-use crate::profile::{Granularity, Profile, WaitReason};
-use crate::reports::top::{self, FunctionWeight};
+use crate::profile::WaitReason;
+use crate::reports::annotate::lines::with_positions;
 use crate::reports::waits::critical_path::CriticalPath;
 use crate::reports::waits::locks::{LockReport, LockWaits};
 use crate::reports::waits::processes::{ProcessTree, brief_command};
@@ -22,30 +24,34 @@ impl OverviewBuilder<'_, '_> {
         if !self.recording.offers(&Weight::Wait) {
             return Ok(());
         }
-        let by_cause = self
-            .recording
-            .view(&self.view.clone().by(Granularity::Cause))?;
-        if by_cause.why_empty().is_some() {
+        let mut view = with_positions(&self.view.clone().weight(Weight::Wait));
+        view.events.detail.waits.reasons = true;
+        let waits = self.recording.view(&view)?;
+        if waits.why_empty().is_some() {
             self.processes()?;
-            return self.locks(on_cpu);
+            return self.locks(on_cpu, 0);
         }
-        self.keep_warnings(&by_cause);
-        self.locks(on_cpu)?;
-        self.add(
-            "waits",
-            "Waiting, by all threads together",
-            &by_cause,
-            wait_reasons(&by_cause),
-        );
+        self.keep_warnings(&waits);
+        // Every thread's time, so that the shares are those of the elapsed time if there is only one.
+        let active = self.overview.account().map(|it| it.whole() - it.waiting);
+        let whole = waits.total().saturating_add(active.unwrap_or(0));
+        self.locks(on_cpu, active.map_or(0, |_| whole))?;
+        let sites = wait_sites::sites(self.recording, &waits);
+        let findings = main_sites(&sites, waits.total()).map(|site| site.finding(&waits));
+        let title = "Waiting, added up over all threads";
+        self.add("waits", title, &waits, findings.collect()).whole = whole;
+        let stackless = sites.iter().filter(|site| !site.has_user_stack);
+        self.note_polled_waits(stackless.map(|site| site.weight).sum(), whole);
         self.suggest(&["top", "--by", "cause"], "every cause of waiting");
         self.critical_path()?;
         self.processes()
     }
 
-    fn locks(&mut self, on_cpu: u64) -> Result<()> {
+    /// Adds the contended mutexes, as parts of `whole` if that is not 0, and any deadlock. A futex
+    /// of unknown kind is left out, since that is most often where an idle thread is parked.
+    fn locks(&mut self, on_cpu: u64, whole: u64) -> Result<()> {
         let report = LockReport::new(self.recording, &LockReport::view(self.view.clone()))?;
-        let is_contended =
-            |lock: &&LockWaits| matches!(lock.cause, WaitReason::Mutex | WaitReason::Futex);
+        let is_contended = |lock: &&LockWaits| lock.cause == WaitReason::Mutex;
         let total = report
             .locks
             .iter()
@@ -66,9 +72,15 @@ impl OverviewBuilder<'_, '_> {
             .map(|lock| lock_finding(&report, lock))
             .collect();
         if !findings.is_empty() {
-            self.add_time("locks", "Waiting for mutexes".to_owned(), total, findings);
-            self.suggest(&["locks"], "each lock, and who held it");
+            self.add_time(
+                "locks",
+                "Waiting for mutexes".to_owned(),
+                [total, whole],
+                findings,
+            );
+            self.suggest(&["locks"], "each lock, and who waited for it");
         }
+        self.overview.deadlocked = (!report.deadlocks.is_empty()).then_some(report);
         Ok(())
     }
 
@@ -99,20 +111,23 @@ impl OverviewBuilder<'_, '_> {
             .filter(|share| share.time >= path.elapsed() / MIN_SHARE_DIVISOR);
         let findings = shares.map(|share| {
             let thread = path.thread_title(share.thread);
-            let mostly = share
-                .parts
-                .first()
-                .map_or("", |part| path.profile.label(part.row));
+            let mostly = share.parts.first().map(|part| {
+                let label = path.profile.label(part.row);
+                match path.profile.wait_reason_of(part.row) {
+                    Some(reason) => label.replacen(reason.name(), reason.activity(), 1),
+                    None => label.to_owned(),
+                }
+            });
             OverviewFinding {
-                label: format!("{thread}, most of all {mostly}"),
+                label: format!("thread {thread}, mostly {}", mostly.unwrap_or_default()),
                 weight: share.time,
                 ..OverviewFinding::default()
             }
         });
         self.add_time(
             "critical_path",
-            "Elapsed, along the critical path".to_owned(),
-            path.elapsed(),
+            "Critical path, the chain of threads that set the elapsed time".to_owned(),
+            [path.elapsed(), 0],
             findings.collect(),
         );
         self.suggest(&["critical-path"], "what set the elapsed time");
@@ -151,17 +166,19 @@ impl OverviewBuilder<'_, '_> {
             "CPU time of {} processes, {at_once:.1} threads at once on average",
             report.all.len()
         );
-        self.add_time("processes", title, cpu, findings.collect());
+        let whole = self.overview.account().map_or(0, TimeAccount::whole);
+        self.add_time("processes", title, [cpu, whole], findings.collect());
         self.suggest(&["processes"], "each process in time");
         Ok(())
     }
 
-    /// Adds a topic whose weights are nanoseconds.
+    /// Adds a topic whose weights are nanoseconds. Its percentages are of the larger of its total and
+    /// the whole.
     fn add_time(
         &mut self,
         kind: &'static str,
         title: String,
-        total: u64,
+        [total, whole]: [u64; 2],
         findings: Vec<OverviewFinding>,
     ) {
         self.overview.topics.push(Topic {
@@ -171,34 +188,22 @@ impl OverviewBuilder<'_, '_> {
             title,
             unit: Unit::NANOSECONDS,
             total,
+            whole: whole.max(total),
             findings,
         });
     }
 }
 
-/// The main wait reasons. Idle threads wait longest, so the waits that delay work are listed before
+/// The sites to show. Idle threads wait longest, so the waits that delay work are listed before
 /// theirs.
-fn wait_reasons(profile: &Profile) -> Vec<OverviewFinding> {
-    let mut rows = top::all_functions(profile);
-    rows.retain(|row| row.self_weight() >= profile.total() / MIN_SHARE_DIVISOR);
-    let is_idle = |row: &FunctionWeight<'_>| {
-        profile
-            .wait_reason_of(row.row)
-            .is_some_and(WaitReason::is_voluntary_idle)
-    };
-    let (idle, mut blocking): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_idle);
+fn main_sites(sites: &[WaitSite], total: u64) -> impl Iterator<Item = &WaitSite> {
+    let large = sites
+        .iter()
+        .filter(|site| site.weight >= total / MIN_SHARE_DIVISOR);
+    let (idle, mut blocking): (Vec<_>, Vec<_>) =
+        large.partition(|site| site.reason.is_voluntary_idle() || site.reason == WaitReason::Futex);
     blocking.truncate(MAX_WAIT_REASONS - idle.len().min(2));
-    let finding = |row: FunctionWeight<'_>| OverviewFinding {
-        label: row.label().to_owned(),
-        weight: row.self_weight(),
-        ..OverviewFinding::default()
-    };
-    blocking
-        .into_iter()
-        .chain(idle)
-        .take(MAX_WAIT_REASONS)
-        .map(finding)
-        .collect()
+    blocking.into_iter().chain(idle).take(MAX_WAIT_REASONS)
 }
 
 fn lock_finding(report: &LockReport, lock: &LockWaits) -> OverviewFinding {

@@ -5,21 +5,33 @@ use std::cmp::Reverse;
 
 use crate::analysis::{TimeDetail, WaitDetail, WeightSum};
 use crate::diagnostics::{AnalysisNotice, Result};
-use crate::model::{Lock, LockId, Map, Weight, base_name};
+use crate::model::{DeadlockWait, Lock, LockId, Map, Weight};
 use crate::profile::build::assemble::{ProfileWithOrigins, SampleOrigin, analyse_each, profile_of};
 use crate::profile::build::wait_stacks::SplitWaitStack;
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::wait_reasons::WaitReason;
 use crate::profile::{EntryId, EntryTable, Profile, View};
-use crate::recording::Recording;
+use crate::recording::{RecordedInput, Recording};
 use crate::reports::annotate::lines::with_positions;
 
 /// The locks that threads waited for in a recording.
 pub(crate) struct LockReport {
     /// Mutexes come first. Locks of one kind are ordered by descending wait time.
     pub locks: Vec<LockWaits>,
+    /// In each, every thread waits for the next, and the last for the first.
+    pub deadlocks: Vec<Vec<StuckThread>>,
     /// The profile of the waits, which holds the frames' names and the warnings.
     pub profile: Profile,
+}
+
+/// One thread of a deadlock.
+pub(crate) struct StuckThread {
+    pub tid: u64,
+    pub name: String,
+    /// The name of the lock that it waits for. `None` if it waits for the next thread to end.
+    pub wants: Option<String>,
+    /// Where it waits, if waits were recorded.
+    pub stack: Option<LockStack>,
 }
 
 /// All the waits for one lock. Times are in nanoseconds.
@@ -89,6 +101,7 @@ struct LockStacks {
 }
 
 /// The part of a stack that is worth seeing: the user's code, and the one function that it called.
+#[derive(Clone, Copy)]
 struct TrimmedStack<'p> {
     frames: &'p [EntryId],
     own: Option<usize>,
@@ -155,6 +168,7 @@ impl LockReport {
             reasons: false,
         };
         view.events.detail.times = TimeDetail::Summed;
+        view.events.detail.threads = true;
         view
     }
 
@@ -168,6 +182,8 @@ impl LockReport {
         let entries = &profile.tables.entries;
         let mut classifier = StackClassifier::new(recording);
         let mut keys = Vec::new();
+        // The stack of each thread's wait that never ended, by source and thread id.
+        let mut last_waits: Map<(usize, u64), LockStacks> = Map::default();
         let mut counters: Map<LockKey, LockCounter> = Map::default();
         for (sample, &SampleOrigin { source, wait }) in profile.series.samples.iter().zip(&origins)
         {
@@ -208,6 +224,11 @@ impl LockReport {
             counter.unended += if wait.key.is_unended { sample.hits } else { 0 };
             *counter.causes.entry(cause).or_default() += sample.weight;
             counter.waiters.add(waiter, None, sample.sum());
+            if wait.key.is_unended {
+                let thread = (source, profile.tables[sample.thread].id);
+                let stacks = last_waits.entry(thread).or_default();
+                stacks.add(waiter, None, sample.sum());
+            }
             if wait.key.waker.is_some() {
                 counter.releasers.add(
                     TrimmedStack::of(halves.waker, entries, &mut classifier),
@@ -231,16 +252,33 @@ impl LockReport {
                 .warnings
                 .push(AnalysisNotice::NoLockAddresses.into());
         }
-        Ok(LockReport { locks, profile })
+        // A deadlock is known only to hold at the end of the recording.
+        let slice = &view.events.filter.slice;
+        let deadlocks = match slice.until.is_none() && slice.period.is_none() {
+            true => deadlocks(recording, &last_waits),
+            false => Vec::new(),
+        };
+        Ok(LockReport {
+            locks,
+            deadlocks,
+            profile,
+        })
     }
 
     /// Describes a stack in one line: its thread, its position in the user's code, and the nearest
     /// callers.
     pub fn describe_stack(&self, stack: &LockStack) -> String {
         const MAX_CALLERS: usize = 3;
-        let mut parts = Vec::from_iter(self.waker_of(stack).map(|waker| format!("by {waker}")));
+        const WAKERS_WITHOUT_THREADS: [&str; 3] = ["a timer", "an interrupt", "something outside"];
+        let mut parts = Vec::from_iter(self.waker_of(stack).map(|waker| {
+            // A thread may be called `wait` or `main`, which would read as a function.
+            let is_thread = !WAKERS_WITHOUT_THREADS
+                .iter()
+                .any(|start| waker.starts_with(start));
+            format!("by {}{waker}", if is_thread { "thread " } else { "" })
+        }));
         if let Some((&own, callers)) = stack.own.and_then(|own| stack.frames[own..].split_first()) {
-            parts.push(format!("in {}", self.with_line(own)));
+            parts.push(format!("in {}", self.profile.label_with_line(own)));
             parts.extend(
                 callers
                     .iter()
@@ -260,18 +298,6 @@ impl LockReport {
         Some(self.profile.describe(frame).module).filter(|module| !module.is_empty())
     }
 
-    fn with_line(&self, frame: EntryId) -> String {
-        let label = self.profile.label_with_module(frame);
-        match self
-            .profile
-            .position_of(frame)
-            .filter(|position| !label.contains(&format!(":{}", position.line)))
-        {
-            Some(position) => format!("{label} {}:{}", base_name(position.file), position.line),
-            None => label.into_owned(),
-        }
-    }
-
     /// The name of the thread that released the lock, if `stack` is a releaser.
     pub fn waker_of(&self, stack: &LockStack) -> Option<&str> {
         self.profile
@@ -279,6 +305,37 @@ impl LockReport {
             .strip_prefix("[woken by ")?
             .strip_suffix(']')
     }
+}
+
+/// The deadlocks that the recorder found, with each thread's stack from `last_waits`.
+fn deadlocks(
+    recording: &Recording,
+    last_waits: &Map<(usize, u64), LockStacks>,
+) -> Vec<Vec<StuckThread>> {
+    let mut all = Vec::new();
+    for (index, source) in recording.sources.iter().enumerate() {
+        let catalog = &source.catalog;
+        let stuck = |wait: &DeadlockWait| {
+            let tid = catalog[wait.thread].id;
+            let stacks = last_waits.get(&(index, tid));
+            StuckThread {
+                tid,
+                name: catalog.thread_name(wait.thread).to_owned(),
+                wants: wait.lock.map(|lock| lock_name(source, lock)),
+                stack: stacks.and_then(|stacks| stacks.all.first().cloned()),
+            }
+        };
+        let cycles = catalog.locks.deadlocks.iter();
+        all.extend(cycles.map(|cycle| cycle.iter().map(stuck).collect()));
+    }
+    all
+}
+
+/// A lock's symbol if it is a global, and otherwise its address.
+fn lock_name(source: &RecordedInput, lock: LockId) -> String {
+    let address = source.catalog.locks.all[lock.index()].address;
+    let symbol = source.lock_names[lock.index()].clone();
+    symbol.unwrap_or_else(|| format!("{address:#x}"))
 }
 
 fn describe_lock(
@@ -308,10 +365,7 @@ fn describe_lock(
             let source = &recording.sources[source];
             let known = source.catalog.locks.all[counter.lock.index()];
             lock.symbol = source.lock_names[counter.lock.index()].clone();
-            lock.name = lock
-                .symbol
-                .clone()
-                .unwrap_or_else(|| format!("{:#x}", known.address));
+            lock.name = lock_name(source, counter.lock);
             lock.address = Some(known.address);
             lock.pid = known.pid;
         }

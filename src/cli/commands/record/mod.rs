@@ -250,7 +250,7 @@ impl RecordArgs {
         console.set_status(finished.status);
         // Under --strict, gdb's samples may have been refused.
         if path.exists() {
-            self.summarise(console, &path);
+            summary::summarise(console, &path);
         }
         Ok(())
     }

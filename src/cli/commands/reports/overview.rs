@@ -53,6 +53,9 @@ impl OverviewArgs {
         })?;
         console.warn(found.warnings.iter().cloned());
         console.note_why_empty(found.why_empty.as_deref());
+        if matches!(format, OverviewFormat::Text) && self.output.path().is_none() {
+            console.mark_shown(overview::shown_warnings(&found));
+        }
         let invocation = Invocation::new(&query.inputs.origins, None, &self.filters);
         for step in &mut found.next_commands {
             let arguments = self.arguments_for(&step.words[0], &invocation, &query.view);

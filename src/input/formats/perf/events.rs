@@ -3,6 +3,7 @@
 use std::fs::File;
 
 use super::chunk::{NewChains, RecordSummary, SUMMARY_ONLY};
+use super::findings;
 use super::heap_calls::{self, HeapCallDecoder, HeapContext};
 use super::layout::attr::{EventAttr, PerfSample, SampleId};
 use super::layout::header::PerfHeader;
@@ -118,7 +119,11 @@ impl<'a> EventBuilder<'a> {
             };
             let part = batch.split_off_first(change.map_or(limit, |at| at + 1));
             if part.kind(0) < record::HEADER_ATTR {
+                let is_first = self.kinds.is_empty();
                 self.declare_kinds();
+                if is_first && !self.kinds.is_empty() {
+                    self.send_edge(AttachmentKind::Subject)?;
+                }
             }
             let unwound = if copies_stacks {
                 self.copies().unwind_all(part)?
@@ -230,6 +235,8 @@ impl<'a> EventBuilder<'a> {
         catalog.host.arch = header.arch.clone();
         catalog.host.release = header.release.clone();
         catalog.host.attach(std::mem::take(&mut header.attachments));
+        // Any recording of ours may end with a deadlock, whose locks need names.
+        self.machine.locates_data |= catalog.host.attached(0, AttachmentKind::Subject).is_some();
         for attr in &header.attrs.all[self.kinds.len()..] {
             let layout = header
                 .layouts
@@ -406,6 +413,10 @@ impl<'a> EventBuilder<'a> {
             )?,
             None => StackId::default(),
         };
+        let stack = match self.catalog.has_polled_waits && self.stacks.is_some() {
+            true => findings::with_kernel_function(self.catalog, kind, payload, stack)?,
+            false => stack,
+        };
         let thread = self
             .machine
             .thread(self.catalog, sample_id.pid, sample_id.tid);
@@ -522,6 +533,24 @@ impl<'a> EventBuilder<'a> {
         )
     }
 
+    /// Sends an edge of the recording, at the time of the last attachment of `kind`. A program that
+    /// sleeps or hangs has no events to show how long it was recorded for. A heap is left to end
+    /// with its last account, before the recorder's scan.
+    fn send_edge(&mut self, kind: AttachmentKind) -> Result<()> {
+        let mut attachments = self.catalog.host.attachments().iter();
+        let found = attachments.rfind(|one| one.kind == kind && self.heap.is_none());
+        let Some(time) = found.map(|one| one.time.max(self.latest)) else {
+            return Ok(());
+        };
+        let kind = self.translator.side_band_kind(self.catalog);
+        let edge = Event {
+            time,
+            meaning: Meaning::RecordingEdge,
+            ..Event::new(kind, StackId::default())
+        };
+        self.sink.event(self.catalog, &edge)
+    }
+
     /// Handles the records that still wait, and warns of all that was lost, truncated or damaged.
     pub fn finish(mut self) -> Result<()> {
         self.release(true)?;
@@ -540,13 +569,18 @@ impl<'a> EventBuilder<'a> {
             self.catalog.warn(PerfNotice::NoEventDescriptions);
         }
         self.catalog.host.epoch_offset = self.header.epoch_offset;
-        self.catalog.host.attach(self.header.attachments);
+        let attachments = std::mem::take(&mut self.header.attachments);
+        self.catalog.host.attach(attachments);
+        if !self.kinds.is_empty() {
+            self.send_edge(AttachmentKind::CpuCounters)?;
+        }
+        let is_sound = findings::add_deadlocks(self.catalog, &mut self.machine).is_some();
         let gaps = self
             .catalog
             .host
             .attached(0, AttachmentKind::Gaps)
             .map(serde_json::from_slice::<Vec<Gap>>);
-        if self.header.has_unreadable_attachments || matches!(gaps, Some(Err(_))) {
+        if self.header.has_unreadable_attachments || !is_sound || matches!(gaps, Some(Err(_))) {
             self.catalog.warn(PerfNotice::UnreadableAttachments);
         }
         self.catalog.lost_events = self.lost[0].max(self.lost[1]);

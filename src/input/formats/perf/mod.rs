@@ -23,6 +23,7 @@
 
 mod chunk;
 mod events;
+mod findings;
 mod heap_accounts;
 pub(crate) mod heap_calls;
 pub(crate) mod heap_scan;

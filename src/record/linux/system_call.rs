@@ -42,7 +42,11 @@ pub fn is_sandboxed(task: TaskId) -> bool {
 impl SystemCall {
     /// `None` if the thread is running, or we may not trace it.
     pub fn of(task: TaskId) -> Option<Self> {
-        let text = procfs::read(task, "syscall")?;
+        Self::parse(&procfs::read(task, "syscall")?)
+    }
+
+    /// Parses a thread's `syscall` file. `None` if that says that the thread is running.
+    pub fn parse(text: &str) -> Option<Self> {
         let mut words = text.split_whitespace();
         let number = words.next()?.parse().ok()?;
         let mut values: Vec<u64> = words

@@ -1,0 +1,56 @@
+//! Reads what `trace record` found out about sleeping threads through `/proc`.
+
+use super::machine::MachineState;
+use crate::diagnostics::Result;
+use crate::input::shared::linux::{KERNEL, POLLED_SWITCH};
+use crate::model::{
+    Addressing, AttachmentKind, Catalog, DeadlockWait, DeadlockedThread, FieldValue, Frame, KindId,
+    Lock, Module, NamedFrame, StackId,
+};
+
+/// The stack of a sample, with the kernel function that a polled sleep was in as its innermost
+/// frame. That tells a read from a pipe from a read from a disk.
+pub fn with_kernel_function(
+    catalog: &mut Catalog,
+    kind: KindId,
+    payload: &[u8],
+    stack: StackId,
+) -> Result<StackId> {
+    let decoder = catalog[kind].decoder.clone();
+    let decoder = decoder.filter(|_| catalog[kind].name == POLLED_SWITCH);
+    let name = match decoder.as_ref().and_then(|it| it.field(payload, "wchan")) {
+        Some(FieldValue::Text(name)) if !name.is_empty() => catalog.frame_strings.intern(&name),
+        _ => return Ok(stack),
+    };
+    let module = catalog.module(Module::new(KERNEL, Addressing::Kernel));
+    let mut frames = vec![catalog.frame(Frame::Named(NamedFrame {
+        name,
+        module,
+        ..NamedFrame::default()
+    }))];
+    frames.extend(catalog.stacks.frames(stack));
+    catalog.stack(&frames)
+}
+
+/// Adds the stored deadlocks to the catalog's locks. `None` if they are damaged.
+pub fn add_deadlocks(catalog: &mut Catalog, machine: &mut MachineState) -> Option<()> {
+    let Some(json) = catalog.host.attached(0, AttachmentKind::Deadlocks) else {
+        return Some(());
+    };
+    let cycles: Vec<Vec<DeadlockedThread>> = serde_json::from_slice(json).ok()?;
+    for cycle in cycles.into_iter().filter(|cycle| !cycle.is_empty()) {
+        let wait = |DeadlockedThread { pid, tid, lock }| DeadlockWait {
+            thread: machine.thread(catalog, pid, tid),
+            lock: lock.map(|address| {
+                catalog.locks.add(Lock {
+                    pid: Some(pid),
+                    address,
+                    data_address: machine.data_address(pid, address),
+                })
+            }),
+        };
+        let waits = cycle.into_iter().map(wait).collect();
+        catalog.locks.deadlocks.push(waits);
+    }
+    Some(())
+}

@@ -1,0 +1,174 @@
+//! Reads the kernel's counters of CPU time for a tree of processes. That needs no privileges.
+//!
+//! Each thread has exact counters of its time on a CPU and in the run queue, but they go with it.
+//! Each process has coarse counters that also cover its ended threads and its reaped children, and
+//! so those that were never seen. A reading has both.
+
+use std::collections::BTreeMap;
+
+use super::procfs::{self, SchedulerCounters, TaskStat};
+use crate::model::{CounterReading, CpuTime, ThreadCounters};
+use crate::record::records::TaskId;
+
+/// A thread's counters as they were last read.
+#[derive(Clone, Copy, Default)]
+struct CountedThread {
+    scheduler: SchedulerCounters,
+    ticks: CpuTime,
+}
+
+#[derive(Default)]
+struct CountedProcess {
+    parent: u32,
+    own: CpuTime,
+    /// The CPU time of the children that it has reaped, by the kernel's count.
+    reaped: CpuTime,
+    /// The CPU time that its vanished children were last seen with. The kernel does not add that of
+    /// a child that was reaped without a wait, as when the parent ignores SIGCHLD.
+    vanished: CpuTime,
+    threads: BTreeMap<u32, CountedThread>,
+}
+
+impl CountedProcess {
+    fn total(&self) -> CpuTime {
+        let children = std::cmp::max_by_key(self.reaped, self.vanished, |time| time.total());
+        self.own.plus(children)
+    }
+}
+
+/// Follows the counters of some processes and of their descendants.
+#[derive(Default)]
+pub struct CounterReader {
+    processes: BTreeMap<u32, CountedProcess>,
+    /// The CPU time of the vanished processes whose parents are not among `processes`.
+    departed: CpuTime,
+}
+
+impl CounterReader {
+    pub fn follow(&mut self, pid: u32) {
+        self.processes.entry(pid).or_default();
+    }
+
+    /// The threads that the last reading found.
+    pub fn threads(&self) -> impl Iterator<Item = TaskId> {
+        self.processes
+            .iter()
+            .flat_map(|(&pid, process)| process.threads.keys().map(move |&tid| TaskId { pid, tid }))
+    }
+
+    /// Takes a reading, which has all threads if it `is_last`.
+    pub fn read(&mut self, time: u64, is_last: bool) -> CounterReading {
+        let mut threads = Vec::new();
+        let mut vanished = Vec::new();
+        // Parents come first, so that a child that is reaped meanwhile is never counted twice.
+        let mut unread: std::collections::VecDeque<_> = self.processes.keys().copied().collect();
+        while let Some(pid) = unread.pop_front() {
+            let process = self.processes.entry(pid).or_default();
+            let stat = TaskStat::of_process(pid);
+            let have_run = process.read_threads(pid, stat.as_ref(), is_last, &mut threads);
+            let Some(stat) = stat else {
+                vanished.push(pid);
+                continue;
+            };
+            process.parent = stat.parent;
+            (process.own, process.reaped) = (stat.cpu_time, stat.cpu_time_of_children);
+            if let Some(exact) = stat.has_ended().then(|| final_usage(pid)).flatten() {
+                process.own = exact.minus(process.reaped);
+            }
+            // Only a thread that has run can have forked.
+            for child in procfs::children(pid, &have_run) {
+                if child != std::process::id() && !self.processes.contains_key(&child) {
+                    self.follow(child);
+                    unread.push_back(child);
+                }
+            }
+        }
+        for pid in vanished.into_iter().rev() {
+            let process = self.processes.remove(&pid).unwrap_or_default();
+            let heir = match self.processes.get_mut(&process.parent) {
+                Some(parent) => &mut parent.vanished,
+                None => &mut self.departed,
+            };
+            *heir = heir.plus(process.total());
+        }
+        let totals = self.processes.values().map(CountedProcess::total);
+        CounterReading {
+            time,
+            total: totals.fold(self.departed, CpuTime::plus),
+            threads,
+        }
+    }
+}
+
+impl CountedProcess {
+    /// Adds to `changes` what the threads have done since the last call, and returns those that
+    /// have run. `stat` is that of the process, unless that has vanished.
+    fn read_threads(
+        &mut self,
+        pid: u32,
+        stat: Option<&TaskStat>,
+        is_last: bool,
+        changes: &mut Vec<ThreadCounters>,
+    ) -> Vec<TaskId> {
+        let tasks = match stat {
+            None => Vec::new(),
+            Some(stat) if stat.threads <= 1 => vec![TaskId::main(pid)],
+            Some(_) => procfs::threads(pid),
+        };
+        let mut known = std::mem::take(&mut self.threads);
+        let mut have_run = Vec::new();
+        let unchanged = |tid| ThreadCounters {
+            pid,
+            tid,
+            ..ThreadCounters::default()
+        };
+        for task in tasks {
+            let Some(scheduler) = procfs::scheduler_counters(task) else {
+                continue;
+            };
+            // The counters go back when another thread takes over the id by calling `exec`.
+            let before = known
+                .remove(&task.tid)
+                .filter(|before| before.scheduler.on_cpu <= scheduler.on_cpu);
+            if let Some(same) = before.filter(|before| before.scheduler == scheduler) {
+                self.threads.insert(task.tid, same);
+                changes.extend(is_last.then(|| unchanged(task.tid)));
+                continue;
+            }
+            let before = before.unwrap_or_default();
+            let ticks = TaskStat::of(task).map_or(before.ticks, |stat| stat.cpu_time);
+            changes.push(ThreadCounters {
+                on_cpu: scheduler.on_cpu - before.scheduler.on_cpu,
+                runnable: scheduler.runnable.saturating_sub(before.scheduler.runnable),
+                ticks: ticks.minus(before.ticks),
+                ..unchanged(task.tid)
+            });
+            self.threads
+                .insert(task.tid, CountedThread { scheduler, ticks });
+            have_run.push(task);
+        }
+        changes.extend(known.into_keys().map(unchanged));
+        have_run
+    }
+}
+
+/// The CPU time of an ended child of ours and of all that it reaped, to the microsecond, as the
+/// shell's `time` gives it. The child is left to be reaped.
+fn final_usage(pid: u32) -> Option<CpuTime> {
+    let flags = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: both structures may be all zeros, and the call only writes to them. The C library's
+    // `waitid` lacks the last argument.
+    let usage = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        let mut usage: libc::rusage = std::mem::zeroed();
+        let (info_at, usage_at) = (&raw mut info, &raw mut usage);
+        let status = libc::syscall(libc::SYS_waitid, libc::P_PID, pid, info_at, flags, usage_at);
+        (status == 0 && info.si_pid() != 0).then_some(usage)
+    }?;
+    let nanoseconds =
+        |time: libc::timeval| (time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64) * 1000;
+    Some(CpuTime {
+        user: nanoseconds(usage.ru_utime),
+        kernel: nanoseconds(usage.ru_stime),
+    })
+}
