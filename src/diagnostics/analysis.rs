@@ -60,6 +60,9 @@ notices! {
                 RecorderFamily::Osv => "boot OSv with --trace=sched_wait*,sched_wake --trace-backtrace",
             }
         ),
+        Note "no_wakeups" NoReleasers =>
+            "it was recorded without tracepoints, so who released each lock is not known; `trace \
+             record --off-cpu` as root records that",
         Note "no_lock_addresses" NoLockAddresses =>
             "it does not say which lock each wait was for, so locks are told apart by where they \
              are taken; `trace record --off-cpu`, or perf's syscalls:sys_enter_futex, \

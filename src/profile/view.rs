@@ -201,7 +201,7 @@ impl View {
             Grouping::Thread | Grouping::ThreadName | Grouping::Process | Grouping::Command
         );
         let wait_detail = WaitDetail {
-            reasons: self.frame_format.granularity == Granularity::Cause,
+            reasons: asked.waits.reasons || self.frame_format.granularity == Granularity::Cause,
             ..asked.waits
         };
         let detail = RowDetail {

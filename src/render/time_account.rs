@@ -6,7 +6,7 @@ use super::command_line::quoted;
 use super::json::object;
 use super::text::{Paint, duration, escape_controls, percent, quantity_with_unit};
 use crate::analysis::TimeAccount;
-use crate::diagnostics::Gap;
+use crate::diagnostics::{Gap, counted};
 use crate::model::{RecordedSubject, Unit};
 use crate::reports::overview::{BlindSize, BlindSpot, Remedy};
 
@@ -54,10 +54,13 @@ pub fn lines(
     {
         let active = account.elapsed.saturating_sub(account.waiting).max(1) as f64;
         let wanted = whole.saturating_sub(account.waiting) as f64 / active;
-        let got = account.cpu.total() as f64 / active;
+        let cause = match wanted > f64::from(cpus) {
+            true => "there are more threads than CPUs",
+            false => "other programs had them, or a quota or an affinity kept it off them",
+        };
         lines.push(format!(
-            "      On average {wanted:.1} threads were ready to run, and they got {got:.1} of the \
-             machine's {cpus} CPUs."
+            "      On average {wanted:.1} threads wanted one of {}: {cause}.",
+            counted(cpus.into(), "CPU")
         ));
     }
     lines

@@ -9,8 +9,11 @@ pub mod live;
 mod machine;
 mod safety;
 mod stacks;
+mod time;
 mod unchanged;
 
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use self::live::{LiveRecording, Started, wait_until};
@@ -23,6 +26,21 @@ fn recorder(scratch: &Scratch, flags: &str) -> Command {
         "record --no-cache -o {} {flags}",
         scratch.word("perf.data")
     ))
+}
+
+/// The recorder, to be run by a user who is not root.
+fn without_root(scratch: &Scratch, flags: &str) -> Command {
+    let recorder = recorder(scratch, flags);
+    if !is_root() {
+        return recorder;
+    }
+    std::fs::set_permissions(scratch.path(""), PermissionsExt::from_mode(0o777)).unwrap();
+    if !scratch.path("trace").exists() {
+        std::fs::copy(crate::support::TRACE, scratch.path("trace")).unwrap();
+    }
+    let mut as_nobody = Command::new(scratch.path("trace"));
+    as_nobody.args(recorder.get_args()).uid(65534).gid(65534);
+    as_nobody
 }
 
 fn record(scratch: &Scratch, flags: &str) -> Run {
@@ -118,7 +136,7 @@ fn both_samplers_find_a_split_of_three_to_one() {
         )
         .wait_for_samples_in(";spin", SAMPLES_FOR_A_RATIO)
         .close_input();
-        assert_eq!(run.fails(7, "Next: trace overview").out, "done\n");
+        assert_eq!(run.fails(7, "trace flame -o flame.svg").out, "done\n");
         let stacks = folded(&scratch, "--weight samples");
         let three = stacks.through("main;three;spin");
         assert_three_to_one(three, stacks.through(";spin") - three, &flags);
@@ -316,48 +334,12 @@ fn gdb_samples_by_source_position() {
 
 #[test]
 fn perf_events_need_no_root() {
-    use std::os::unix::fs::PermissionsExt;
-    use std::os::unix::process::CommandExt;
     if !has_unprivileged_perf_events() {
         return;
     }
     let scratch = Scratch::new();
-    let mut unprivileged = recorder(
-        &scratch,
-        &format!("--sampler perf -- {} 200", scratch.compile("split")),
-    );
-    if is_root() {
-        std::fs::set_permissions(scratch.path(""), PermissionsExt::from_mode(0o777)).unwrap();
-        assert!(
-            Command::new("cp")
-                .arg(crate::support::TRACE)
-                .arg(scratch.path("trace"))
-                .status()
-                .unwrap()
-                .success()
-        );
-        let mut as_nobody = Command::new(scratch.path("trace"));
-        as_nobody
-            .args(unprivileged.get_args())
-            .uid(65534)
-            .gid(65534);
-        unprivileged = as_nobody;
-    }
+    let flags = format!("--sampler perf -- {} 200", scratch.compile("split"));
+    let mut unprivileged = without_root(&scratch, &flags);
     Run::from(unprivileged.output().unwrap()).fails(7, "spin");
     assert!(folded(&scratch, "").through("main;three;spin") > 0.0);
-}
-
-#[test]
-fn an_empty_recording_says_how_to_get_samples() {
-    let run = record(
-        &Scratch::new(),
-        "--sampler ptrace --frequency 1 -- sleep 0.1",
-    )
-    .ok()
-    .says("Recorded 0 samples");
-    assert!(
-        run.err.contains("--wall") && !run.err.contains("Next:"),
-        "{}",
-        run.err
-    );
 }

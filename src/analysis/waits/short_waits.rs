@@ -11,8 +11,9 @@ use crate::model::{Catalog, KindId, Map, SpanClass, StackId};
 
 /// Waits are classed by length, in powers of two from a microsecond up.
 const LENGTH_CLASSES: usize = 24;
-/// Waits below this class, which is 2 ms, are missed as a matter of course.
-const SHORT_CLASSES: usize = 11;
+/// Below this class, which starts at 34 ms, any wait may stand for another. On a busy machine a
+/// short sleep is followed by a long stay in the run queue, and the two make one wait.
+const SHORT_CLASSES: usize = 15;
 
 /// What a missed wait takes from a caught one.
 #[derive(Clone, Copy)]

@@ -255,12 +255,14 @@ impl<'a> ProfileBuilder<'a> {
             && !source.catalog.has_all_wakeups()
             && lacks_wakers()
         {
-            warnings.push(
-                AnalysisNotice::NoWakeups {
-                    recorder: source.catalog.conventions.recorder,
-                }
-                .into(),
-            );
+            // A report on locks is whole without the wakers that polling cannot give.
+            let is_optional =
+                self.view.events.detail.waits.locks && source.catalog.has_polled_waits;
+            let recorder = source.catalog.conventions.recorder;
+            warnings.push(match is_optional {
+                true => AnalysisNotice::NoReleasers.into(),
+                false => AnalysisNotice::NoWakeups { recorder }.into(),
+            });
         }
         if let Some(key) = self.view.events.label.clone().filter(|_| {
             weights

@@ -97,7 +97,8 @@ impl ViewStacks {
                 .filter(|_| !one.rows().is_empty())
         });
         let mut filter = StackFilter::new(&view.rules, through);
-        if filter.is_noop() && !wait_detail.reasons {
+        let is_by_cause = view.frame_format.granularity == Granularity::Cause;
+        if filter.is_noop() && !is_by_cause {
             return Ok(view_stacks);
         }
         filter.classify_new_entries(FunctionMatcher {
@@ -114,7 +115,7 @@ impl ViewStacks {
         }
         let kept = view_stacks.select_stacks(&filter, sources);
         let reduction = match classifier {
-            Some(classifier) if wait_detail.reasons => StackReduction::WaitReason(classifier),
+            Some(classifier) if is_by_cause => StackReduction::WaitReason(classifier),
             _ if view.rules.library_callers => StackReduction::LibraryCallers {
                 labels: labels::labels(
                     &recording.code,

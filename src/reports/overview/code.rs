@@ -6,6 +6,7 @@ use super::{HotLine, OverviewBuilder, OverviewFinding, callers, mostly_waited};
 use crate::analysis::TimeAccount;
 use crate::diagnostics::{Gap, Result};
 use crate::model::{Unit, UnitKind, Weight};
+use crate::profile::frames::provenance::is_mine;
 use crate::profile::{EntryId, EntryTable, Profile, View};
 use crate::reports::annotate::lines::{FunctionLines, with_positions};
 use crate::reports::top::{self, FunctionWeight};
@@ -84,8 +85,12 @@ impl OverviewBuilder<'_, '_> {
             true => (&hot.own, "in your code and the libraries that it calls"),
             false => (whole, "by function"),
         };
-        let callers = callers::heaviest(shown_profile, &hot.rows);
+        let mut callers = callers::heaviest(shown_profile, &hot.rows);
+        callers.retain(|caller| caller.weight >= of_percentages / MIN_SHARE_DIVISOR);
         let mut findings = hot.findings;
+        let least = of_percentages / 100;
+        let large = findings.iter().filter(|one| one.weight >= least).count();
+        findings.truncate(large.max(1));
         findings.extend(unsampled);
         findings.sort_by_key(|finding| Reverse(finding.weight));
         let topic = self.add("hot_code", &format!("{what} {title}"), whole, findings);
@@ -110,9 +115,17 @@ impl OverviewBuilder<'_, '_> {
         let in_others: u64 = others.iter().map(FunctionWeight::self_weight).sum();
         if in_others >= of_percentages.div_ceil(10) && (all_time.is_some() || !mostly_waited(whole))
         {
+            // The callers that say most are the user's, however deep in a library the function is.
+            let entries = &whole.tables.entries;
+            let is_users = |id| {
+                let frame = entries.frame(id);
+                frame.is_some_and(|frame| is_mine(&whole.tables.code, frame.function))
+            };
+            let users: Vec<_> = entries.ids().map(is_users).collect();
+            let is_own = &|row: EntryId| users[row.index()];
             let findings = others
                 .iter()
-                .map(|function| finding(whole, function))
+                .map(|function| finding(whole, function, is_own))
                 .collect();
             self.add(
                 "hot_libraries",
@@ -131,6 +144,7 @@ impl OverviewBuilder<'_, '_> {
         let is_user_only = self.sampled_kinds().any(|kind| kind.name.ends_with(":u"));
         // What a filter on stacks leaves out would look as if it had not been sampled.
         let account = self.overview.account().map(|account| account.cpu);
+        let whole = self.overview.account().map_or(0, TimeAccount::whole);
         let Some(counted) = account.filter(|_| is_cpu_time && !self.view.rules.filters_stacks())
         else {
             if is_user_only && account.is_none() && sampled.why_empty().is_none() {
@@ -151,10 +165,12 @@ impl OverviewBuilder<'_, '_> {
             ..OverviewFinding::default()
         };
         let elsewhere = missing.saturating_sub(in_kernel);
-        let kernel_row = (in_kernel > counted.total() / MIN_SHARE_DIVISOR)
+        let kernel_row = (in_kernel > whole / MIN_SHARE_DIVISOR)
             .then(|| row("[in the kernel, not sampled]", in_kernel));
-        let other_row = Gap::is_large(elsewhere, counted.total())
-            .then(|| row("[on a CPU, not sampled]", elsewhere));
+        let other_row = Gap::is_large(elsewhere, counted.total()).then(|| {
+            self.note_time_between_samples(elsewhere);
+            row("[on a CPU, not sampled]", elsewhere)
+        });
         kernel_row.into_iter().chain(other_row).collect()
     }
 
@@ -214,7 +230,9 @@ impl OverviewBuilder<'_, '_> {
                 .map(|positions| self.hot_lines(profile, positions, function.row));
             findings.push(OverviewFinding {
                 lines: lines.unwrap_or_default(),
-                ..finding(profile, function)
+                ..finding(profile, function, &|row| {
+                    !profile.name(row).starts_with('[')
+                })
             });
         }
         Ok(HotFunctions {
@@ -279,8 +297,12 @@ fn hottest(profile: &Profile) -> Vec<FunctionWeight<'_>> {
     functions
 }
 
-fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> OverviewFinding {
-    let callers = heaviest_callers(profile, function.row, MAX_CALLERS).into_iter();
+fn finding(
+    profile: &Profile,
+    function: &FunctionWeight<'_>,
+    is_wanted_caller: &dyn Fn(EntryId) -> bool,
+) -> OverviewFinding {
+    let callers = heaviest_callers(profile, function.row, is_wanted_caller).into_iter();
     OverviewFinding {
         label: profile.label_with_module(function.row).into_owned(),
         weight: function.self_weight(),
@@ -291,14 +313,22 @@ fn finding(profile: &Profile, function: &FunctionWeight<'_>) -> OverviewFinding 
     }
 }
 
-/// The heaviest chain of up to `count` callers of `row`, innermost first, among the stacks in which
+/// The heaviest chain of wanted callers of `row`, innermost first, among the stacks in which
 /// it is the innermost function. Recursive calls are skipped.
-fn heaviest_callers(profile: &Profile, row: EntryId, count: usize) -> Vec<EntryId> {
+fn heaviest_callers(
+    profile: &Profile,
+    row: EntryId,
+    is_wanted: &dyn Fn(EntryId) -> bool,
+) -> Vec<EntryId> {
     let mut samples = profile.nonzero_samples();
     samples.retain(|&index| profile.rows_of(index).next() == Some(row));
     let mut chain = vec![row];
-    while chain.len() <= count {
-        let next = |index: u32| profile.rows_of(index).find(|frame| !chain.contains(frame));
+    while chain.len() <= MAX_CALLERS {
+        let next = |index: u32| {
+            profile
+                .rows_of(index)
+                .find(|&frame| is_wanted(frame) && !chain.contains(&frame))
+        };
         let mut weights = std::collections::BTreeMap::new();
         for &index in &samples {
             *weights.entry(next(index)).or_insert(0) += profile.sample(index).weight;

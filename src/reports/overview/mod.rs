@@ -225,8 +225,16 @@ fn mostly_waited(sampled: &Profile) -> bool {
 impl OverviewBuilder<'_, '_> {
     /// Adds the topics. Waits come before hot code if the program waited for longer than it ran.
     fn run(&mut self) -> Result<()> {
-        let of_samples = self.sampled_view()?;
-        let own = self.recording.view(&of_samples)?;
+        let mut of_samples = self.sampled_view()?;
+        let mut own = self.recording.view(&of_samples)?;
+        // If the timer took no sample, a view falls back on the events that record waits.
+        if self.samples_cpu_time(&own)
+            && *own.unit() != Unit::NANOSECONDS
+            && let Some(timer) = self.sampled_kinds().next()
+        {
+            of_samples = of_samples.event(&timer.name);
+            own = self.recording.view(&of_samples)?;
+        }
         let is_sampled = own.series.sampled && !own.weight().is_heap() && own.why_empty().is_none();
         let has_columns = self
             .recording
@@ -262,7 +270,8 @@ impl OverviewBuilder<'_, '_> {
             self.hot_code(&of_samples, &own)?;
         }
         if self.overview.topics.is_empty() {
-            self.overview.why_empty = own.why_empty().map(str::to_owned);
+            let why_empty = own.why_empty().map(str::to_owned);
+            self.overview.why_empty = why_empty.filter(|_| self.overview.not_seen.is_empty());
             self.suggest(&["summary"], "what it holds");
         } else if cfg!(feature = "explore") {
             self.suggest(&["explore"], "look around");

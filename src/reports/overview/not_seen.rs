@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{OverviewBuilder, interpreters};
-use crate::diagnostics::{Gap, Warning};
+use crate::diagnostics::{Gap, GapScope, Warning};
 use crate::model::{Addressing, ModuleId, RecordedSubject, SECOND, Unit};
 use crate::profile::Profile;
 use crate::reports::top;
@@ -137,6 +137,25 @@ impl OverviewBuilder<'_, '_> {
         self.overview.not_seen.push(spot);
     }
 
+    /// Lists CPU time in user code that has no samples, unless the recorder has said why it has none.
+    pub(super) fn note_time_between_samples(&mut self, nanoseconds: u64) {
+        let mut warnings = self.overview.warnings.iter();
+        if warnings.any(|it| matches!(it.scope(), Some(GapScope::Samples | GapScope::Everything))) {
+            return;
+        }
+        let whole = self.overview.account().map(|account| account.whole());
+        self.overview.not_seen.push(BlindSpot {
+            kind: "unsampled_time",
+            size: Some(BlindSize::time(nanoseconds, whole)),
+            text:
+                "on a CPU has no samples, as happens to threads that live for only a few sampling \
+                   periods or that --busiest left out; record with a higher --frequency"
+                    .to_owned(),
+            remedy: None,
+            warning: None,
+        });
+    }
+
     /// Lists the waits of a recording that has none. `sampled` is its profile of time on a CPU.
     pub(super) fn note_waits(&mut self, sampled: &Profile) {
         let (size, text) = match self.overview.account() {
@@ -179,7 +198,8 @@ impl OverviewBuilder<'_, '_> {
         if !sources.any(|source| source.catalog.has_polled_waits) {
             return;
         }
-        let has_locks = self.overview.topics.iter().any(|one| one.kind == "locks");
+        let has_locks = self.overview.topics.iter().any(|one| one.kind == "locks")
+            && self.overview.deadlocked.is_none();
         let (kind, size, text) = match has_locks {
             _ if is_notable(stackless, whole) => (
                 "wait_stacks",

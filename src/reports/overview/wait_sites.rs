@@ -8,8 +8,9 @@ use super::{CallerShare, OverviewFinding};
 use crate::model::{FunctionId, Map};
 use crate::profile::build::wait_stacks::SplitWaitStack;
 use crate::profile::frames::classifier::StackClassifier;
-use crate::profile::{EntryId, Profile, WaitReason};
+use crate::profile::{EntryId, Granularity, Profile, View, WaitReason};
 use crate::recording::Recording;
+use crate::reports::annotate::lines::with_positions;
 
 /// A site is divided among at most this many chains of callers.
 const MAX_PURPOSES: usize = 6;
@@ -37,7 +38,14 @@ struct CallPath {
     weight: u64,
 }
 
-/// The sites of `profile`, heaviest first. Its view must keep lines and wait reasons.
+/// Adapts `view` to what [`sites`] needs: whole stacks, with their lines and their wait reasons.
+pub(super) fn view(view: &View) -> View {
+    let mut view = with_positions(&view.clone().by(Granularity::Function));
+    view.events.detail.waits.reasons = true;
+    view
+}
+
+/// The sites of `profile`, heaviest first. Its view must come from [`view`].
 pub(super) fn sites(recording: &Recording, profile: &Profile) -> Vec<WaitSite> {
     let entries = &profile.tables.entries;
     let mut classifier = StackClassifier::new(recording);

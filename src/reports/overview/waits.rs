@@ -7,7 +7,6 @@ use crate::analysis::TimeAccount;
 use crate::diagnostics::{Result, counted};
 use crate::model::{Unit, Weight};
 use crate::profile::WaitReason;
-use crate::reports::annotate::lines::with_positions;
 use crate::reports::waits::critical_path::CriticalPath;
 use crate::reports::waits::locks::{LockReport, LockWaits};
 use crate::reports::waits::processes::{ProcessTree, brief_command};
@@ -24,23 +23,24 @@ impl OverviewBuilder<'_, '_> {
         if !self.recording.offers(&Weight::Wait) {
             return Ok(());
         }
-        let mut view = with_positions(&self.view.clone().weight(Weight::Wait));
-        view.events.detail.waits.reasons = true;
-        let waits = self.recording.view(&view)?;
+        let waits = self.recording.view(&wait_sites::view(&self.view))?;
         if waits.why_empty().is_some() {
             self.processes()?;
             return self.locks(on_cpu, 0);
         }
         self.keep_warnings(&waits);
         // Every thread's time, so that the shares are those of the elapsed time if there is only one.
-        let active = self.overview.account().map(|it| it.whole() - it.waiting);
-        let whole = waits.total().saturating_add(active.unwrap_or(0));
-        self.locks(on_cpu, active.map_or(0, |_| whole))?;
+        let account = self.overview.account();
+        let whole = account.map(|it| it.whole().max(waits.total().saturating_add(it.cpu.total())));
+        self.locks(on_cpu, whole.unwrap_or(0))?;
+        let whole = whole.unwrap_or(waits.total());
         let sites = wait_sites::sites(self.recording, &waits);
         let findings = main_sites(&sites, waits.total()).map(|site| site.finding(&waits));
         let title = "Waiting, added up over all threads";
         self.add("waits", title, &waits, findings.collect()).whole = whole;
-        let stackless = sites.iter().filter(|site| !site.has_user_stack);
+        let stackless = sites
+            .iter()
+            .filter(|site| !site.has_user_stack && site.reason != WaitReason::Ready);
         self.note_polled_waits(stackless.map(|site| site.weight).sum(), whole);
         self.suggest(&["top", "--by", "cause"], "every cause of waiting");
         self.critical_path()?;
@@ -95,7 +95,7 @@ impl OverviewBuilder<'_, '_> {
     }
 
     fn critical_path(&mut self) -> Result<()> {
-        if !self.can_follow_threads() {
+        if !self.can_follow_threads() || self.overview.thread_count() == 1 {
             return Ok(());
         }
         let path = CriticalPath::new(self.recording, &CriticalPath::view(self.view.clone()))?;
@@ -151,7 +151,9 @@ impl OverviewBuilder<'_, '_> {
         let Some(cpu) = report.cpu().filter(|&cpu| cpu > 0 && report.all.len() > 1) else {
             return Ok(());
         };
+        let whole = self.overview.account().map_or(0, TimeAccount::whole);
         let mut all: Vec<_> = report.all.iter().collect();
+        all.retain(|process| process.cpu >= Some(whole.max(cpu) / MIN_SHARE_DIVISOR));
         all.sort_by_key(|process| std::cmp::Reverse(process.cpu));
         let findings = all
             .into_iter()
@@ -166,8 +168,9 @@ impl OverviewBuilder<'_, '_> {
             "CPU time of {} processes, {at_once:.1} threads at once on average",
             report.all.len()
         );
-        let whole = self.overview.account().map_or(0, TimeAccount::whole);
-        self.add_time("processes", title, [cpu, whole], findings.collect());
+        if findings.len() > 0 {
+            self.add_time("processes", title, [cpu, whole], findings.collect());
+        }
         self.suggest(&["processes"], "each process in time");
         Ok(())
     }

@@ -57,7 +57,7 @@ fn the_contended_mutex_comes_first_with_its_holder_above_idle_workers() {
     let overview = trace(&scratch.word("perf.data")).ok();
     overview
         .shows("ledger_lock")
-        .shows("by writer in rewrite_ledger")
+        .shows("by thread writer in rewrite_ledger")
         .shows("mutex in read_ledger");
 
     let woken = folded(&scratch, "--weight wait --wakers --focus read_ledger");
