@@ -58,7 +58,10 @@ impl BinaryImage {
 
     /// The linker name and the address range of the symbol that contains `address`.
     pub fn symbol(&self, address: u64) -> Option<(&str, Range<u64>)> {
-        self.binary.table(&self.options).find_range(address)
+        match self.binary.go_function(address) {
+            Some(function) => Some((function.name(), function.code())),
+            None => self.binary.table(&self.options).find_range(address),
+        }
     }
 
     /// The address range of the unwind table entry that contains `address`.

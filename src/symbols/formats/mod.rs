@@ -3,6 +3,7 @@
 pub(crate) mod build_id;
 mod declarations;
 pub(crate) mod dwarf;
+pub(crate) mod go;
 pub(crate) mod jit_dump;
 pub(crate) mod jit_map;
 pub(crate) mod kernel;

@@ -9,6 +9,7 @@ use super::search;
 use super::search::DebugFile;
 use crate::model::limits;
 use crate::symbols::formats::dwarf::{DebugData, DwarfIndex};
+use crate::symbols::formats::go::{GoFunction, GoTable};
 use crate::symbols::formats::object_file::ObjectFile;
 use crate::symbols::formats::table::{AliasChoice, SymbolTable};
 use crate::symbols::formats::{pdb, pe, plt, unwind_entries};
@@ -24,6 +25,7 @@ pub struct Binary {
     /// The symbols of its global variables.
     variables: OnceLock<SymbolTable>,
     dwarf: OnceLock<Option<DwarfIndex>>,
+    go_table: OnceLock<Option<GoTable>>,
     /// The address range of each function in its unwind tables, sorted.
     unwind_entries: OnceLock<Vec<Range<u64>>>,
 }
@@ -36,6 +38,7 @@ impl From<ObjectFile> for Binary {
             table: OnceLock::new(),
             variables: OnceLock::new(),
             dwarf: OnceLock::new(),
+            go_table: OnceLock::new(),
             unwind_entries: OnceLock::new(),
         }
     }
@@ -112,9 +115,52 @@ impl Binary {
             .map(|(name, start)| (name, address - start))
     }
 
+    fn go_table(&self) -> Option<&GoTable> {
+        self.go_table
+            .get_or_init(|| GoTable::of(&self.file))
+            .as_ref()
+    }
+
+    /// The Go function that contains `address`, as linked.
+    pub fn go_function(&self, address: u64) -> Option<GoFunction<'_>> {
+        self.go_table()?.function_at(address)
+    }
+
     /// The frames at each of `addresses`, which are as linked. An address with neither a name nor a
     /// line gets an empty list.
+    ///
+    /// Go's own table is used even where there is DWARF. It needs no decompressing, and a function
+    /// then has one name in stripped and unstripped builds and in Go's own profiles.
     pub fn lookup(&self, addresses: &[u64], options: &SymbolOptions) -> Vec<Vec<ResolvedFrame>> {
+        let Some(go) = self.go_table() else {
+            return self.lookup_in_symbols(addresses, options);
+        };
+        let in_go = |&address: &u64| match go.function_at(address) {
+            Some(function) if options.reads_debug_data => function.frames_at(address),
+            Some(function) => vec![function.frame()],
+            None => Vec::new(),
+        };
+        let mut found: Vec<_> = addresses.iter().map(in_go).collect();
+        let missed = found.iter_mut().zip(addresses);
+        let (slots, others): (Vec<_>, Vec<u64>) =
+            missed.filter(|(frames, _)| frames.is_empty()).unzip();
+        if !others.is_empty() {
+            for (slot, frames) in slots
+                .into_iter()
+                .zip(self.lookup_in_symbols(&others, options))
+            {
+                *slot = frames;
+            }
+        }
+        found
+    }
+
+    /// Looks `addresses` up in the symbol tables and the debug data.
+    fn lookup_in_symbols(
+        &self,
+        addresses: &[u64],
+        options: &SymbolOptions,
+    ) -> Vec<Vec<ResolvedFrame>> {
         let table = self.table(options);
         // Debug data is slow to read. Unless it was asked for, it is used only where the symbol
         // table has no name or an ambiguous one.
@@ -155,15 +201,17 @@ impl Binary {
     /// The range of addresses, starting at `address`, for which a lookup is sure to give the same
     /// frames.
     pub fn range_with_same_frames(&self, address: u64, options: &SymbolOptions) -> Range<u64> {
+        let alone = address..address.saturating_add(1);
+        if options.reads_debug_data {
+            return alone;
+        }
+        if let Some(function) = self.go_function(address) {
+            return address..function.addresses.end;
+        }
         let table = self.table(options);
-        let stretch = if options.reads_debug_data {
-            None
-        } else {
-            table.find_unbroken_range(address)
-        };
-        match stretch {
+        match table.find_unbroken_range(address) {
             Some((name, range)) if !table.is_ambiguous(name) => range,
-            _ => address..address.saturating_add(1),
+            _ => alone,
         }
     }
 
