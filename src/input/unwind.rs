@@ -156,6 +156,9 @@ pub enum WalkEnd {
     Joined,
     /// The copy ended before the stack did.
     CopyEnded,
+    /// The callers are on another stack than the one that was copied, as a goroutine's are while
+    /// Go runs code on the thread's system stack.
+    OtherStack,
     /// The next step needs the unwind tables of a binary that was not found.
     NoBinary(ModuleId),
     /// Neither unwind tables nor a frame pointer lead to a caller.

@@ -29,6 +29,11 @@ pub struct StackMemory<'a> {
 }
 
 impl StackMemory<'_> {
+    /// Whether the copy has the word at `address`.
+    pub fn has(&self, address: u64) -> bool {
+        self.word(address).is_ok()
+    }
+
     /// Reads the 64-bit word at `address`.
     #[inline]
     pub fn word(&self, address: u64) -> Result<u64, StepError> {

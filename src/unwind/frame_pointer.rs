@@ -16,8 +16,17 @@ const IN_FRAME: UnwindRule = UnwindRule::Plain(PlainRule {
     return_address: Some(-8),
 });
 
-/// Continues a walk that reached the end of its copy with `chain`, which the kernel read by
-/// following frame pointers.
+/// Whether the frame pointer of code with this rule leads to its callers.
+fn has_frame_pointer(rule: UnwindRule) -> bool {
+    match rule {
+        UnwindRule::Go { plain, .. } => plain.saved_fp.is_some(),
+        UnwindRule::StackSwitch { .. } => true,
+        _ => rule == IN_FRAME,
+    }
+}
+
+/// Continues a walk that has left its copy with `chain`, which the kernel read by following frame
+/// pointers.
 ///
 /// That chain is right only where the code keeps a frame pointer. So a return address is taken from
 /// it only for as long as the tables say that the function before it had made a frame.
@@ -32,7 +41,8 @@ pub fn continue_by_frame_pointers<'t>(
     tables_of: impl Fn(ModuleId) -> Option<&'t UnwindTables>,
     walk: &mut WalkedStack,
 ) {
-    if walk.end != WalkEnd::CopyEnded || state.cpu != InstructionSet::X86_64 {
+    let has_left_copy = matches!(walk.end, WalkEnd::CopyEnded | WalkEnd::OtherStack);
+    if !has_left_copy || state.cpu != InstructionSet::X86_64 {
         return;
     }
     // Recursion repeats return addresses, so the position in the chain is found from the stack
@@ -59,14 +69,18 @@ pub fn continue_by_frame_pointers<'t>(
             with_cache(|cache| cache.rule(tables, mapping.relative(address)))
         })
     };
-    for &address in chain.iter().skip(position + 1) {
-        let Some(&callee) = walk.frames.last() else {
+    let mut callers = chain.iter().skip(position + 1);
+    while let Some(&callee) = walk.frames.last() {
+        let rule = rule_at(callee.address.wrapping_sub((walk.frames.len() > 1).into()));
+        if rule == Some(UnwindRule::Outermost) {
+            walk.end = WalkEnd::ThreadStart;
+        }
+        let is_caller = |address: &&u64| {
+            rule.is_some_and(has_frame_pointer) && space.find(address.wrapping_sub(1)).is_some()
+        };
+        let Some(&address) = callers.next().filter(is_caller) else {
             return;
         };
-        let inside = callee.address.wrapping_sub((walk.frames.len() > 1).into());
-        if rule_at(inside) != Some(IN_FRAME) || space.find(address.wrapping_sub(1)).is_none() {
-            return;
-        }
         walk.frames.push(WalkedFrame {
             address,
             sp: callee.sp,

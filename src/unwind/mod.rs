@@ -6,7 +6,8 @@
 //! registers from there. `symbols::cfi` reads those rows and reduces each to a `UnwindRule`. Here,
 //! `tables` finds the rule for an address, `rule_cache` remembers it, and `walk` applies one rule
 //! after another. `evaluate` handles the rare rows that need DWARF expressions or more registers.
-//! Code without CFI is walked by frame pointer.
+//! Code without CFI is walked by frame pointer. So are the callers that are on another stack than
+//! the copied one, as Go's often are.
 
 mod evaluate;
 mod frame_pointer;
@@ -97,8 +98,10 @@ impl Unwind for Unwinder<'_> {
         let mapping = space.find(pc)?;
         let tables = self.tables(catalog, mapping.module)?;
         let rule = rule_cache::with_cache(|cache| cache.rule(tables, mapping.relative(pc)));
-        let is_in_register =
-            matches!(rule, UnwindRule::Plain(plain) if plain.return_address.is_none());
+        let is_in_register = matches!(
+            rule,
+            UnwindRule::Plain(plain) | UnwindRule::Go { plain, .. } if plain.return_address.is_none()
+        );
         is_in_register.then(|| link & walk::address_mask(space))
     }
 

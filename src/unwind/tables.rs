@@ -58,11 +58,14 @@ impl UnwindTables {
         if instructions::returns_from_signal(file.cpu, self.code_from(offset.wrapping_add(1))) {
             return UnwindRule::SignalWithoutRow;
         }
-        let rule = self.with_row(offset, |row| UnwindRule::of(file.cpu, row));
         let bare = || {
             instructions::returns_from_signal(file.cpu, self.code_from(offset))
                 .then_some(UnwindRule::SignalWithoutRow)
         };
+        if let Some(rule) = file.go_rule(offset) {
+            return bare().unwrap_or(rule);
+        }
+        let rule = self.with_row(offset, |row| UnwindRule::of(file.cpu, row));
         rule.or_else(bare).unwrap_or(if self.is_stub(offset) {
             UnwindRule::at_entry(file.cpu)
         } else {

@@ -173,7 +173,25 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
                         self.plain_step(frame, plain, link)?
                     }
                 }
-                UnwindRule::Plain(_) | UnwindRule::NoRow => {
+                UnwindRule::Go { plain, is_injected } if !frame.is_sp_guessed => {
+                    // A signal handler has a stack of its own.
+                    if frame.is_exact && frames.len() > 1 && !self.memory.has(frame.sp) {
+                        return Ok(WalkEnd::OtherStack);
+                    }
+                    let link = registers.take().and_then(|all| all.get(LINK_REGISTER));
+                    FrameRegisters {
+                        is_exact: is_injected,
+                        ..self.plain_step(frame, plain, link)?
+                    }
+                }
+                UnwindRule::StackSwitch { has_frame } => {
+                    registers = None;
+                    match self.step_across_switch(frame, has_frame) {
+                        Some(caller) => caller,
+                        None => return Ok(WalkEnd::OtherStack),
+                    }
+                }
+                UnwindRule::Plain(_) | UnwindRule::Go { .. } | UnwindRule::NoRow => {
                     registers = None;
                     match self.step_without_tables(frame, current_tables)? {
                         Some(caller) => caller,
@@ -294,6 +312,31 @@ impl<'t, F: Fn(ModuleId) -> Option<&'t UnwindTables>> StackUnwinder<'_, F> {
             is_sp_guessed: self.state.cpu == InstructionSet::Aarch64,
             ..caller
         }))
+    }
+
+    /// Steps to the caller of Go code that may have changed stacks. `None` unless the caller's
+    /// frame is in the copy too.
+    #[cold]
+    fn step_across_switch(&self, frame: FrameRegisters, has_frame: bool) -> Option<FrameRegisters> {
+        if self.state.cpu != InstructionSet::X86_64 {
+            return None;
+        }
+        let on_top = self.return_at(frame.sp);
+        if let Some(found) = on_top.filter(|_| frame.is_exact && !has_frame) {
+            return Some(FrameRegisters::returning_to(
+                found.pc,
+                found.slot.wrapping_add(8),
+                frame.fp,
+            ));
+        }
+        let fp = frame.fp.filter(|&fp| fp >= frame.sp)?;
+        let outer_fp = self.memory.word(fp).ok()?;
+        let pc = self.memory.word(fp.wrapping_add(8)).ok()?;
+        Some(FrameRegisters::returning_to(
+            pc,
+            fp.wrapping_add(16),
+            Some(outer_fp),
+        ))
     }
 
     /// The caller of x86-64 code that has neither tables nor a frame, if a plausible return address

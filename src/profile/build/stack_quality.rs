@@ -7,6 +7,7 @@ use crate::analysis::StackRow;
 use crate::diagnostics::{SymbolNotice, Warning, WhyUnnamed};
 use crate::model::{Code, FramePointerUse, Interner, Location, LocationId, Map, ModuleId, limits};
 use crate::recording::{RecordedInput, Recording};
+use crate::symbols::cfi::GO_OUTERMOST_FUNCTIONS;
 
 /// A module with frames that have no symbols, and how much of the profile that affects.
 #[derive(Debug, Clone, Serialize)]
@@ -183,13 +184,12 @@ impl FramePointerCheck {
             "libc_start_main_stage2",
             "start_thread",
         ];
+        let is_start = |name| STARTS.contains(&name) || GO_OUTERMOST_FUNCTIONS.contains(&name);
         let step = |location: &Location| match code.lines[location.line_range()].last() {
             _ if code[location.module].is_kernel() => WalkStep::Skipped,
             Some(line) if line.is_inlined => WalkStep::Skipped,
             _ if location.module == ModuleId::default() => WalkStep::Unmapped,
-            Some(line) if STARTS.contains(&&code.strings[code[line.symbol].name]) => {
-                WalkStep::ThreadStart
-            }
+            Some(line) if is_start(&code.strings[code[line.symbol].name]) => WalkStep::ThreadStart,
             _ => WalkStep::Mapped,
         };
         Self {

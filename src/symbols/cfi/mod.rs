@@ -1,8 +1,10 @@
-//! Reads a binary's call-frame information (CFI), from `.eh_frame` and `.debug_frame`.
+//! Reads a binary's call-frame information (CFI), from `.eh_frame` and `.debug_frame`, and
+//! for Go from its line table.
 //!
 //! The unwinder uses it to find callers. The symbolizer uses it to tell where a stack that was
 //! walked by frame pointer cannot be trusted.
 
+mod go;
 mod row;
 mod rule;
 
@@ -14,6 +16,7 @@ use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, UnwindContext,
     UnwindSection, Vendor,
 };
+pub use go::OUTERMOST_FUNCTIONS as GO_OUTERMOST_FUNCTIONS;
 use object::{Architecture, Object, ObjectSection};
 pub use row::{CfiRow, CfiSlice};
 pub use rule::{PlainRule, UnwindRule};
@@ -104,6 +107,16 @@ impl CallFrameInfo {
         self.binary.file.linked(offset, Addressing::FileOffset)
     }
 
+    /// The rule at an offset in the file, if Go code is there.
+    pub fn go_rule(&self, offset: u64) -> Option<UnwindRule> {
+        let address = self.linked(offset)?;
+        Some(go::rule(
+            self.cpu,
+            &self.binary.go_function(address)?,
+            address,
+        ))
+    }
+
     /// How the frame pointer is used at each of `addresses`, which are as linked. It is fastest if
     /// they are sorted.
     pub fn frame_pointer_uses(&self, addresses: &[u64]) -> Vec<FramePointerUse> {
@@ -113,6 +126,10 @@ impl CallFrameInfo {
         }
         let mut uses = Vec::with_capacity(addresses.len());
         while let Some(&first) = addresses.get(uses.len()) {
+            if let Some(function) = self.binary.go_function(first) {
+                uses.push(go::frame_pointer_use(&function, first));
+                continue;
+            }
             let known = uses.len();
             self.each_row(first, &mut |row| {
                 let inside = addresses[uses.len()..]

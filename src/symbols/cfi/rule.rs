@@ -29,6 +29,18 @@ pub enum UnwindRule {
     /// There is no caller: a thread starts here.
     Outermost,
     Plain(PlainRule),
+    /// Go code. It keeps a frame pointer too, wherever `plain` has a saved one.
+    Go {
+        plain: PlainRule,
+        /// Whether the runtime faked the call, as it does to preempt a goroutine. The return address
+        /// then follows no call, and is looked up as it is.
+        is_injected: bool,
+    },
+    /// Go code that may have moved to another stack. Only the frame pointer leads back, and if the
+    /// function has no frame, that skips its caller.
+    StackSwitch {
+        has_frame: bool,
+    },
     /// The row has to be evaluated, as for a function that realigns its stack.
     General,
     /// A signal handler returns here, and the row leads to the interrupted registers.

@@ -56,7 +56,7 @@ impl TruncationCounts {
                     self.copy_size = attr.copy_size;
                 }
                 WalkEnd::NoBinary(_) => self.at_missing_binary += 1,
-                WalkEnd::Lost => self.lost += 1,
+                WalkEnd::Lost | WalkEnd::OtherStack => self.lost += 1,
             },
         }
     }
