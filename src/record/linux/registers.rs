@@ -109,6 +109,17 @@ pub fn follow_frame_pointers(
     depth: usize,
     read: impl Fn(u64, usize) -> Vec<u8>,
 ) -> Vec<u64> {
+    follow_across_stacks(registers, depth, 0, read)
+}
+
+/// The chain of frame pointers of a thread that may have changed stacks `switches` times, so that
+/// as many callers may be at lower addresses than their callees.
+pub fn follow_across_stacks(
+    registers: &[u64],
+    depth: usize,
+    mut switches: u32,
+    read: impl Fn(u64, usize) -> Vec<u8>,
+) -> Vec<u64> {
     let word = if are_32_bit(registers) { 4 } else { 8 };
     let number = |bytes: &[u8]| {
         bytes
@@ -120,7 +131,8 @@ pub fn follow_frame_pointers(
     let mut floor = registers[SP];
     // A frame holds its caller's frame and its return address, and callers are further up the
     // stack.
-    while chain.len() < depth && frame >= floor {
+    while chain.len() < depth && (frame >= floor || switches > 0) {
+        switches -= u32::from(frame < floor);
         let record = read(frame, 2 * word);
         if record.len() < 2 * word {
             break;

@@ -92,9 +92,11 @@ struct TracedThread {
     sleep_count: u64,
     /// How often the size of its stack copies has been doubled.
     doublings: u32,
+    /// Whether it has had callers on another stack, which only frame pointers lead to.
+    switches_stacks: bool,
 }
 
-/// A thread's registers, with either its frame-pointer chain or a copy of its stack.
+/// A thread's registers, with its frame-pointer chain, a copy of its stack, or both.
 struct ThreadSnapshot {
     task: TaskId,
     registers: UserRegisters,
@@ -309,7 +311,7 @@ impl PtraceSampler<'_, '_> {
                     thread.name.clone_from(&status.name);
                 }
                 if let Some(registers) = registers_if_unstoppable(task, &status) {
-                    snapshots.push(snapshot(self.settings, task, &registers, thread.doublings));
+                    snapshots.push(snapshot(self.settings, task, &registers, thread));
                     continue;
                 }
                 thread.run_count = (!samples_sleepers)
@@ -364,7 +366,7 @@ impl PtraceSampler<'_, '_> {
                 let Some(thread) = thread else { return };
                 let is_between_sleeps = !samples_sleepers(self.settings)
                     && thread.is_between_sleeps(task, &registers, is_in_call);
-                let snapshot = snapshot(self.settings, task, &registers, thread.doublings);
+                let snapshot = snapshot(self.settings, task, &registers, thread);
                 snapshots.push(ThreadSnapshot {
                     cpu_time: procfs::cpu_time(task),
                     is_between_sleeps,
@@ -409,7 +411,8 @@ impl PtraceSampler<'_, '_> {
         }
 
         let pc = registers[registers::PC];
-        let copy = chain.is_empty().then_some(StackCopy { registers, stack });
+        let copy =
+            (chain.is_empty() || !stack.is_empty()).then_some(StackCopy { registers, stack });
         let mut end = copy.and_then(|copy| Some(self.observer.unwind(task.pid, copy)?.end));
         // A caller may be in code that has only just been mapped.
         let lifetime = if end == Some(WalkEnd::Lost) {
@@ -431,6 +434,10 @@ impl PtraceSampler<'_, '_> {
             && stack.len() == FIRST_COPY_BYTES << thread.doublings;
         if may_grow && stack.len() < MAX_COPY_BYTES && end == Some(WalkEnd::CopyEnded) {
             thread.doublings += 2;
+            return Ok(());
+        }
+        if end == Some(WalkEnd::OtherStack) && !thread.switches_stacks {
+            thread.switches_stacks = true;
             return Ok(());
         }
         thread.elapsed = 0;
@@ -488,7 +495,7 @@ fn snapshot(
     settings: &SamplerSettings,
     task: TaskId,
     registers: &UserRegisters,
-    doublings: u32,
+    thread: &TracedThread,
 ) -> ThreadSnapshot {
     let memory = ProcessMemory::of(task);
     let mut snapshot = ThreadSnapshot {
@@ -508,7 +515,13 @@ fn snapshot(
             });
         }
         CallGraphMode::FramePointers | CallGraphMode::Unwind(None) => {
-            snapshot.stack = copy(FIRST_COPY_BYTES << doublings)
+            snapshot.stack = copy(FIRST_COPY_BYTES << thread.doublings);
+            if thread.switches_stacks {
+                // Go may be on a signal stack, called from a system stack, called from a goroutine.
+                let read = |address, size| memory.read(address, size);
+                snapshot.chain =
+                    registers::follow_across_stacks(registers, DEFAULT_DEPTH.into(), 2, read);
+            }
         }
         CallGraphMode::Unwind(Some(bytes)) | CallGraphMode::Dwarf(bytes) => {
             snapshot.stack = copy(bytes as usize)
