@@ -50,6 +50,10 @@ notices! {
             "no lines are known for {function}; build it with -g, or give its debug files with \
              --symbols"
         ),
+        Note "no_lines" OnlyDeclaration { function: String, file: String } => format!(
+            "the recording says that {function} is in {file}, but not which of its lines ran; \
+             `node --cpu-prof` and py-spy record those"
+        ),
         Note "no_lines" PassedOver { functions: Vec<String> } => format!(
             "these functions have more weight, but no lines are known for them: {}",
             listed(&functions)

@@ -48,7 +48,8 @@ pub struct Symbolizer<'a> {
     /// The functions that each of the catalog's frame names stands for, innermost first. A JIT's
     /// name may hold a chain of inlined methods.
     split_names: Map<StrId, Arc<[StrId]>>,
-    /// The line number that a runtime wrote into a symbol's name, as in `parse (reader.py:3)`.
+    /// The line number that a runtime wrote into a symbol's name, as in `parse (reader.py:3)`. It
+    /// is 0 if the name has only the line of the declaration, which says nothing of what ran.
     named_lines: Map<SymbolId, u32>,
 }
 
@@ -414,7 +415,7 @@ impl<'a> Symbolizer<'a> {
         });
         self.symbols_by_key.insert(key, symbol);
         self.named_lines
-            .extend(parts.map(|parts| (symbol, parts.line.max(parts.declared_line))));
+            .extend(parts.map(|parts| (symbol, parts.line)));
         symbol
     }
 

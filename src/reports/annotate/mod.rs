@@ -138,12 +138,13 @@ impl<'r> Annotator<'r> {
             annotation.files.push(excerpt);
         }
         if lines.iter().all(|line| line.number == 0) {
-            annotation.warnings.push(
-                SourceNotice::NoLines {
-                    function: annotation.function.label.clone(),
-                }
-                .into(),
-            );
+            let FunctionLines { label, file, .. } = &annotation.function;
+            let (function, file) = (label.clone(), file.clone());
+            // Debug files would not help a function whose source file is known already.
+            annotation.warnings.push(match file.is_empty() {
+                true => SourceNotice::NoLines { function }.into(),
+                false => SourceNotice::OnlyDeclaration { function, file }.into(),
+            });
         }
         annotation
     }

@@ -56,6 +56,7 @@ struct SpeedscopeFrame {
     name: String,
     file: Option<String>,
     line: Option<i64>,
+    col: Option<i64>,
 }
 
 /// An event as it is written. Its type is `O` to open a frame, or `C` to close it.
@@ -405,15 +406,21 @@ fn frame(catalog: &mut Catalog, listed: &SpeedscopeFrame) -> FrameId {
     let file = catalog
         .frame_strings
         .intern(listed.file.as_deref().unwrap_or_default());
-    // Some writers give the line that was running, and others where the function starts.
-    let line = listed
-        .line
-        .and_then(|line| line.try_into().ok())
-        .unwrap_or(0);
-    let declared = Declaration {
+    let [mut line, column] = [listed.line, listed.col].map(|number| {
+        number
+            .and_then(|number| number.try_into().ok())
+            .unwrap_or(0)
+    });
+    let mut declared = Declaration {
         file,
         ..Declaration::default()
     };
+    // Samplers of interpreters give the line that was running, and no column. A position with a
+    // column is from a JavaScript engine, and is where the function starts.
+    if column > 0 {
+        declared.line = std::mem::take(&mut line);
+        declared.column = column;
+    }
     catalog.frame(Frame::Named(NamedFrame {
         name,
         file,

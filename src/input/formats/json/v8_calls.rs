@@ -80,6 +80,7 @@ impl LineDistributor {
 }
 
 impl V8CallFrame {
+    /// The frame has no line, since where a function starts says nothing of which line ran.
     fn to_frame(&self, catalog: &mut Catalog) -> NamedFrame {
         let from_one = |number: i64| u32::try_from(number.saturating_add(1)).unwrap_or(0);
         let name = if self.function_name.is_empty() {
@@ -89,16 +90,14 @@ impl V8CallFrame {
         };
         let name = catalog.frame_strings.intern(name);
         let file = catalog.frame_strings.intern(&self.url);
-        let line = self.line_number.map_or(0, from_one);
         let declared = Declaration {
             file,
-            line,
+            line: self.line_number.map_or(0, from_one),
             column: self.column_number.map_or(0, from_one),
         };
         NamedFrame {
             name,
             file,
-            line,
             declared,
             ..NamedFrame::default()
         }

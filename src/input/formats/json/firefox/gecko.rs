@@ -99,7 +99,6 @@ fn script_frame(catalog: &mut Catalog, location: &str) -> Option<NamedFrame> {
     Some(NamedFrame {
         name: catalog.frame_strings.intern(name),
         file,
-        line,
         declared,
         ..NamedFrame::default()
     })
@@ -147,7 +146,7 @@ impl GeckoThread {
                     .or_insert_with(|| GeckoLocation::parse(catalog, text))
                 {
                     GeckoLocation::Named(named) => GeckoLocation::Named(NamedFrame {
-                        line: line.map_or(named.line, |line| line as u32),
+                        line: line.map_or(0, |line| line as u32),
                         ..named
                     }),
                     address => address,

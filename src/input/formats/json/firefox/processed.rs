@@ -185,9 +185,7 @@ impl FirefoxTables {
             name,
             module: module.unwrap_or_default(),
             file,
-            line: Some(frames.line.number(row))
-                .filter(|&line| line > 0)
-                .unwrap_or(declared.line),
+            line: frames.line.number(row),
             address: address.unwrap_or(0),
             inlined: frames.inline_depth.number(row) > 0,
             declared: if declared.line > 0 {
