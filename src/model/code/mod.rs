@@ -7,11 +7,14 @@
 
 mod address_space;
 mod frame;
+mod virtual_machines;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 pub use address_space::{AddressSpace, Mapping};
 pub use frame::{Addressing, Declaration, Frame, Module, NamedFrame, base_name};
+use virtual_machines::VirtualMachines;
 
 use super::{FunctionId, Interner, LocationId, Map, ModuleId, StrId, Strings, SymbolId};
 
@@ -122,6 +125,8 @@ pub struct Code {
     pub locations: Vec<Location>,
     /// The lines of all locations, end to end.
     pub lines: Vec<FunctionLine>,
+    /// Worked out on first use, and again if a function has been added since.
+    virtual_machines: OnceLock<VirtualMachines>,
 }
 
 impl Code {
@@ -134,8 +139,16 @@ impl Code {
         let function = FunctionId(self.functions.intern(identity));
         if function.index() == self.details.len() {
             self.details.push(details(&mut self.strings));
+            self.virtual_machines.take();
         }
         function
+    }
+
+    /// The virtual machines that some of this code ran in.
+    pub fn virtual_machines(&self) -> VirtualMachines {
+        *self
+            .virtual_machines
+            .get_or_init(|| VirtualMachines::of(self))
     }
 
     pub fn symbol(&mut self, symbol: Symbol) -> SymbolId {

@@ -1,6 +1,9 @@
 //! Decides whose code a function is: the user's, or that of the system, a language's runtime or a
 //! downloaded package. These are heuristics over paths and names.
 
+mod go;
+mod java;
+
 use std::sync::LazyLock;
 
 use super::pattern::Pattern;
@@ -30,7 +33,7 @@ const SYSTEM_NAMES: [&str; 10] = [
 ];
 
 /// Prefixes of the file names of language runtimes' libraries.
-const RUNTIME_LIBRARIES: [&str; 8] = [
+const RUNTIME_LIBRARIES: [&str; 14] = [
     "libstd-",
     "libpython",
     "libjvm.",
@@ -39,12 +42,19 @@ const RUNTIME_LIBRARIES: [&str; 8] = [
     "libnode.",
     "libruby",
     "libcoreclr.",
+    "libperl.",
+    "libphp",
+    "liblua",
+    "libpypy",
+    "libtcl",
+    "libv8",
 ];
 /// The names of interpreters and virtual machines, without a version.
-const RUNTIME_PROGRAMS: [&str; 5] = ["python", "node", "java", "ruby", "perl"];
+const RUNTIME_PROGRAMS: &str = "awk bash beam.smp bun dash deno dotnet gawk java ksh lua luajit \
+    mawk nawk node nodejs perl php php-cgi php-fpm pypy python ruby sh tclsh zsh";
 
 /// Parts of the paths under which toolchains and package managers keep code.
-const THIRD_PARTY_FOLDERS: [&str; 22] = [
+const THIRD_PARTY_FOLDERS: [&str; 25] = [
     "/rustc/",
     "/rust/deps/",
     "/rustlib/src/",
@@ -63,6 +73,9 @@ const THIRD_PARTY_FOLDERS: [&str; 22] = [
     "/node_modules/",
     "/pkg/mod/",
     "/usr/local/go/",
+    "/runtime/cgo/",
+    "/lib/perl5/",
+    "/lib/php/",
     "/lib/ruby/",
     "/gems/",
     "/.conan",
@@ -71,7 +84,7 @@ const THIRD_PARTY_FOLDERS: [&str; 22] = [
 
 /// Prefixes of function names that only a runtime or a standard library has. They decide only where
 /// a function has no source path.
-const RUNTIME_NAMES: [&str; 19] = [
+const RUNTIME_NAMES: [&str; 18] = [
     "std::",
     "hashbrown::",
     "core::",
@@ -82,18 +95,20 @@ const RUNTIME_NAMES: [&str; 19] = [
     "__libc_",
     "__GI_",
     "runtime.",
-    "java.",
-    "java/",
-    "Ljava/",
-    "jdk.",
-    "jdk/",
-    "sun.",
-    "sun/",
+    "v8::",
+    "node::",
     "Builtins_",
     "Builtin:",
+    "BytecodeHandler:",
+    "Handler:",
+    "RegExp:",
+    "Stub:",
 ];
-/// The frames with which a process or a thread starts, before any of the user's code.
-const STARTUP_FUNCTIONS: [&str; 7] = [
+/// Prefixes of the paths of source files that are built into a runtime.
+const BUILT_IN_FILES: [&str; 4] = ["node:", "ext:", "<frozen ", "library/"];
+/// The frames with which a process or a thread starts, before any of the user's code, and those
+/// that V8 shows when none of it runs.
+const STARTUP_FUNCTIONS: [&str; 9] = [
     "_start",
     "start_thread",
     "clone",
@@ -101,6 +116,8 @@ const STARTUP_FUNCTIONS: [&str; 7] = [
     "__clone",
     "__clone3",
     "(program)",
+    "(idle)",
+    "(garbage collector)",
 ];
 
 /// Matches a program's own wrappers of the allocator, such as `xmalloc` and `sqlite3MallocZero`,
@@ -138,18 +155,75 @@ fn is_in_third_party_folder(path: &str) -> bool {
         .any(|folder| path.contains(folder))
 }
 
-fn is_third_party_module(module: &Module) -> bool {
+/// Whether `file_name` is that of an interpreter or a virtual machine, with or without a version,
+/// as in `python3.13t` or `luajit-2.1.0-beta3`.
+fn is_runtime_program(file_name: &str) -> bool {
+    let name = file_name.trim_end_matches(".exe");
+    let (stem, version) = name.split_at(
+        name.find(|c: char| c.is_ascii_digit())
+            .unwrap_or(name.len()),
+    );
+    let variant = version.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let stem = stem.trim_end_matches('-');
+    (variant.len() <= 1 || variant.starts_with('-'))
+        && RUNTIME_PROGRAMS.split(' ').any(|known| known == stem)
+}
+
+fn is_third_party_module(code: &Code, module: &Module) -> bool {
     let name = base_name(module.file_path());
-    let program = name
-        .trim_end_matches(".exe")
-        .trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
+    // The extensions of interpreters are libraries whose names do not start with `lib`.
+    let is_extension = name.ends_with(".so")
+        && SYSTEM_FOLDERS
+            .iter()
+            .any(|folder| module.path.starts_with(folder));
     module.is_kernel()
         || is_system_library(&module.path)
+        || is_extension
         || RUNTIME_LIBRARIES
             .iter()
             .any(|start| name.starts_with(start))
-        || RUNTIME_PROGRAMS.contains(&program)
+        || is_runtime_program(name)
+        || (java::is_library(name) && code.virtual_machines().has_jvm)
         || is_in_third_party_folder(&module.path)
+}
+
+/// Whether a function that has no source file is a part of the JVM or of node: an interpreter, a
+/// stub, a builtin, or native code whose binary the input does not name.
+fn is_virtual_machine_code(code: &Code, function: FunctionId) -> bool {
+    let details = code.details(function);
+    let module = &code[details.module];
+    let name = &code.strings[code[function].name];
+    if !module.path.is_empty() && !module.is_generated_code() {
+        return false;
+    }
+    // A name that had a compiler's tier in it is that of a function that the machine runs.
+    if details.row_name != code[function].name {
+        return false;
+    }
+    // Generated code is never C++, so there `App::main` is a method of a class without a package.
+    if module.is_generated_code() && name.contains("::") && !java::is_stub(name) {
+        return false;
+    }
+    let machines = code.virtual_machines();
+    match machines.has_jvm {
+        true => !java::may_be_users_method(name),
+        false => java::is_stub(name) || (machines.has_node && module.path.is_empty()),
+    }
+}
+
+/// Whether a function's source `file` shows that it is a runtime's or a downloaded package's.
+fn has_third_party_source(name: &str, file: &str) -> bool {
+    // Before version 16, node gave its own files no scheme.
+    let is_old_node = file.starts_with("internal/") && file.ends_with(".js");
+    // The recorder has node run this script first.
+    let is_our_preload = base_name(file).starts_with("trace-node-") && file.ends_with(".cjs");
+    let by_language = go::is_third_party(name, file).unwrap_or_else(|| {
+        BUILT_IN_FILES.iter().any(|start| file.starts_with(start))
+            || (java::is_source(file) && java::is_runtime_method(name))
+            || is_old_node
+            || is_our_preload
+    });
+    by_language || is_in_third_party_folder(file)
 }
 
 /// Whether a function's name alone shows that it is a runtime's or the kernel's.
@@ -166,9 +240,19 @@ fn has_runtime_name(name: &str) -> bool {
     } else {
         head.rsplit(' ').next().unwrap_or(head)
     };
+    // V8 puts one colon after the kind of its code, which tells `Stub:` from C++'s `Stub::`. What
+    // follows may have spaces.
+    let is_prefix = |start: &&str| match start.ends_with(':') && !start.ends_with("::") {
+        true => name
+            .strip_prefix(start)
+            .is_some_and(|rest| !rest.starts_with(':')),
+        false => own.starts_with(start),
+    };
     STARTUP_FUNCTIONS.contains(&name)
         || name.ends_with("_[k]")
-        || RUNTIME_NAMES.iter().any(|start| own.starts_with(start))
+        || RUNTIME_NAMES.iter().any(is_prefix)
+        || java::is_runtime_method(name)
+        || go::has_standard_name(name)
 }
 
 /// Whether a function is the user's own, as far as its module, its source file and its name can
@@ -176,7 +260,7 @@ fn has_runtime_name(name: &str) -> bool {
 pub fn is_mine(code: &Code, function: FunctionId) -> bool {
     let details = code.details(function);
     let name = &code.strings[code[function].name];
-    if is_third_party_module(&code[details.module]) || name.ends_with("@plt") {
+    if is_third_party_module(code, &code[details.module]) || name.ends_with("@plt") {
         return false;
     }
     // A guest's `.symbols` file gives the source file of the innermost inlined code, which says
@@ -194,13 +278,12 @@ pub fn is_mine(code: &Code, function: FunctionId) -> bool {
             other.module_name == code[function].module_name
                 && code.strings[other.name].starts_with("std::rt::lang_start")
         }),
-        "" => !has_runtime_name(name) && name != "[unknown]",
-        file => {
-            let is_built_in = ["node:", "<frozen ", "library/"]
-                .iter()
-                .any(|start| file.starts_with(start));
-            !is_built_in && !is_in_third_party_folder(file) && !STARTUP_FUNCTIONS.contains(&name)
+        "" => {
+            !has_runtime_name(name)
+                && name != "[unknown]"
+                && !is_virtual_machine_code(code, function)
         }
+        file => !has_third_party_source(name, file) && !STARTUP_FUNCTIONS.contains(&name),
     }
 }
 
