@@ -30,6 +30,7 @@ mod recognition;
 #[cfg(target_os = "linux")]
 mod record;
 mod resident;
+mod runtimes;
 mod support;
 mod symbols;
 mod text;

@@ -6,7 +6,7 @@ mod events;
 mod heap;
 mod holdups;
 pub mod live;
-mod machine;
+pub mod machine;
 mod safety;
 mod stacks;
 mod unchanged;
