@@ -11,7 +11,7 @@ use super::wait_stacks::{WaitStackBuilder, reduce_to_wait_reason};
 use crate::analysis::StackRow;
 use crate::diagnostics::{Result, Warning};
 use crate::model::{StackQueue, StackSummaries, Weight};
-use crate::profile::View;
+use crate::profile::{Granularity, View};
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::entries::{EntryId, EntryTable};
 use crate::profile::frames::format::FrameFormat;
