@@ -8,7 +8,7 @@ use crate::render::json::{object, streamed};
 use crate::render::table::{Columns, Table};
 use crate::render::text::{Paint, duration, escape_controls, percent};
 use crate::render::text_table::{GUTTER, start_table, write_omitted};
-use crate::reports::waits::processes::{ProcessRow, ProcessTree, brief_command};
+use crate::reports::waits::processes::{ProcessRow, ProcessTree};
 
 /// A command is indented by its depth in the tree, up to this many spaces.
 const MAX_INDENT: usize = 12;
@@ -58,7 +58,7 @@ pub fn write_text(
         if wide {
             process.command.clone()
         } else {
-            brief_command(&process.command)
+            process.brief.clone()
         }
     };
     write_heading(out, report, &command, paint)?;

@@ -1,10 +1,12 @@
 //! The tree of processes, with the time that each took and how many ran at once.
 
+pub(crate) use super::commands::brief_command;
+use super::commands::brief_commands;
 use crate::analysis::{
     Aggregate, AnalysisResult, Bins, RunReport, Schedule, ThreadTrack, TrackId, time_on_cpu,
 };
 use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result, Warning};
-use crate::model::{Catalog, Map, RecorderFamily, TimeRange, base_name, limits};
+use crate::model::{Catalog, Map, RecorderFamily, TimeRange, limits};
 use crate::profile::View;
 use crate::profile::build::assemble::analyse_each;
 use crate::recording::Recording;
@@ -32,6 +34,8 @@ pub(crate) struct ProcessRow {
     pub depth: usize,
     /// Its command line, or else its name.
     pub command: String,
+    /// The command, shortened for a column. Commands that would look alike are marked.
+    pub brief: String,
     pub threads: usize,
     pub time: TimeRange,
     /// The CPU time in nanoseconds, if it is known.
@@ -149,6 +153,11 @@ impl ProcessTree {
                     }),
             );
             all.extend(shown);
+        }
+        let commands: Vec<_> = all.iter().map(|process| &process.command[..]).collect();
+        let briefs = brief_commands(&commands);
+        for (process, brief) in all.iter_mut().zip(briefs) {
+            process.brief = brief;
         }
         let mut busy = vec![0u64; if meter.knows_cpu { bins.count } else { 0 }];
         for process in &all {
@@ -295,6 +304,7 @@ impl ProcessMeter<'_> {
             is_address: catalog.conventions.recorder == RecorderFamily::Osv,
             depth: 0,
             command: command_line.unwrap_or_else(|| catalog.thread_name(main).to_owned()),
+            brief: String::new(),
             threads: tracks.len(),
             time,
             cpu: self
@@ -336,38 +346,5 @@ impl ProcessMeter<'_> {
                 time_on_cpu(&self.catalog[tick.location.kind], tick.period).unwrap_or(0),
             );
         }
-    }
-}
-
-/// Shortens a command line to fit a column. A long one keeps only the names of its files, since
-/// those are what tell similar commands apart.
-pub fn brief_command(command: &str) -> String {
-    const MAX_COMMAND_WIDTH: usize = 60;
-    let (program, arguments) = command.split_once(' ').unwrap_or((command, ""));
-    let mut text = format!("{} {arguments}", base_name(program))
-        .trim_end()
-        .to_owned();
-    if text.chars().count() > MAX_COMMAND_WIDTH {
-        let is_file = |word: &&str| {
-            !word.starts_with(['-', '.']) && base_name(word).contains('.') && !word.contains('=')
-        };
-        let mut files: Vec<&str> = Vec::new();
-        for name in arguments
-            .split(' ')
-            .filter(is_file)
-            .map(base_name)
-            .take(MAX_COMMAND_WIDTH)
-        {
-            if !files.contains(&name) {
-                files.push(name);
-            }
-        }
-        if !files.is_empty() {
-            text = format!("{} ... {}", base_name(program), files.join(" "));
-        }
-    }
-    match text.char_indices().nth(MAX_COMMAND_WIDTH) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text,
     }
 }
