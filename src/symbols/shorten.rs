@@ -1,6 +1,11 @@
 //! Short forms of C++ and Rust names: no template arguments, parameters or return types.
 
 const ANONYMOUS: &str = "(anonymous namespace)";
+/// The operators of more than one character, the longest first.
+const LONG_OPERATORS: [&str; 24] = [
+    "<<=", ">>=", "<=>", "->*", "->", "++", "--", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||",
+    "+=", "-=", "*=", "/=", "%=", "^=", "&=", "|=", "[]",
+];
 
 /// The length of the bracketed text that `text` starts with, if it is closed.
 fn bracketed(text: &str) -> Option<usize> {
@@ -24,9 +29,11 @@ fn operator(text: &str) -> Option<usize> {
     let length = match rest.bytes().next()? {
         b'(' => rest.starts_with("()").then_some(2)?,
         b' ' => rest.find(['(', '<']).unwrap_or(rest.len()),
-        _ => rest
-            .find(|c| !"+-*/%^&|~!=<>,[]".contains(c))
-            .unwrap_or(rest.len()),
+        // A `<` after the operator opens its template arguments, as in `operator+<char>`.
+        _ => match LONG_OPERATORS.iter().find(|sign| rest.starts_with(**sign)) {
+            Some(sign) => sign.len(),
+            None => usize::from(rest.starts_with(|c| "+-*/%^&|~!=<>,".contains(c))),
+        },
     };
     (length > 0).then_some("operator".len() + length)
 }
@@ -68,6 +75,10 @@ pub fn shorten(name: &str) -> String {
         let length = kept.unwrap_or(letter.len_utf8());
         short.push_str(&rest[..length]);
         rest = &rest[length..];
+        // A space keeps an operator apart from its template arguments, as in `operator< <int>`.
+        if kept.is_some() && rest.starts_with(" <") {
+            rest = &rest[1..];
+        }
         if letter == ' ' && !has_parameters && !rest.starts_with(['<', '('])
             || letter == ' ' && rest.starts_with(ANONYMOUS)
         {
@@ -97,6 +108,11 @@ mod tests {
                 "(anonymous namespace)::Hidden::operator()(long)",
                 "(anonymous namespace)::Hidden::operator()",
             ),
+            (
+                "S<char, A<char> > std::operator+<char, A<char> >(char const*)",
+                "std::operator+",
+            ),
+            ("bool std::operator< <int>(int, int)", "std::operator<"),
             ("operator new[](unsigned long)", "operator new[]"),
             (
                 "<alloc::vec::Vec<T,A> as core::ops::drop::Drop>::drop",
