@@ -120,6 +120,8 @@ pub(crate) struct Series {
     pub unit: Unit,
     /// Whether the weights are estimates from samples, and so vary by chance.
     pub sampled: bool,
+    /// The name of the event that was sampled, which says what kind of time its periods are.
+    pub sampled_event: Option<String>,
     /// Whether the events that it counts are the allocator's calls, whatever the weight.
     pub counts_heap_calls: bool,
     pub samples: Vec<SampleRow>,
@@ -430,6 +432,7 @@ impl Series {
             weight,
             unit,
             sampled: false,
+            sampled_event: None,
             counts_heap_calls: false,
             samples: Vec::new(),
             heap: Arc::default(),

@@ -204,6 +204,7 @@ impl ViewCache {
         let series = Series {
             samples,
             sampled: wide.series.sampled,
+            sampled_event: wide.series.sampled_event.clone(),
             counts_heap_calls: wide.series.counts_heap_calls,
             ..Series::new(wide.weight().clone(), wide.unit().clone())
         };

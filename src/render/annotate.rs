@@ -4,13 +4,15 @@ use std::io::Write;
 
 use owo_colors::Style;
 
+use super::abbreviations::short_label;
 use super::envelope::JsonEnvelope;
 use super::object;
 use super::table::{Columns, HexCell, Table, known_line, known_text};
 use super::text::{Paint, escape_controls, percent, quantity, quantity_with_unit};
 use super::text_table::{GUTTER, start_table};
+use super::weight_words::OWN_CODE_LEGEND;
 use crate::diagnostics::{Result, Warning};
-use crate::model::Unit;
+use crate::model::{Unit, base_name};
 use crate::profile::Profile;
 use crate::reports::annotate::lines::FunctionLines;
 use crate::reports::annotate::{
@@ -28,6 +30,10 @@ pub struct AnnotationReport<'a> {
     pub annotations: &'a [Annotation],
     /// Whether disassembly was asked for.
     pub has_instructions: bool,
+    /// Whether the profile has only the user's own code, so that self weight includes libraries.
+    pub hides_libraries: bool,
+    /// Whether that is so though no flag asked for it.
+    pub is_own_code: bool,
 }
 
 /// Makes a line of source safe to print: escapes it, expands its tabs, and cuts it if it is too
@@ -74,7 +80,11 @@ pub fn row_figures(row: &AnnotationRow, function_total: u64, unit: &Unit) -> [St
 
 /// Describes a function's total weight in words, with how much is in its own code and in inlined
 /// code.
-pub fn describe_weights(function: &FunctionLines, profile: &Profile) -> String {
+pub fn describe_weights(
+    function: &FunctionLines,
+    profile: &Profile,
+    hides_libraries: bool,
+) -> String {
     let weights = function.weights;
     let amount = |weight| quantity_with_unit(weight, profile.unit());
     let mut text = format!(
@@ -82,10 +92,11 @@ pub fn describe_weights(function: &FunctionLines, profile: &Profile) -> String {
         amount(weights.total),
         percent(weights.total, profile.total())
     );
-    for (weight, place) in [
-        (weights.own, "its own code"),
-        (weights.inlined, "inlined code"),
-    ] {
+    let own = match hides_libraries {
+        true => "its own code and libraries",
+        false => "its own code",
+    };
+    for (weight, place) in [(weights.own, own), (weights.inlined, "inlined code")] {
         text.extend((weight > 0).then(|| format!(", {} in {place}", amount(weight))));
     }
     text
@@ -93,6 +104,9 @@ pub fn describe_weights(function: &FunctionLines, profile: &Profile) -> String {
 
 impl AnnotationReport<'_> {
     pub fn write_text(&self, out: &mut dyn Write, brevity: Brevity, paint: Paint) -> Result<()> {
+        if self.is_own_code {
+            writeln!(out, "{}\n", paint.dim(OWN_CODE_LEGEND))?;
+        }
         for (index, annotation) in self.annotations.iter().enumerate() {
             let function = &annotation.function;
             let separator = if index > 0 { "\n" } else { "" };
@@ -100,8 +114,9 @@ impl AnnotationReport<'_> {
                 out,
                 "{separator}{}: {}",
                 paint.bold(escape_controls(&function.label)),
-                describe_weights(function, self.profile)
+                describe_weights(function, self.profile, self.hides_libraries)
             )?;
+            self.write_hottest_line(out, annotation)?;
             let rows = annotation.rows(brevity);
             write_rows(
                 out,
@@ -110,8 +125,28 @@ impl AnnotationReport<'_> {
                 self.profile.unit(),
                 paint,
             )?;
+            write_callers(out, annotation, paint)?;
         }
         Ok(())
+    }
+
+    /// Names the line that the overview calls the hottest, where libraries make it so. Its self
+    /// weight would not show that.
+    fn write_hottest_line(&self, out: &mut dyn Write, annotation: &Annotation) -> Result<()> {
+        let Some(line) = annotation
+            .hottest_line()
+            .filter(|line| line.in_libraries > 0)
+        else {
+            return Ok(());
+        };
+        Ok(writeln!(
+            out,
+            "Its hottest line, with the libraries that it calls, is {}:{}: {} ({:.2}% of all)",
+            escape_controls(base_name(&line.file)),
+            line.number,
+            quantity_with_unit(line.with_libraries(), self.profile.unit()),
+            percent(line.with_libraries(), self.profile.total())
+        )?)
     }
 
     /// Every source line, with the function that it is in.
@@ -143,6 +178,7 @@ impl AnnotationReport<'_> {
         JsonEnvelope::open(out)?
             .weight_and_unit(self.profile)?
             .field("total", unit.amount(self.profile.total()))?
+            .field("own_code", self.is_own_code)?
             .table("functions", &function_table, functions)?
             .table("lines", &line_table, self.lines())?
             .optional_table("instructions", &instruction_table, instructions)?
@@ -213,6 +249,24 @@ fn instruction_columns(
     columns.json("file", |(_, instruction)| known_text(&instruction.file));
     columns.json("line", |(_, instruction)| known_line(instruction.line));
     columns.json("jumps_to", |(_, instruction)| instruction.jumps_to);
+}
+
+/// Writes each main line that calls the function, with its share of the function's weight.
+fn write_callers(out: &mut dyn Write, annotation: &Annotation, paint: Paint) -> Result<()> {
+    for (index, line) in annotation.callers.iter().enumerate() {
+        let place = format!(
+            "{:.1}% is called from {} at {}:{}",
+            percent(line.total, annotation.function.weights.total),
+            escape_controls(&short_label(&line.label)),
+            escape_controls(base_name(&line.file)),
+            line.number
+        );
+        let text = line.text.as_deref().map(|text| printable(text.trim()));
+        let text = text.map(|text| format!("  {text}")).unwrap_or_default();
+        let separator = if index == 0 { "\n" } else { "" };
+        writeln!(out, "{separator}{}{text}", paint.dim(place))?;
+    }
+    Ok(())
 }
 
 /// Writes one function's listing as an aligned table.

@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use super::svg::{self, FlameLines, SvgOptions};
-use super::text::{escape_controls, quantity_with_unit};
+use super::text::escape_controls;
+use super::weight_words::described_quantity;
 use crate::analysis::WeightSum;
 use crate::diagnostics::Result;
 use crate::profile::{Orientation, Profile};
@@ -101,10 +102,6 @@ pub fn write_svg(
             lines.push_tree(group, &tree, |node| (node.weight(), None));
         }
     }
-    let subtitle = format!(
-        "{}: {}",
-        profile.weight_label(),
-        quantity_with_unit(profile.total(), profile.unit())
-    );
+    let subtitle = described_quantity(profile.total(), profile);
     lines.draw(out, profile, look, &subtitle)
 }

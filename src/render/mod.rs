@@ -9,6 +9,7 @@
 //!
 //! Names come from inputs and cannot be trusted, so every format escapes them in its own way.
 
+pub(crate) mod abbreviations;
 pub(crate) mod annotate;
 pub(crate) mod command_line;
 pub(crate) mod diff;
@@ -29,6 +30,7 @@ mod text_table;
 pub(crate) mod top;
 pub(crate) mod tree;
 mod waits;
+pub(crate) mod weight_words;
 
 pub(crate) use heap::{leaks, memory, resident};
 pub(crate) use json::object;

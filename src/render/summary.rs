@@ -6,7 +6,7 @@ use std::io::Write;
 use super::envelope::JsonEnvelope;
 use super::json::{object, streamed};
 use super::table::{Columns, Table};
-use super::text::{Paint, duration, escape_controls, milliseconds, percent};
+use super::text::{Paint, decimal_duration, duration, escape_controls, milliseconds, percent};
 use super::text_table::MAX_COLUMN_WIDTH;
 use crate::analysis::Latencies;
 use crate::diagnostics::{Result, Warning};
@@ -19,6 +19,7 @@ pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Resul
         return write_gaps(out, summary);
     }
     let is_osv = summary.recorder == RecorderFamily::Osv;
+    let duration = if is_osv { decimal_duration } else { duration };
     let span = summary
         .time
         .map(|time| time.length())
@@ -42,10 +43,13 @@ pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Resul
     if !ranges.is_empty() {
         writeln!(out, "\n{}\n", paint.bold("Time ranges:"))?;
     }
+    // Outside OSv's layout, a length such as `12 min 25 s` needs one more column.
+    let is_long = |range: &crate::model::TimeRange| duration(range.length()).len() > 10;
+    let width = 10 + usize::from(!is_osv && ranges.iter().any(|(_, range)| is_long(range)));
     for (name, range) in ranges {
         writeln!(
             out,
-            "  {name}: {:>12} - {:>12} = {:>10}",
+            "  {name}: {:>12} - {:>12} = {:>width$}",
             seconds(range.start),
             seconds(range.end),
             duration(range.length())

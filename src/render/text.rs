@@ -38,13 +38,27 @@ fn scaled(value: u64, units: &[(u64, &str)]) -> Option<String> {
         .map(|(size, name)| format!("{:.2} {name}", value as f64 / *size as f64))
 }
 
-/// A length of time in the largest unit that fits, such as `1.50 ms`.
+const SECOND: u64 = 1_000_000_000;
+
+/// A length of time, such as `1.50 ms`, `1 min 25 s` or `2 h 5 min`.
 pub fn duration(nanoseconds: u64) -> String {
-    const S: u64 = 1_000_000_000;
+    let rounded = |unit: u64| nanoseconds.saturating_add(unit / 2) / unit;
+    let (seconds, minutes) = (rounded(SECOND), rounded(60 * SECOND));
+    if nanoseconds < 60 * SECOND {
+        decimal_duration(nanoseconds)
+    } else if seconds < 3600 {
+        format!("{} min {} s", seconds / 60, seconds % 60)
+    } else {
+        format!("{} h {} min", minutes / 60, minutes % 60)
+    }
+}
+
+/// A length of time in the largest unit that fits, such as `1.41 min`, as OSv's layouts have it.
+pub fn decimal_duration(nanoseconds: u64) -> String {
     let units = [
-        (3600 * S, "h"),
-        (60 * S, "min"),
-        (S, "s"),
+        (3600 * SECOND, "h"),
+        (60 * SECOND, "min"),
+        (SECOND, "s"),
         (1_000_000, "ms"),
         (1_000, "us"),
         (1, "ns"),
@@ -160,5 +174,13 @@ mod tests {
     fn a_unit_starts_at_exactly_its_size() {
         assert_eq!([1023, 1024].map(bytes), ["1023 B", "1.00 KiB"]);
         assert_eq!([0, 999, 1000].map(duration), ["0", "999.00 ns", "1.00 us"]);
+    }
+
+    #[test]
+    fn minutes_and_hours_are_not_decimals() {
+        let shown = [59_000, 60_000, 84_600, 119_600, 3_599_600, 7_500_000]
+            .map(|milliseconds| duration(milliseconds * 1_000_000));
+        let wanted = "59.00 s, 1 min 0 s, 1 min 25 s, 2 min 0 s, 1 h 0 min, 2 h 5 min";
+        assert_eq!(shown.join(", "), wanted);
     }
 }

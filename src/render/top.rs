@@ -6,6 +6,7 @@ use super::envelope::JsonEnvelope;
 use super::table::{self, Columns, PercentCell};
 use super::text::{Paint, escape_controls, percent, quantity, quantity_with_unit};
 use super::text_table::{GUTTER, start_table, write_group_title, write_omitted};
+use super::weight_words::described_quantity;
 use crate::diagnostics::Result;
 use crate::model::Unit;
 use crate::profile::Profile;
@@ -33,9 +34,8 @@ pub fn write_text(
     let profile_total = profile.total();
     writeln!(
         out,
-        "{} in all ({})",
-        paint.bold(quantity_with_unit(profile_total, unit)),
-        escape_controls(profile.weight_label())
+        "{} in all",
+        paint.bold(described_quantity(profile_total, profile))
     )?;
     for table in groups_or_whole(tables) {
         if !table.title.is_empty() {

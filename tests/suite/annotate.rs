@@ -1,5 +1,7 @@
 //! `trace annotate`.
 
+mod own_code;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 

@@ -64,7 +64,7 @@ fn agrees(terminal: &mut Terminal) -> String {
 
 #[test]
 fn the_table_equals_its_command_under_every_selection() {
-    let mut terminal = Terminal::explore("samples/perf.data");
+    let mut terminal = Terminal::explore("--all-code samples/perf.data");
     assert_eq!(agrees(&mut terminal), "trace top samples/perf.data");
     assert!(agrees(terminal.send("]]]]{{{{{{{")).ends_with("--since +0.4s --until +3.4s"));
     assert!(agrees(terminal.send("<")).ends_with("--since +0.3s --until +3.3s"));
@@ -82,6 +82,22 @@ fn the_table_equals_its_command_under_every_selection() {
     assert!(agrees(terminal.send("0/\rmRo")).ends_with("--mine --collapse-recursion --sort total"));
     assert!(agrees(terminal.drag((20, 2), (60, 2))).contains("--until +3."));
     assert!(!agrees(terminal.send("u")).contains("--until"));
+}
+
+#[test]
+fn it_opens_on_the_users_own_code_unless_told_otherwise() {
+    let mut terminal = Terminal::explore("samples/perf.data");
+    assert_eq!(agrees(&mut terminal), "trace top samples/perf.data --mine");
+    let screen = terminal.settles().text();
+    assert!(
+        screen.contains("libraries are charged") && screen.contains("m all code"),
+        "{screen}"
+    );
+    assert_eq!(agrees(terminal.send("m")), "trace top samples/perf.data");
+    for flags in ["--all-code", "--hide checksum"] {
+        let mut terminal = Terminal::explore(&format!("{flags} samples/perf.data"));
+        assert!(!agrees(&mut terminal).contains("--mine"), "{flags}");
+    }
 }
 
 #[test]
@@ -188,7 +204,7 @@ fn waits_open_on_their_causes_and_lead_to_wakers_and_the_critical_path() {
 
 #[test]
 fn callers_and_source_equal_their_commands() {
-    let mut terminal = Terminal::explore("samples/perf.data");
+    let mut terminal = Terminal::explore("--all-code samples/perf.data");
     terminal.send("4\r").sees("parse_record");
     assert_eq!(
         terminal.commands()[1],
@@ -308,7 +324,10 @@ fn long_names_stay_apart_and_cannot_drive_the_terminal() {
         name("Apple"),
         name("Pear")
     );
-    let mut terminal = Terminal::explore(&scratch.write("in.folded", folded));
+    let mut terminal = Terminal::explore(&format!(
+        "--all-code {}",
+        scratch.write("in.folded", folded)
+    ));
     terminal
         .sees("std::_Hashtable::find ‹Apple›")
         .sees("std::_Hashtable::find ‹Pear›")
@@ -348,7 +367,7 @@ fn the_terminal_is_restored_on_every_exit() {
             .ends()
             .success()
     );
-    let mut terminal = Terminal::explore("samples/perf.data");
+    let mut terminal = Terminal::explore("--all-code samples/perf.data");
     assert!(terminal.send("mcq").ends().success());
     terminal.sees("trace top samples/perf.data --mine");
     for signal in [libc::SIGTERM, libc::SIGHUP, libc::SIGINT] {

@@ -18,6 +18,7 @@ fn a_very_deep_stack_works_in_every_view() {
     let text = format!("{} 1\n{} 1\n", stack(50_000), stack(49_999));
     for line in [
         "prof",
+        "prof --min-weight 0",
         "prof -r --format json",
         "top",
         "flame",
@@ -31,7 +32,11 @@ fn a_very_deep_stack_works_in_every_view() {
         .map(|depth| format!("{} 1\n", "f;".repeat(depth)))
         .collect();
     assert_eq!(
-        fed("prof -r", every_depth).ok().out.lines().count(),
+        fed("prof -r --min-weight 0", every_depth)
+            .ok()
+            .out
+            .lines()
+            .count(),
         1500 + 1
     );
 }

@@ -1,5 +1,7 @@
 //! Trees, tables, flame graphs and their filters, on stacks that are small enough to add up by eye.
 
+mod folding;
+
 use crate::support::{fed, trace};
 
 const STACKS: &str = "main;walk;walk;visit 1\nmain;walk;walk 2\nmain;parse;read 4\nmain;read 3\n";

@@ -422,6 +422,7 @@ impl<'a> ProfileBuilder<'a> {
         };
         let theirs = &weights.source.catalog[row.kind].name;
         let ours = *self.sampled_event.get_or_insert(theirs);
+        self.series.sampled_event = Some(ours.to_owned());
         if EventName::parse(ours).bare != EventName::parse(theirs).bare {
             self.warnings.push(
                 AnalysisNotice::MixedEvents {

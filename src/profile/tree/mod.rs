@@ -40,7 +40,10 @@ impl<'p> Tree<'p> {
         let mut builder = TreeBuilder::new(profile, &samples, options);
         // Depth first, so that a node's samples are still in the cache when its children are split.
         while let Some(node) = builder.pending.pop() {
-            builder.expand(profile, options, node);
+            let is_small = builder.nodes[node.index].sum.weight < options.min_expanded_weight;
+            if !(is_small && node.key.is_some_and(|key| builder.paths.is_frame(key))) {
+                builder.expand(profile, options, node);
+            }
         }
         Self {
             profile,
@@ -100,6 +103,10 @@ impl<'p> Tree<'p> {
 
     pub(crate) fn profile(&self) -> &'p Profile {
         self.profile
+    }
+
+    pub(crate) fn orientation(&self) -> Orientation {
+        self.orientation
     }
 
     /// Sorts every node's children by `key`. Ties come in order of first appearance.
@@ -216,10 +223,7 @@ impl<'t> ProfNode<'t> {
 
     /// The row of the profile that the node stands for. The root and facets have none.
     fn row(&self) -> Option<EntryId> {
-        match self.steps().next().filter(|_| self.index > 0)? {
-            TreeStep::Row(_, row) => Some(row),
-            TreeStep::Facet(_) => None,
-        }
+        self.steps().next().filter(|_| self.index > 0)?.row()
     }
 
     fn node(&self) -> &'t TreeNode {

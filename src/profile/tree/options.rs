@@ -53,6 +53,9 @@ pub(crate) struct TreeOptions<'a> {
     pub max_levels: Option<usize>,
     /// How many frames of each stack are used, counting from the root.
     pub max_frames: Option<usize>,
+    /// A frame's node that weighs less than this gets neither a name nor children. It is there only
+    /// to be counted.
+    pub min_expanded_weight: u64,
     /// Whether to keep a node, given its sum, the sum of the root or facet above it, and whether
     /// it is a frame. Nothing is built below a node that is not kept.
     pub keep: &'a dyn Fn(WeightSum, WeightSum, bool) -> bool,
@@ -66,6 +69,7 @@ impl Default for TreeOptions<'_> {
             facets: &[Facet::Backtrace],
             max_levels: None,
             max_frames: None,
+            min_expanded_weight: 0,
             keep: &|_, _, _| true,
         }
     }

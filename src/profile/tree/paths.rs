@@ -13,6 +13,14 @@ pub(crate) enum TreeStep<'a> {
 }
 
 impl<'a> TreeStep<'a> {
+    /// The row of the profile, unless it is a facet.
+    pub fn row(self) -> Option<EntryId> {
+        match self {
+            Self::Row(_, row) => Some(row),
+            Self::Facet(_) => None,
+        }
+    }
+
     pub fn name(self) -> &'a str {
         match self {
             Self::Row(profile, row) => profile.name(row),

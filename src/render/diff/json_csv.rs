@@ -97,6 +97,7 @@ pub fn write_json(out: &mut dyn Write, report: &DiffReport<'_>) -> Result<()> {
     JsonEnvelope::open(out)?
         .weight_and_unit(&comparison.profile)?
         .field("normalized", comparison.is_normalized())?
+        .field("own_code", report.is_own_code)?
         .field("runs", object! { before: before, after: after })?
         .field("commands", report.commands)?
         .field("elapsed", elapsed)?

@@ -2,7 +2,8 @@
 
 use crate::diagnostics::{Warning, counted};
 use crate::model::{Unit, UnitKind, Weight};
-use crate::render::text::{escape_controls, percent, quantity};
+use crate::render::text::{percent, quantity};
+use crate::render::weight_words::{OWN_CODE_LEGEND, what_is_counted};
 use crate::reports::diff::{BudgetViolation, Change, Comparison, Delta, ElapsedTimes, GateVerdict};
 
 /// A comparison, with everything that its report shows.
@@ -18,6 +19,8 @@ pub struct DiffReport<'a> {
     pub timing: Option<ElapsedTimes>,
     /// Whether each side is one separate run, so that the spread between runs is unknown.
     pub is_two_runs: bool,
+    /// Whether the rows are only the user's own code, though no flag asked for that.
+    pub is_own_code: bool,
     /// How the comparison stands against its budget, if it was given one.
     pub verdict: Option<GateVerdict<'a>>,
     pub warnings: Vec<Warning>,
@@ -137,18 +140,11 @@ impl DiffReport<'_> {
 
     pub(super) fn headlines(&self) -> Vec<Headline<'_>> {
         let profile = &self.comparison.profile;
-        let weight = profile.weight_label();
-        let unit = profile.unit().name();
         let is_cpu_time = *profile.weight() == Weight::Period
             && self.timing.is_some_and(|timing| timing.is_judged);
-        let what = match weight == unit {
-            _ if is_cpu_time => "CPU time".to_owned(),
-            true => format!("Total ({})", escape_controls(weight)),
-            false => format!(
-                "Total ({}, in {})",
-                escape_controls(weight),
-                escape_controls(unit)
-            ),
+        let what = match is_cpu_time {
+            true => "CPU time".to_owned(),
+            false => format!("Total {}", what_is_counted(profile)),
         };
         let total = Headline {
             what,
@@ -185,7 +181,11 @@ impl DiffReport<'_> {
             true => "\nOne run a side cannot see differences between runs; --versus takes several.",
             false => "",
         };
-        format!("{shares}{noise}{caveat}")
+        let own_code = match self.is_own_code {
+            true => format!("\n{OWN_CODE_LEGEND}"),
+            false => String::new(),
+        };
+        format!("{shares}{noise}{caveat}{own_code}")
     }
 
     /// The note beside a function's row: "moved" if its weight only went to or came from another

@@ -9,7 +9,7 @@ use crate::diagnostics::Result;
 use crate::profile::Tree;
 use crate::render::text::{Paint, escape_controls};
 use crate::render::text_table::{GUTTER, aligned};
-use crate::render::tree::{draw, painted_labels};
+use crate::render::tree::{TreeLabels, draw};
 use crate::reports::diff::Delta;
 use crate::reports::diff::changes::Change;
 
@@ -123,6 +123,7 @@ pub fn write_tree(
     out: &mut dyn Write,
     report: &DiffReport<'_>,
     tree: &Tree<'_>,
+    labels: &TreeLabels,
     paint: Paint,
 ) -> Result<()> {
     write_heading(out, report, paint)?;
@@ -139,7 +140,7 @@ pub fn write_tree(
         format!(
             "{} {}",
             paint_change(paint, delta, figures),
-            painted_labels(node, paint, 0.0)
+            labels.painted(node, paint, 0.0)
         )
     })
 }

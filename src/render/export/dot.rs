@@ -4,7 +4,8 @@ use std::io::Write;
 
 use crate::diagnostics::Result;
 use crate::profile::Profile;
-use crate::render::text::{escape_controls, percent, quantity, quantity_with_unit};
+use crate::render::text::{escape_controls, percent, quantity};
+use crate::render::weight_words::described_quantity;
 use crate::reports::call_graph::call_edges;
 
 /// Escapes `text` for a quoted string, in which Graphviz reads both backslash escapes and HTML
@@ -34,11 +35,7 @@ pub fn write(out: &mut dyn Write, profile: &Profile, min_weight: u64) -> Result<
             percent(weight, total)
         )
     };
-    let title = format!(
-        "{}: {} in all",
-        profile.weight_label(),
-        quantity_with_unit(total, unit)
-    );
+    let title = format!("{} in all", described_quantity(total, profile));
     writeln!(
         out,
         "digraph calls {{\n  graph [label=\"{}\", labelloc=t, fontname=Helvetica];",

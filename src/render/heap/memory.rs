@@ -5,13 +5,13 @@ use std::io::Write;
 use super::resident;
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::Weight;
-use crate::profile::{Profile, Tree};
+use crate::profile::{ProfNode, Profile, Tree};
 use crate::render::envelope::JsonEnvelope;
 use crate::render::object;
 use crate::render::table::{Columns, Table};
 use crate::render::text::{Paint, bytes, duration, escape_controls, percent};
 use crate::render::tree::{
-    NumberedNode, draw, frame_labels, frame_names, node_figures, numbered_nodes, painted_labels,
+    NumberedNode, TreeLabels, TreeStyle, draw, frame_names, node_figures, numbered_nodes,
 };
 use crate::reports::heap::figures::{self, HeapFigures, total_usage};
 use crate::reports::heap::growth::StackGrowth;
@@ -156,7 +156,12 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
 /// Draws a tree of allocations. Beside its own weight, each node shows its requested, leaked and
 /// wasted bytes. Under a weight of what is held, the waste is that of the held blocks, or is left
 /// out.
-pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<()> {
+pub fn write_tree(
+    out: &mut dyn Write,
+    tree: &Tree<'_>,
+    style: &TreeStyle,
+    paint: Paint,
+) -> Result<()> {
     let profile = tree.profile();
     let uses = tree.heap_uses();
     let summed = match profile.weight() {
@@ -168,7 +173,7 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
         "\n{}",
         paint.dim(format_args!("By {}{summed}:", profile.weight_label()))
     )?;
-    draw(out, tree, &|node| {
+    let figures = |node: ProfNode<'_>, paint: Paint| {
         let heap = HeapFigures::new(profile, uses[node.index()]);
         let (main, share) = node_figures(profile, node, tree.root());
         let wasted = match profile.weight() {
@@ -202,12 +207,9 @@ pub fn write_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -> Result<
         } else {
             paint.dim(format_args!(" [{}]", others.join(", ")))
         };
-        format!(
-            "{}{others} {}",
-            paint.heat(share, main),
-            painted_labels(node, paint, share)
-        )
-    })
+        (paint.heat(share, main) + &others, share)
+    };
+    style.draw(out, tree, &figures, paint)
 }
 
 /// Draws a tree of allocations in the layout of OSv's `trace.py memory-analyzer`.
@@ -216,8 +218,9 @@ pub fn write_analyzer_tree(out: &mut dyn Write, tree: &Tree<'_>, paint: Paint) -
     draw(out, tree, &|node| {
         if node.depth() > 0 && node.facet().is_none() {
             let share = percent(node.hits(), node.base().hits);
-            let names: Vec<_> = frame_labels(node)
-                .map(|label| paint.name(share, label))
+            let names: Vec<_> = TreeLabels::default()
+                .of(node)
+                .map(|label| paint.name(share, &label))
                 .collect();
             return format!(
                 "{} {}",

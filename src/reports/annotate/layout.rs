@@ -80,13 +80,19 @@ impl Annotation {
             .map(|excerpt| excerpt.lines.len())
             .sum::<usize>()
             > MAX_SHORT_LINES;
+        let hottest = self.hottest_line();
         let mut rows = Vec::new();
         for excerpt in &self.files {
-            let totals: Vec<u64> = excerpt
-                .lines
-                .iter()
-                .map(|line| line.weight.weights.total)
-                .collect();
+            // The hottest line is shown even if the function's callees dwarf it.
+            let rank = |line: &SourceLine| match hottest {
+                Some(hottest) if std::ptr::eq(hottest, &line.weight) => line
+                    .weight
+                    .weights
+                    .total
+                    .max(self.function.weights.total / HOT_SHARE_DIVISOR),
+                _ => line.weight.weights.total,
+            };
+            let totals: Vec<u64> = excerpt.lines.iter().map(rank).collect();
             let is_shown = self.shown(&totals, if is_long { brevity } else { Brevity::Whole });
             rows.extend(excerpt.heading());
             for run in runs(&excerpt.lines, &is_shown) {

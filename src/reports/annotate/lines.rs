@@ -6,6 +6,7 @@ use super::paths::is_same_file;
 use crate::model::{Interner, Map, ModuleId, Set, StrId};
 use crate::profile::frames::entries::CodeFrame;
 use crate::profile::frames::format::FrameFormat;
+use crate::profile::frames::provenance;
 use crate::profile::{EntryId, Profile, View};
 use crate::reports::top::{self, FunctionWeight};
 use crate::symbols::shorten;
@@ -24,6 +25,8 @@ pub struct FunctionLines {
     /// The lines with weight, ordered by file and number, with the declaring file first. The weight
     /// that has no line comes last.
     pub lines: Vec<LineWeight>,
+    /// The lines that call it, heaviest first. Under recursion, that is the call from outside.
+    pub callers: Vec<CallingLine>,
     /// The addresses with weight, ordered by module and address.
     pub addresses: Vec<AddressWeight>,
     /// Every demangled name that its code has. Empty for code without a symbol.
@@ -60,8 +63,18 @@ pub struct LineWeight {
     pub file: String,
     pub number: u32,
     pub weights: SelfAndTotal,
+    /// The weight of the libraries that it calls or inlines, if the line is the user's own. With
+    /// its self weight, this is what a view of the user's own code charges to it.
+    pub in_libraries: u64,
     /// The functions that the line calls or inlines, heaviest first.
     pub callees: Vec<LineCallee>,
+}
+
+impl LineWeight {
+    /// Its self weight in a view of the user's own code.
+    pub fn with_libraries(&self) -> u64 {
+        self.weights.own + self.in_libraries
+    }
 }
 
 /// A function that a line calls, or that was inlined at it.
@@ -72,6 +85,20 @@ pub struct LineCallee {
     pub label: String,
     pub is_inlined: bool,
     pub total: u64,
+}
+
+/// A line that calls the annotated function.
+#[derive(Debug, Clone)]
+pub struct CallingLine {
+    /// The label of the function that the line is in.
+    pub label: String,
+    pub module: ModuleId,
+    pub file: String,
+    pub number: u32,
+    /// The part of the annotated function's total weight that comes from this line.
+    pub total: u64,
+    /// The line's text, once the [`Annotator`](super::Annotator) has found it.
+    pub text: Option<String>,
 }
 
 /// The weights of one code address.
@@ -173,6 +200,12 @@ struct LineAggregator<'p> {
     lines: Vec<WeightCounter>,
     addresses: Vec<WeightCounter>,
     calls: Map<CallKey, WeightCounter>,
+    /// The weight of libraries, indexed like `lines`.
+    in_libraries: Vec<u64>,
+    /// Whether each entry is a library's code, for those that have been asked about.
+    is_library: Vec<Option<bool>>,
+    /// The weight that comes from each calling entry.
+    callers: Map<EntryId, u64>,
 }
 
 impl<'p> LineAggregator<'p> {
@@ -243,6 +276,9 @@ impl<'p> LineAggregator<'p> {
             lines: vec![WeightCounter::default(); line_keys.len()],
             addresses: vec![WeightCounter::default(); address_keys.len()],
             calls: Map::default(),
+            in_libraries: vec![0; line_keys.len()],
+            is_library: vec![None; entries.len()],
+            callers: Map::default(),
             line_keys,
             address_keys,
             spellings,
@@ -302,6 +338,56 @@ impl<'p> LineAggregator<'p> {
             self.lines[slots.line as usize].add(sample, weight, role);
             self.addresses[slots.address as usize].add(sample, weight, role);
         }
+        let outermost = stack.iter().rposition(|id| is_own[id.index()]);
+        if let Some(&caller) = outermost.and_then(|depth| stack.get(depth + 1)) {
+            *self.callers.entry(caller).or_default() += weight;
+        }
+        let charged = stack.iter().position(|&id| !self.is_library(id));
+        if let Some(depth) = charged.filter(|&depth| depth > 0 && is_own[stack[depth].index()]) {
+            self.in_libraries[self.slots[stack[depth].index()].line as usize] += weight;
+        }
+    }
+
+    /// Whether a view of the user's own code would hide the entry.
+    fn is_library(&mut self, id: EntryId) -> bool {
+        let tables = &self.positions.tables;
+        *self.is_library[id.index()].get_or_insert_with(|| {
+            let is_mine = |frame: CodeFrame| provenance::is_mine(&tables.code, frame.function);
+            tables.entries.info(id).marker.is_none()
+                && !tables.entries.frame(id).is_some_and(is_mine)
+        })
+    }
+
+    fn calling_lines(&self, functions: &Profile) -> Vec<CallingLine> {
+        let tables = &self.positions.tables;
+        // One line has an entry for each of its addresses.
+        let mut lines: Map<_, CallingLine> = Map::default();
+        for (&id, &weight) in &self.callers {
+            let Some(frame) = tables.entries.frame(id).filter(|frame| frame.line > 0) else {
+                continue;
+            };
+            let row = self.slots[id.index()].row;
+            let key = (row, frame.module, frame.file, frame.line);
+            let line = lines.entry(key).or_insert_with(|| CallingLine {
+                label: functions.label(row).to_owned(),
+                module: frame.module,
+                file: tables.code.strings[frame.file].to_owned(),
+                number: frame.line,
+                total: 0,
+                text: None,
+            });
+            line.total += weight;
+        }
+        let mut lines: Vec<_> = lines.into_values().collect();
+        lines.sort_by_cached_key(|line| {
+            (
+                Reverse(line.total),
+                line.file.clone(),
+                line.number,
+                line.label.clone(),
+            )
+        });
+        lines
     }
 
     fn address_of(&self, id: EntryId) -> Option<u64> {
@@ -314,13 +400,21 @@ impl<'p> LineAggregator<'p> {
 
     fn line_weights(&self, functions: &Profile, declaring_file: &str) -> Vec<LineWeight> {
         let strings = &self.positions.tables.code.strings;
-        let line = |(key, counter): (&LineKey, &WeightCounter)| LineWeight {
-            file: strings[key.file].to_owned(),
-            number: key.number,
-            weights: counter.weights,
-            callees: Vec::new(),
-        };
-        let mut lines: Vec<_> = self.line_keys.iter().zip(&self.lines).map(line).collect();
+        let line =
+            |((key, counter), &in_libraries): ((&LineKey, &WeightCounter), &u64)| LineWeight {
+                file: strings[key.file].to_owned(),
+                number: key.number,
+                weights: counter.weights,
+                in_libraries,
+                callees: Vec::new(),
+            };
+        let mut lines: Vec<_> = self
+            .line_keys
+            .iter()
+            .zip(&self.lines)
+            .zip(&self.in_libraries)
+            .map(line)
+            .collect();
         for (call, counter) in &self.calls {
             lines[call.line as usize].callees.push(LineCallee {
                 row: call.callee,
@@ -376,6 +470,7 @@ impl FunctionLines {
             line: heading.line,
             weights: aggregator.function.weights,
             lines: aggregator.line_weights(profile, heading.file),
+            callers: aggregator.calling_lines(profile),
             addresses: aggregator.address_weights(),
             demangled_names: aggregator
                 .spellings

@@ -21,18 +21,23 @@ mod source_text;
 #[cfg(feature = "asm")]
 mod targets;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use binaries::Binaries;
 pub(crate) use finder::{SourceFinder, SourceMap, SourceOptions};
 pub(crate) use layout::{AnnotationRow, AnnotationRowKind, Brevity};
-use lines::{AddressWeight, FunctionLines, LineWeight, SelfAndTotal};
+use lines::{AddressWeight, CallingLine, FunctionLines, LineWeight, SelfAndTotal};
 use paths::is_same_file;
 use source_cache::SourceCache;
 
 use crate::diagnostics::{Result, SourceNotice, Warning, WhyNoCode};
 use crate::model::ModuleId;
 use crate::recording::{Inputs, Recording};
+
+const MAX_CALLERS: usize = 2;
+/// A calling line is shown if at least 1/10 of the function's weight comes from it.
+const CALLER_SHARE_DIVISOR: u64 = 10;
 
 /// One function with its weights, source text and instructions.
 #[derive(Debug, Clone, Default)]
@@ -42,7 +47,20 @@ pub(crate) struct Annotation {
     pub files: Vec<Excerpt>,
     /// Empty until `Annotator::add_instructions` is called.
     pub instructions: Vec<AnnotatedInstruction>,
+    /// The main lines that call it. Empty until `Annotator::add_callers` is called.
+    pub callers: Vec<CallingLine>,
     pub warnings: Vec<Warning>,
+}
+
+impl Annotation {
+    /// The line that is heaviest with the libraries that it calls, as the overview ranks lines.
+    pub fn hottest_line(&self) -> Option<&LineWeight> {
+        let lines = self.files.iter().flat_map(|excerpt| &excerpt.lines);
+        lines
+            .map(|line| &line.weight)
+            .filter(|line| line.number > 0 && line.with_libraries() > 0)
+            .min_by_key(|line| Reverse(line.with_libraries()))
+    }
 }
 
 /// The lines that a function has in one file.
@@ -245,6 +263,27 @@ impl<'r> Annotator<'r> {
         shown
             .filter_map(|number| Some((number, text.line(number)?.to_owned())))
             .collect()
+    }
+
+    /// Adds the main lines that call the function, if most of its weight is its self weight. The
+    /// cause may then be in the call, as when an argument is copied, and not in the function.
+    pub fn add_callers(&mut self, annotation: &mut Annotation) {
+        let SelfAndTotal { own, total, .. } = annotation.function.weights;
+        let callers = annotation.function.callers.iter().take(MAX_CALLERS);
+        let is_main = |line: &&CallingLine| line.total >= total.div_ceil(CALLER_SHARE_DIVISOR);
+        for line in callers.filter(is_main).filter(|_| own > total / 2) {
+            let mut problems = Vec::new();
+            let mut texts =
+                self.lines_around(&line.file, line.module, &[line.number], &mut problems);
+            // The text of a source that has changed would point at the wrong statement.
+            let text = texts
+                .remove(&line.number)
+                .filter(|_| problems.iter().all(Warning::is_note));
+            annotation.callers.push(CallingLine {
+                text,
+                ..line.clone()
+            });
+        }
     }
 
     /// Adds the disassembly of every copy of the function that has weight. If `inlining` is false,

@@ -53,6 +53,8 @@ pub struct Comparison {
     /// and large enough to matter. A machine that speeds up or slows down leaves shares alone, so
     /// they can prove changes that amounts cannot.
     shifts: Map<EntryId, i128>,
+    /// Whether some share has shifted, which shows that the two sides differ.
+    shares_differ: bool,
     /// What weights from before are multiplied by: 1, unless shares are compared.
     pub(crate) scale: f64,
     /// How many standard deviations a change must reach to be more than the noise of sampling.
@@ -156,6 +158,7 @@ impl Comparison {
             .filter(|(_, shift)| shift.abs() as f64 >= least)
             .collect();
         Ok(Self {
+            shares_differ: !shares.shifts.is_empty(),
             is_normalized: false,
             scale: 1.0,
             ..shares
@@ -204,9 +207,20 @@ impl Comparison {
             is_repeated: false,
             is_normalized: false,
             shifts,
+            shares_differ: false,
             scale: 1.0,
             z_threshold,
         })
+    }
+
+    /// Takes the judgement of the total from `whole`, which compares the same runs with no frame
+    /// hidden. The total's interval depends on the rows, and must not change with those shown.
+    pub(crate) fn with_total_of(mut self, whole: &Self) -> Self {
+        self.shares_differ = whole.shares_differ;
+        for (run, same) in self.runs.iter_mut().zip(&whole.runs) {
+            run.step = same.step;
+        }
+        self
     }
 
     /// Compares shares of each run's total instead.
@@ -285,10 +299,10 @@ impl Comparison {
     }
 
     fn total_risk(&self) -> f64 {
-        if self.shifts.is_empty() {
-            TOTAL_RISK
-        } else {
+        if self.shares_differ {
             RISK_ONCE_DIFFERENT
+        } else {
+            TOTAL_RISK
         }
     }
 

@@ -7,14 +7,15 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 
 use super::Explorer;
-use super::abbreviations::elided;
 use super::flame::FlameFrame;
 use super::position::Pane;
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use crate::diagnostics::{Warning, counted};
 use crate::model::{TimeSlice, base_name};
+use crate::render::abbreviations::elided;
 use crate::render::annotate::describe_weights;
 use crate::render::text::{escape_controls, percent, quantity_with_unit};
+use crate::render::weight_words::described_quantity;
 
 const MIN_WIDTH: u16 = 30;
 const MIN_HEIGHT: u16 = 8;
@@ -124,10 +125,14 @@ impl Explorer<'_> {
             [only] => elided(&escape_controls(base_name(only)), 24),
             several => counted(several.len() as u64, "file"),
         };
-        let weight = selection.choice.as_ref().map_or_else(
-            || profile.weight_label().to_owned(),
-            |choice| choice.label(profile.tells_leaks()),
-        );
+        let mut total = described_quantity(self.data.total, profile);
+        let event = selection
+            .choice
+            .as_ref()
+            .and_then(|choice| choice.event.as_ref());
+        if let Some(event) = event.filter(|event| !total.ends_with(*event)) {
+            total += &format!(" ({})", escape_controls(event));
+        }
         // The timeline shows the slice, so the title leaves it out.
         let filters = selection
             .clone()
@@ -136,17 +141,17 @@ impl Explorer<'_> {
         let filters = self.invocation.view_flags(&filters);
         let mut title = Line::from(vec![
             Span::styled(files, STRONG),
-            Span::raw(format!(
-                "  {} ({})  ",
-                quantity_with_unit(self.data.total, profile.unit()),
-                escape_controls(&weight)
-            )),
+            Span::raw(format!("  {total}  ")),
         ]);
         let room = usize::from(area.width).saturating_sub(title.width());
         title.push_span(Span::styled(
             elided(&escape_controls(&filters.words().join(" ")), room),
             self.theme.accent(),
         ));
+        const OWN_CODE: &str = "  (libraries are charged to callers)";
+        if selection.view.rules.mine && title.width() + OWN_CODE.len() <= usize::from(area.width) {
+            title.push_span(Span::styled(OWN_CODE, FAINT));
+        }
         buffer.set_line(area.x, area.y, &title, area.width);
     }
 
@@ -201,7 +206,11 @@ impl Explorer<'_> {
                     self.theme.warning(),
                 ),
                 None => Line::styled(
-                    describe_weights(&listing.annotation.function, profile),
+                    describe_weights(
+                        &listing.annotation.function,
+                        profile,
+                        self.data.selection.view.rules.mine,
+                    ),
                     FAINT,
                 ),
             };
@@ -290,8 +299,16 @@ impl Explorer<'_> {
                 Span::styled(format!(" {effect}  "), FAINT),
             ]
         };
+        let all_code = self
+            .position
+            .selection
+            .view
+            .rules
+            .mine
+            .then_some(("m", "all code"));
         [("?", "keys"), ("q", "quit")]
             .iter()
+            .chain(&all_code)
             .chain(own)
             .flat_map(hint)
             .collect()

@@ -38,10 +38,10 @@ pub struct Evaluator {
 }
 
 impl Evaluator {
-    /// Evaluates `first`, and starts to prepare in the background for the views that keys lead to.
-    pub fn new(recording: Arc<Recording>, first: &Selection) -> Result<Self> {
+    /// Starts from `first`, whose profile is given, and prepares in the background for the views
+    /// that keys lead to.
+    pub fn new(recording: Arc<Recording>, first: &Selection, profile: Profile) -> Result<Self> {
         let views = ViewCache::new(Arc::clone(&recording));
-        let profile = views.view(&first.resolved())?;
         let whole = first
             .clone()
             .with_slice(TimeSlice::default())

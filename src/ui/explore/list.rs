@@ -6,11 +6,11 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Explorer;
-use super::abbreviations::elided;
 use super::position::Pane;
 use super::rows::{PaneRow, TreeRow};
 use super::theme::{CURSOR, FAINT, PLAIN, STRONG};
 use super::view_data::RowWeights;
+use crate::render::abbreviations::elided;
 use crate::render::annotate::{self, printable};
 use crate::render::text::{escape_controls, percent, quantity};
 use crate::reports::annotate::{AnnotationRow, AnnotationRowKind};
@@ -87,9 +87,7 @@ impl Explorer<'_> {
             .map(|row| row.position.len());
         ListLayout {
             width,
-            amount: quantity(self.data.total, self.data.profile.unit())
-                .len()
-                .max(AMOUNT_WIDTH),
+            amount: amount_width(&quantity(self.data.total, self.data.profile.unit())),
             place: places.max().unwrap_or(0).max("line".len()),
             whole: listing.map_or(self.data.total, |listing| {
                 listing.annotation.function.weights.total
@@ -290,4 +288,15 @@ impl Explorer<'_> {
         let search = &self.position.search;
         !search.is_empty() && row.text.to_lowercase().contains(&search.to_lowercase())
     }
+}
+
+/// The width of a column of amounts, given the text of their total.
+fn amount_width(total: &str) -> usize {
+    // A part of a total of minutes or hours may have a longer text than the total.
+    let longest_part = if total.contains("min") {
+        "59 min 59 s".len()
+    } else {
+        0
+    };
+    total.len().max(longest_part).max(AMOUNT_WIDTH)
 }

@@ -2,7 +2,6 @@
 //! and where the cursor is. Before each frame is drawn, the [`Evaluator`] turns the selection into
 //! [`ViewData`], and the current pane lists its rows from that.
 
-mod abbreviations;
 mod chrome;
 mod commands;
 mod evaluator;
@@ -35,16 +34,18 @@ use view_data::ViewData;
 
 use super::flags::{CommandLine, Invocation};
 use crate::diagnostics::{Result, Warning};
-use crate::profile::{EntryId, View};
+use crate::profile::{EntryId, Profile, View};
 use crate::recording::{Inputs, Recording};
 use crate::reports::annotate::{Annotator, SourceOptions};
-use crate::reports::choices;
+use crate::reports::{choices, own_code};
 
 /// What an explorer starts from.
 pub(crate) struct ExplorerInput<'a> {
     pub recording: &'a Arc<Recording>,
     pub inputs: &'a Inputs,
     pub view: View,
+    /// The view to open on instead, if the user's own code explains most of the weight.
+    pub own_view: Option<View>,
     pub sources: SourceOptions,
     /// What is needed beside a view to write the command that prints it.
     pub invocation: Invocation,
@@ -96,6 +97,7 @@ impl<'a> Explorer<'a> {
             recording,
             inputs,
             view,
+            own_view,
             sources,
             invocation,
             source_flags,
@@ -106,7 +108,8 @@ impl<'a> Explorer<'a> {
             choice: choices::opening_choice(recording, &view),
             view,
         };
-        let mut evaluator = Evaluator::new(Arc::clone(recording), &selection)?;
+        let (selection, profile) = first_selection(recording, selection, own_view)?;
+        let mut evaluator = Evaluator::new(Arc::clone(recording), &selection, profile)?;
         let data = evaluator.data(&selection)?;
         Ok(Self {
             annotator: Annotator::new(recording, inputs, sources)?,
@@ -225,4 +228,26 @@ impl<'a> Explorer<'a> {
         }
         buffer
     }
+}
+
+/// The selection to open on, with its profile: `whole`, or the same weight in `own_view`.
+fn first_selection(
+    recording: &Recording,
+    whole: Selection,
+    own_view: Option<View>,
+) -> Result<(Selection, Profile)> {
+    if let Some(view) = own_view {
+        let own = Selection {
+            view,
+            ..whole.clone()
+        };
+        let profile = recording.view(&own.resolved())?;
+        // The pane of causes already charges each wait to a line of the user's.
+        let opens_on_functions = Pane::first_for(profile.weight()) != Pane::Causes;
+        if opens_on_functions && own_code::explains_most([&profile]) {
+            return Ok((own, profile));
+        }
+    }
+    let profile = recording.view(&whole.resolved())?;
+    Ok((whole, profile))
 }

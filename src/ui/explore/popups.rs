@@ -25,7 +25,7 @@ w              weight                                 t    threads
 [ ]  { }       move the start, the end of the range   < >  slide the range
 f              focus: only stacks through this        =    all of the time
 x              hide this function                     X    drop its stacks
-m              only my own code (--mine)              R    collapse recursion
+m              only my own code (--mine), or all      R    collapse recursion
 W              who ended each wait                    C    critical path only
 0              clear every filter
 
@@ -185,7 +185,7 @@ impl Explorer<'_> {
         let all: u64 = threads.iter().map(|thread| thread.weight).sum();
         let option = |weight: u64, name: &str, thread: Option<String>| MenuOption {
             text: format!(
-                "{:>10} {:>6.2}%  {name}",
+                "{:>11} {:>6.2}%  {name}",
                 quantity(weight, self.data.profile.unit()),
                 percent(weight, all)
             ),

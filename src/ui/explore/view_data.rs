@@ -4,12 +4,12 @@
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::rc::Rc;
 
-use super::abbreviations::Abbreviations;
 use super::position::Selection;
 use super::timeline::TimelineStrip;
 use crate::diagnostics::Result;
 use crate::model::Map;
 use crate::profile::{EntryId, FunctionMatcher, LazyTree, Orientation, Pattern, Profile};
+use crate::render::abbreviations::Abbreviations;
 use crate::reports::annotate::{Annotation, AnnotationRow};
 use crate::reports::top;
 use crate::reports::top::{FunctionWeight, Relation};

@@ -8,6 +8,7 @@
 //! structs have `//` comments, since clap would take a doc comment for the command's description.
 
 mod invocation;
+mod own_code;
 mod sources;
 mod symbols;
 mod typed;
@@ -15,6 +16,7 @@ mod values;
 mod view;
 
 pub(crate) use invocation::Invocation;
+pub(crate) use own_code::OwnCodeFlags;
 pub(crate) use sources::SourceFlags;
 pub(crate) use symbols::SymbolFlags;
 pub(crate) use typed::Typed;

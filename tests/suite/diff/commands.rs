@@ -175,3 +175,59 @@ fn heaps_compare_exactly_by_any_of_their_weights() {
     compare("--weight wait", "leak", "leak").fails(2, "only memory");
     trace("compare --weight peak true true").fails(2, "add --heap");
 }
+
+#[test]
+fn time_in_a_library_is_charged_to_the_calling_line_on_both_sides() {
+    let scratch = Scratch::new();
+    let build = |name: &str, rounds: u32| {
+        let source = format!(
+            "#include <string.h>
+            static char text[1 << 16];
+            static void *(*volatile fill)(void *, int, size_t) = memset;
+            __attribute__((noinline)) void clear(void) {{
+                for (int round = 0; round < {rounds}; round++) fill(text, round, sizeof text);
+            }}
+            int main(void) {{ clear(); return text[0] == 1; }}\n"
+        );
+        scratch.write(&format!("{name}.c"), source);
+        let mut compiler = std::process::Command::new("cc");
+        compiler.args(["-O0", "-g", "-o"]).arg(scratch.path(name));
+        assert!(
+            compiler
+                .arg(scratch.path(&format!("{name}.c")))
+                .status()
+                .unwrap()
+                .success()
+        );
+        scratch.word(name)
+    };
+    let commands = [build("old", 10_000), build("new", 100_000)].join(" ");
+    let compare = |flags: &str| trace(&format!("compare --runs 3 {flags} {commands}"));
+    let kept = scratch.word("kept");
+    let own = compare(&format!("--format json --keep {kept}")).json();
+    assert_eq!(own["own_code"], true);
+    assert_eq!(
+        (&own["rows"][0]["name"], &own["lines"][0]["line"]),
+        (&"clear".into(), &5.into())
+    );
+    let side = |side| {
+        [1, 2, 3]
+            .map(|run| scratch.word(&format!("kept/{side}-{run}.data")))
+            .join(" ")
+    };
+    let whole = trace(&format!(
+        "diff --format json {} --versus {}",
+        side("before"),
+        side("after")
+    ));
+    assert_eq!(whole.json()["total"], own["total"]);
+    compare("").shows("--all-code");
+    for flags in [
+        "--all-code",
+        "--by module",
+        "--gate functions --fail-above 100000%",
+    ] {
+        let report = compare(&format!("--format json {flags}")).json();
+        assert_eq!(report["own_code"], false, "{flags}");
+    }
+}

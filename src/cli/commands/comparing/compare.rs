@@ -18,7 +18,7 @@ use crate::model::{Threshold, Unit, Weight};
 use crate::profile::View;
 use crate::render::diff;
 use crate::reports::diff::ElapsedTimes;
-use crate::ui::flags::{FilterFlags, WeightFlags, quoted};
+use crate::ui::flags::{FilterFlags, OwnCodeFlags, WeightFlags, quoted};
 
 const SIDES: [&str; 2] = ["before", "after"];
 /// Without `--runs`, each command is first recorded this often, and then the number is doubled up
@@ -59,6 +59,8 @@ pub struct CompareArgs {
     keep: Option<PathBuf>,
     #[command(flatten)]
     comparing: ComparisonFlags,
+    #[command(flatten)]
+    own_code: OwnCodeFlags,
     /// The format [default: text]
     #[arg(long, help_heading = "Output")]
     format: Option<CompareFormat>,
@@ -146,6 +148,10 @@ impl CompareArgs {
             .map(Origin::Path)
             .collect();
         let query = self.filters.query(view.clone(), origins);
+        let own_view = self
+            .own_code
+            .default_view(view)
+            .filter(|_| !self.comparing.judges_functions());
         Ok(ComparedRuns {
             timing: Some(ElapsedTimes::new(
                 [&before.elapsed, &after.elapsed],
@@ -154,6 +160,7 @@ impl CompareArgs {
             commands: Some([self.before.clone(), self.after.clone()]),
             ..self.comparing.compare_runs(
                 &query,
+                own_view.as_ref(),
                 before.recordings.len(),
                 format != CompareFormat::Csv,
             )?

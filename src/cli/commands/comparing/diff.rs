@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::runs::{ComparedRuns, ComparisonFlags};
 use crate::analysis::WeightSum;
 use crate::cli::commands::reports::flame::SvgFlags;
+use crate::cli::commands::reports::pruning::TreeNameFlags;
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
 use crate::cli::options::origin;
@@ -59,6 +60,8 @@ pub struct DiffArgs {
     /// Leave out of the tree what weighs less than this on both sides together [default: 0.5%]
     #[arg(long, value_name = "AMOUNT")]
     min_weight: Option<Typed<Threshold>>,
+    #[command(flatten)]
+    names: TreeNameFlags,
     #[command(flatten)]
     svg: SvgFlags,
     /// The format [default: text]
@@ -129,7 +132,9 @@ impl DiffArgs {
         self.output.write(console, medium, |sink| match format {
             DiffFormat::Text => diff::write_table(sink.out, &report, sink.paint),
             DiffFormat::Tree => {
-                diff::write_tree(sink.out, &report, &self.tree(comparison)?, sink.paint)
+                let tree = self.tree(comparison)?;
+                let labels = self.names.labels(&comparison.profile, [&tree]);
+                diff::write_tree(sink.out, &report, &tree, &labels, sink.paint)
             }
             DiffFormat::Markdown => diff::write_markdown(sink.out, &report),
             DiffFormat::Json => diff::write_json(sink.out, &report),
@@ -255,7 +260,7 @@ impl DiffArgs {
             );
             return self
                 .comparing
-                .compare_runs(query, self.files.len(), wants_lines);
+                .compare_runs(query, None, self.files.len(), wants_lines);
         }
         let pair = |mut before: Vec<Profile>, mut after: Vec<Profile>| {
             Ok(self

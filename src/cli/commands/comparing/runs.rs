@@ -13,6 +13,7 @@ use crate::render::text::escape_controls;
 use crate::reports::diff::{
     BudgetScope, Change, Comparison, ElapsedTimes, GateOutcome, GateVerdict, RunSufficiency,
 };
+use crate::reports::own_code;
 use crate::ui::flags::{CommandLine, FlagValue, Typed, one_of};
 
 /// The change of the total that runs should be able to show, where no budget says.
@@ -64,10 +65,18 @@ pub struct ComparedRuns {
     pub why_no_data: Option<String>,
     /// Whether the sides are two recordings, as opposed to slices of one or sets of runs.
     pub is_two_runs: bool,
+    /// Whether the rows are only the user's own code, though no flag asked for that.
+    pub is_own_code: bool,
     /// The two commands, if `trace compare` ran them.
     pub commands: Option<[String; 2]>,
     /// The elapsed times, if `trace compare` measured them.
     pub timing: Option<ElapsedTimes>,
+}
+
+/// One view of one run.
+struct RunProfiles {
+    by_row: Profile,
+    by_line: Option<Profile>,
 }
 
 impl ComparedRuns {
@@ -98,6 +107,7 @@ impl ComparedRuns {
             reasons,
             why_no_data,
             is_two_runs: false,
+            is_own_code: false,
             commands: None,
             timing: None,
         })
@@ -165,26 +175,61 @@ impl ComparisonFlags {
         }
     }
 
+    /// Whether the budget applies to each function. It then covers those of libraries too.
+    pub fn judges_functions(&self) -> bool {
+        self.gate == Some(BudgetScope::Functions)
+    }
+
     /// Reads each of the query's inputs as one run. The first `runs_before` are the earlier side.
+    /// The rows are those of `own_view` if there is one, and it explains most of all the runs.
     pub fn compare_runs(
         &self,
         query: &Query,
+        own_view: Option<&View>,
         runs_before: usize,
         wants_lines: bool,
     ) -> Result<ComparedRuns> {
-        let by_line = query.view.clone().by(Granularity::Line);
-        let by_line = Some(&by_line).filter(|_| wants_lines && self.by == Granularity::Function);
-        let retain = Retain::only(by_line.unwrap_or(&query.view));
+        let by_line = |view: &View| {
+            (wants_lines && self.by == Granularity::Function)
+                .then(|| view.clone().by(Granularity::Line))
+        };
+        let fullest = own_view.unwrap_or(&query.view);
+        let retain = Retain::only(by_line(fullest).as_ref().unwrap_or(fullest));
         let views = |recording: Recording| {
-            Ok((
-                recording.view(&query.view)?,
-                by_line.map(|view| recording.view(view)).transpose()?,
-            ))
+            let profiles = |view: &View| -> Result<_> {
+                Ok(RunProfiles {
+                    by_row: recording.view(view)?,
+                    by_line: by_line(view)
+                        .map(|view| recording.view(&view))
+                        .transpose()?,
+                })
+            };
+            Ok((profiles(&query.view)?, own_view.map(profiles).transpose()?))
         };
         let runs = with_progress(&query.inputs.progress, || {
             load_each(&query.inputs, &retain, views)
         })?;
-        let (functions, lines): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
+        let (mut whole, own): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
+        let own: Vec<_> = own.into_iter().flatten().collect();
+        if !own_code::explains_most(own.iter().map(|run| &run.by_row)) {
+            return self.pair_runs(whole, runs_before);
+        }
+        whole.iter_mut().for_each(|run| run.by_line = None);
+        let whole = self.pair_runs(whole, runs_before)?;
+        let own = self.pair_runs(own, runs_before)?;
+        Ok(ComparedRuns {
+            by_row: own.by_row.with_total_of(&whole.by_row),
+            lines: own.lines,
+            is_own_code: true,
+            ..whole
+        })
+    }
+
+    fn pair_runs(&self, runs: Vec<RunProfiles>, runs_before: usize) -> Result<ComparedRuns> {
+        let (functions, lines): (Vec<_>, Vec<_>) = runs
+            .into_iter()
+            .map(|run| (run.by_row, run.by_line))
+            .unzip();
         let divide = |mut before: Vec<Profile>| {
             let after = before.split_off(runs_before);
             [before, after]
@@ -273,6 +318,7 @@ impl ComparisonFlags {
             commands: compared.commands.as_ref(),
             timing: compared.timing,
             is_two_runs: compared.is_two_runs,
+            is_own_code: compared.is_own_code,
             verdict,
             warnings: comparison
                 .warnings()

@@ -3,12 +3,14 @@
 use crate::cli::console::Console;
 use crate::cli::options::InputFiles;
 use crate::diagnostics::{Error, Result};
-use crate::ui::flags::{FilterFlags, SourceFlags, WeightFlags};
+use crate::ui::flags::{FilterFlags, OwnCodeFlags, SourceFlags, WeightFlags};
 
 #[derive(clap::Args)]
 pub struct ExploreArgs {
     #[command(flatten)]
     files: InputFiles,
+    #[command(flatten)]
+    own_code: OwnCodeFlags,
     #[command(flatten)]
     sources: SourceFlags,
     #[command(flatten)]
@@ -62,6 +64,7 @@ impl ExploreArgs {
             recording: &recording,
             inputs,
             view: query.view.clone(),
+            own_view: self.own_code.default_view(&query.view),
             sources,
             invocation,
             source_flags: self.sources.flags(),

@@ -7,14 +7,15 @@ use crate::cli::console::{Console, with_progress};
 use crate::cli::options::ReportFlags;
 use crate::cli::output::OutputKind;
 use crate::diagnostics::{Error, Result, SourceNotice, Warning};
-use crate::profile::Profile;
+use crate::profile::{Profile, View};
 use crate::recording::{Retain, load};
 use crate::render::Syntax;
 use crate::render::annotate::AnnotationReport;
 use crate::reports::annotate::lines::{FunctionLines, functions_named, with_positions};
 use crate::reports::annotate::{Annotation, Annotator, Brevity};
+use crate::reports::own_code;
 use crate::reports::top::FunctionWeight;
-use crate::ui::flags::{SourceFlags, one_of};
+use crate::ui::flags::{OwnCodeFlags, SourceFlags, one_of};
 
 const DEFAULT_FUNCTION_COUNT: usize = 3;
 const DEFAULT_CONTEXT_LINES: usize = 3;
@@ -23,7 +24,7 @@ const DEFAULT_CONTEXT_LINES: usize = 3;
 #[command(override_usage = "trace annotate [OPTIONS] [FUNCTION] [FILE]...")]
 pub struct AnnotateArgs {
     /// A function to show, where FUNCTION could be taken for a file (repeatable) [default: those
-    /// with most self weight]
+    /// of your own with most self weight]
     #[arg(long = "function", value_name = "NAME")]
     functions: Vec<String>,
     /// Show at most N functions [default: the 3 hottest, or all that have the name]
@@ -38,6 +39,8 @@ pub struct AnnotateArgs {
     /// Show a long function whole
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    own_code: OwnCodeFlags,
     #[command(flatten)]
     sources: SourceFlags,
     /// The format [default: text]
@@ -70,11 +73,20 @@ impl AnnotateArgs {
         let recording = with_progress(&query.inputs.progress, || {
             load(&query.inputs, Retain::only(&with_places))
         })?;
-        let (profile, places) = rayon::join(
-            || recording.view(&query.view),
-            || recording.view(&with_places),
-        );
-        let (profile, places) = (profile?, places?);
+        let profiles = |view: &View| -> Result<_> {
+            let (profile, places) = rayon::join(
+                || recording.view(view),
+                || recording.view(&with_positions(view)),
+            );
+            Ok((profile?, places?))
+        };
+        // A named function shows what it calls, and instructions only the samples that hit them.
+        let own_view = self.own_code.default_view(&query.view);
+        let own_view = own_view.filter(|_| self.functions.is_empty() && !self.asm);
+        let own = own_view.as_ref().map(profiles).transpose()?;
+        let own = own.filter(|(profile, _)| own_code::explains_most([profile]));
+        let is_own_code = own.is_some();
+        let (profile, places) = own.map_or_else(|| profiles(&query.view), Ok)?;
         console.note_profile(&profile);
         let mut notices = Vec::new();
         let mut annotator = Annotator::new(&recording, &query.inputs, sources)?;
@@ -84,6 +96,8 @@ impl AnnotateArgs {
                 annotator.annotate(FunctionLines::new(&profile, function.row, &places));
             if self.asm {
                 annotator.add_instructions(&mut annotation, !query.view.frame_format.no_inline);
+            } else if syntax == Syntax::Text {
+                annotator.add_callers(&mut annotation);
             }
             for warning in &annotation.warnings {
                 if !notices.contains(warning) {
@@ -100,6 +114,8 @@ impl AnnotateArgs {
             profile: &profile,
             annotations: &annotations,
             has_instructions: self.asm,
+            hides_libraries: is_own_code || query.view.rules.mine,
+            is_own_code,
         };
         let brevity = if self.all {
             Brevity::Whole

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use clap::ValueEnum;
 
-use super::pruning::PruningFlags;
+use super::pruning::{PruningFlags, TreeNameFlags};
 use crate::analysis::{Binning, WeightSum};
 use crate::cli::console::{Console, with_progress};
 use crate::cli::guard;
@@ -18,11 +18,13 @@ use crate::profile::{
 };
 use crate::recording::{Retain, load};
 use crate::render::text::quantity_with_unit;
+use crate::render::tree::TreeStyle;
 use crate::render::{Syntax, leaks, memory, resident};
 use crate::reports::annotate::lines::with_positions;
 use crate::reports::heap::figures::{total_usage, usage_of};
 use crate::reports::heap::growth;
 use crate::reports::heap::leaks::LeakList;
+use crate::reports::tree_outline::least_shown_weight;
 use crate::ui::flags::{FilterFlags, FlagValue, one_of};
 
 /// With more allocation sites than this, the smallest nodes are left out unless the user says
@@ -73,6 +75,8 @@ pub struct MemoryArgs {
     fail_above: Option<Threshold>,
     #[command(flatten)]
     pruning: PruningFlags,
+    #[command(flatten)]
+    names: TreeNameFlags,
     /// The format [default: text]
     #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
@@ -183,7 +187,9 @@ impl MemoryArgs {
             true => with_leak_list(&query),
             false => Ok((query.run()?, None)),
         })?;
-        let floor = self.floor(&mut profile, &facets)?;
+        // A small leak is still a bug, so the tree of leaks is not folded.
+        let folds = self.pruning.folds(&profile, syntax) && *profile.weight() != Weight::Leaked;
+        let floor = self.floor(&mut profile, &facets, folds)?;
         console.note_profile(&profile);
         let keep = &|sum: WeightSum, _, _| sum.reaches(floor);
         let max_levels = self.pruning.level_limit();
@@ -192,6 +198,11 @@ impl MemoryArgs {
             collapse: Collapse::Equal,
             facets: &facets,
             max_levels,
+            min_expanded_weight: if folds {
+                least_shown_weight(profile.total())
+            } else {
+                0
+            },
             keep,
             ..TreeOptions::default()
         };
@@ -224,7 +235,11 @@ impl MemoryArgs {
                                 memory::write_timeline(sink.out, &profile, growth, sink.paint)
                             }
                             None if profile.why_empty().is_some() => Ok(()),
-                            None => memory::write_tree(sink.out, &tree, sink.paint),
+                            None => {
+                                let labels = self.names.labels(&profile, [&tree]);
+                                let style = TreeStyle { labels, folds };
+                                memory::write_tree(sink.out, &tree, &style, sink.paint)
+                            }
                         }
                     }
                 }
@@ -233,7 +248,7 @@ impl MemoryArgs {
 
     /// The least weight and hits that a node must have to be shown. It also adds notes to the
     /// profile on what the tree will not show.
-    fn floor(&self, profile: &mut Profile, facets: &[Facet]) -> Result<WeightSum> {
+    fn floor(&self, profile: &mut Profile, facets: &[Facet], folds: bool) -> Result<WeightSum> {
         let facts = &profile.series.heap_facts;
         let counted = profile.nonzero_samples();
         let mut floor = self.pruning.floor(profile, profile.sum(&counted))?;
@@ -262,6 +277,7 @@ impl MemoryArgs {
             notes.push(ReportNotice::GroupedBySizesAskedFor);
         }
         if counted.len() > MAX_UNPRUNED_SITES
+            && !folds
             && !self.timeline
             && self.pruning.min_hits.is_none()
             && self.pruning.min_weight.is_none()

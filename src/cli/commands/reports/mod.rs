@@ -7,7 +7,7 @@ pub(super) mod list;
 pub(super) mod memory;
 pub(super) mod overview;
 pub(super) mod prof;
-mod pruning;
+pub(super) mod pruning;
 pub(super) mod summary;
 pub(super) mod top;
 pub(super) mod waits;

@@ -1,6 +1,6 @@
 //! `trace prof`, which prints the call tree, and `trace.py`'s presets of it such as `prof-wait`.
 
-use super::pruning::PruningFlags;
+use super::pruning::{PruningFlags, TreeNameFlags};
 use crate::cli::console::Console;
 use crate::cli::group_by::GroupBy;
 use crate::cli::options::ReportFlags;
@@ -8,7 +8,9 @@ use crate::cli::output::OutputKind;
 use crate::diagnostics::{ReportNotice, Result};
 use crate::model::Weight;
 use crate::profile::{Collapse, Orientation, RootFunction, Section, Tree, TreeOptions};
+use crate::render::tree::TreeStyle;
 use crate::render::{Syntax, tree};
+use crate::reports::tree_outline::least_shown_weight;
 use crate::ui::flags::one_of;
 
 #[derive(clap::Args)]
@@ -24,6 +26,8 @@ pub struct ProfArgs {
     function: Option<String>,
     #[command(flatten)]
     pruning: PruningFlags,
+    #[command(flatten)]
+    names: TreeNameFlags,
     /// The format [default: text]
     #[arg(long, help_heading = "Output", value_parser = one_of::<Syntax>())]
     format: Option<Syntax>,
@@ -44,6 +48,7 @@ impl ProfArgs {
             direction: orientation,
         });
         let profile = console.profile(&query)?;
+        let folds = self.pruning.folds(&profile, syntax);
         let mut trees = Vec::new();
         for Section { group, samples, .. } in profile.sections() {
             let whole = profile.sum(&samples);
@@ -59,6 +64,11 @@ impl ProfArgs {
                 orientation,
                 collapse,
                 max_levels,
+                min_expanded_weight: if folds {
+                    least_shown_weight(whole.weight)
+                } else {
+                    0
+                },
                 keep,
                 ..TreeOptions::default()
             };
@@ -77,7 +87,11 @@ impl ProfArgs {
         self.common
             .output
             .write(console, OutputKind::of(syntax), |sink| match syntax {
-                Syntax::Text => tree::write_text(sink.out, &trees, sink.paint),
+                Syntax::Text => {
+                    let shown = trees.iter().filter_map(|(_, tree)| tree.as_ref());
+                    let labels = self.names.labels(&profile, shown);
+                    tree::write_text(sink.out, &trees, &TreeStyle { labels, folds }, sink.paint)
+                }
                 Syntax::Json => tree::write_json(sink.out, &profile, &trees),
                 Syntax::Csv => tree::write_csv(sink.out, &profile, &trees),
             })

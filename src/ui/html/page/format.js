@@ -14,7 +14,10 @@ function scaled(value, steps) {
 
 /** @param {number} nanoseconds */
 export function formatTime(nanoseconds) {
-  return scaled(nanoseconds, [[3600e9, "h"], [60e9, "min"], [1e9, "s"], [1e6, "ms"], [1e3, "us"], [1, "ns"]]) ?? "0";
+  const [seconds, minutes] = [Math.round(nanoseconds / 1e9), Math.round(nanoseconds / 60e9)];
+  if (seconds >= 3600) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  if (nanoseconds >= 60e9) return `${Math.floor(seconds / 60)} min ${seconds % 60} s`;
+  return scaled(nanoseconds, [[1e9, "s"], [1e6, "ms"], [1e3, "us"], [1, "ns"]]) ?? "0";
 }
 
 /** @param {number} nanoseconds A round number, which needs no decimals. */

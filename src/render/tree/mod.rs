@@ -1,17 +1,23 @@
 //! Call trees, drawn in the layout of OSv's `trace.py`, or listed flat as JSON and CSV.
 
+mod labels;
+mod outline;
+
 use std::fmt;
 use std::io::Write;
 
+pub use labels::TreeLabels;
+use outline::OutlineDrawing;
 use termtree::GlyphPalette;
 
 use super::envelope::JsonEnvelope;
 use super::table::{Columns, Table, known_text};
-use super::text::{Paint, escape_controls, percent, quantity};
+use super::text::{Paint, decimal_duration, escape_controls, percent, quantity};
 use super::text_table::write_group_title;
 use crate::diagnostics::Result;
 use crate::model::{Unit, UnitKind};
-use crate::profile::{ProfNode, Profile, ProfileGroup, Tree};
+use crate::profile::{ProfNode, Profile, ProfileGroup, Tree, WeightSum};
+use crate::reports::tree_outline::has_osv_layout;
 
 /// The ASCII branches that `trace.py` draws.
 const BRANCHES: GlyphPalette = GlyphPalette {
@@ -84,68 +90,88 @@ pub fn frame_names<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
         .chain(node.steps().map(|step| step.name()))
 }
 
-/// The labels of a node's frames, in the order of [`frame_names`]. A label is a name as people read
-/// it, with what tells it from other functions of that name.
-pub fn frame_labels<'a>(node: ProfNode<'a>) -> impl Iterator<Item = &'a str> {
-    (node.depth() == 0)
-        .then_some("All")
-        .into_iter()
-        .chain(node.steps().map(|step| step.label()))
-}
-
-/// A node's labels, one on each line, styled by its `share` in percent.
-pub fn painted_labels(node: ProfNode<'_>, paint: Paint, share: f64) -> String {
-    frame_labels(node)
-        .map(|label| paint.name(share, label))
-        .collect::<Vec<_>>()
-        .join("\n ")
-}
-
-/// A node's `WEIGHT (SHARE%, #HITS)` as text, and its share of `root` in percent. The weight is
-/// left out where it would only repeat the hits.
+/// A node's `WEIGHT (SHARE%, #HITS)` as text, and its share of `root` in percent.
 pub fn node_figures(profile: &Profile, node: ProfNode<'_>, root: ProfNode<'_>) -> (String, f64) {
-    let weight_is_hits = *profile.unit() == Unit::SAMPLES || profile.weight().counts_allocations();
+    let (weight, hits) = (node.weight(), node.hits());
+    sum_figures(profile, WeightSum { weight, hits }, root)
+}
+
+/// The figures of one or more nodes. The weight is left out where it would only repeat the hits.
+fn sum_figures(profile: &Profile, sum: WeightSum, root: ProfNode<'_>) -> (String, f64) {
+    let unit = profile.unit();
+    let weight_is_hits = *unit == Unit::SAMPLES || profile.weight().counts_allocations();
     let share = if root.weight() == 0 {
-        percent(node.hits(), root.hits())
+        percent(sum.hits, root.hits())
     } else {
-        percent(node.weight(), root.weight())
+        percent(sum.weight, root.weight())
     };
-    let shows_weight =
-        !weight_is_hits && (root.weight() > 0 || profile.unit().measure == UnitKind::Bytes);
-    let mut weight = String::new();
-    if shows_weight {
-        weight = quantity(node.weight(), profile.unit()) + " ";
+    let shows_weight = !weight_is_hits && (root.weight() > 0 || unit.measure == UnitKind::Bytes);
+    let weight = if !shows_weight {
+        String::new()
+    } else if *unit == Unit::NANOSECONDS && has_osv_layout(profile) {
+        // `trace.py` has `m` for minutes.
+        decimal_duration(sum.weight).replace(" min", " m") + " "
+    } else {
+        quantity(sum.weight, unit) + " "
+    };
+    (format!("{weight}({share:.2}%, #{})", sum.hits), share)
+}
+
+/// Gives the styled text that goes before a node's labels, and the node's share in percent.
+pub type NodeFigures<'a> = &'a dyn Fn(ProfNode<'_>, Paint) -> (String, f64);
+
+/// How much of a tree its text shows.
+pub struct TreeStyle {
+    pub labels: TreeLabels,
+    /// Whether small nodes are folded, so that the tree fits a few screens.
+    pub folds: bool,
+}
+
+impl TreeStyle {
+    pub fn draw<'a>(
+        &'a self,
+        out: &mut dyn Write,
+        tree: &'a Tree<'a>,
+        figures: NodeFigures<'a>,
+        paint: Paint,
+    ) -> Result<()> {
+        let labels = &self.labels;
+        if self.folds {
+            return OutlineDrawing {
+                tree,
+                labels,
+                figures,
+                paint,
+            }
+            .write(out);
+        }
+        draw(out, tree, &|node| {
+            let (figures, share) = figures(node, paint);
+            format!("{figures} {}", labels.painted(node, paint, share))
+        })
     }
-    // Scripts read the trees of OSv traces as `trace.py` prints them, with `m` for minutes.
-    if profile
-        .tables
-        .threads
-        .iter()
-        .any(|thread| thread.is_address)
-    {
-        weight = weight.replace(" min ", " m ");
-    }
-    (format!("{weight}({share:.2}%, #{})", node.hits()), share)
 }
 
 /// A group of a profile with its tree, which is `None` if all of it was pruned.
 pub type GroupTree<'p> = (&'p ProfileGroup, Option<Tree<'p>>);
 
-pub fn write_text(out: &mut dyn Write, trees: &[GroupTree<'_>], paint: Paint) -> Result<()> {
+pub fn write_text(
+    out: &mut dyn Write,
+    trees: &[GroupTree<'_>],
+    style: &TreeStyle,
+    paint: Paint,
+) -> Result<()> {
     for (group, tree) in trees {
         if !group.title.is_empty() {
             write_group_title(out, escape_controls(&group.title), paint)?;
             writeln!(out)?;
         }
         let Some(tree) = tree else { continue };
-        draw(out, tree, &|node| {
+        let figures = |node: ProfNode<'_>, paint: Paint| {
             let (figures, share) = node_figures(tree.profile(), node, tree.root());
-            format!(
-                "{} {}",
-                paint.heat(share, figures),
-                painted_labels(node, paint, share)
-            )
-        })?;
+            (paint.heat(share, figures), share)
+        };
+        style.draw(out, tree, &figures, paint)?;
     }
     Ok(())
 }
