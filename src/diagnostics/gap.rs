@@ -172,8 +172,8 @@ pub enum GapScope {
     Everything,
     /// Every weight that comes from perf events or a timer, but not those from the heap log.
     Samples,
-    /// The weights that count samples of CPU time.
-    CpuSamples,
+    /// The samples of CPU time, by an amount that is known.
+    KernelTime,
     /// The allocator's blocks and the program's own mappings.
     Heap,
     /// The allocator's blocks alone.
@@ -217,7 +217,7 @@ impl Gap {
             | Self::WriteFailed { .. }
             | Self::Unknown => GapScope::Everything,
             Self::UnsampledTime { .. } => GapScope::Samples,
-            Self::KernelNotSampled { .. } => GapScope::CpuSamples,
+            Self::KernelNotSampled { .. } => GapScope::KernelTime,
             Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => GapScope::Heap,
             Self::OwnAllocator { .. } | Self::UnexplainedMemory { .. } => GapScope::Blocks,
             Self::HeapNotScanned { .. } => GapScope::Scan,

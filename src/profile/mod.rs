@@ -82,7 +82,7 @@ pub(crate) use view_cache::ViewCache;
 
 pub(crate) use crate::analysis::WeightSum;
 use crate::analysis::{HeapFacts, HeapRow, HeapUsage};
-use crate::diagnostics::{Error, GapScope, Result, Warning};
+use crate::diagnostics::{Error, Gap, GapScope, Result, Warning};
 use crate::model::{
     Addressing, StackSummaries, StrId, TimeRange, Unit, Weight, base_name, limits, prefetch,
 };
@@ -200,14 +200,33 @@ impl Profile {
     /// Whether a part of the program is missing from the recording, so that the true total may be
     /// higher than this one. The [warnings](Self::warnings) say which part.
     pub fn is_incomplete(&self) -> bool {
-        let is_heap = self.weight().is_heap() || self.series.counts_heap_calls;
+        self.lacks_more_than_kernel_time() || self.unsampled_kernel_time() > 0
+    }
+
+    /// The nanoseconds in the kernel that its recordings say they could not sample.
+    pub(crate) fn unsampled_kernel_time(&self) -> u64 {
+        let is_of_samples = self.series.sampled && !self.is_of_heap();
+        let times = self.warnings.iter().map(|warning| match warning.gap() {
+            Some(&Gap::KernelNotSampled { nanoseconds, .. }) if is_of_samples => nanoseconds,
+            _ => 0,
+        });
+        times.fold(0, u64::saturating_add)
+    }
+
+    fn is_of_heap(&self) -> bool {
+        self.weight().is_heap() || self.series.counts_heap_calls
+    }
+
+    /// Whether anything is missing whose size is unknown, so that no budget can allow for it.
+    pub(crate) fn lacks_more_than_kernel_time(&self) -> bool {
+        let is_heap = self.is_of_heap();
         self.warnings
             .iter()
             .filter_map(Warning::scope)
             .any(|scope| match scope {
                 GapScope::Everything => true,
                 GapScope::Samples => !is_heap,
-                GapScope::CpuSamples => !is_heap && self.series.sampled,
+                GapScope::KernelTime => false,
                 GapScope::Heap => is_heap,
                 GapScope::Blocks => is_heap && !self.series.heap_facts.is_of_mappings,
                 GapScope::Scan => self.weight().needs_scan(),

@@ -2,9 +2,11 @@
 
 use std::io::Write;
 
+use super::abbreviations::short_label;
 use super::envelope::JsonEnvelope;
 use super::json::{object, streamed};
 use super::text::{Paint, duration, escape_controls, percent, quantity, quantity_with_unit};
+use super::top::purpose_line;
 use super::waits::locks::{deadlock_lines, deadlocks_json};
 use super::{resident, time_account};
 use crate::diagnostics::{Result, Warning, counted};
@@ -152,11 +154,14 @@ fn finding_lines(topic: &Topic, finding: &OverviewFinding, paint: Paint) -> Vec<
     const INDENT: usize = 21;
     let share = percent(finding.weight, topic.whole);
     let figures = format!("{share:6.1}% {:>11}", quantity(finding.weight, &topic.unit));
-    let label = truncated(&finding.label, WIDTH - INDENT);
+    let label = match topic.kind.starts_with("hot_") && finding.label.len() > WIDTH / 2 {
+        true => truncated(&short_label(&finding.label), WIDTH - INDENT),
+        false => truncated(&finding.label, WIDTH - INDENT),
+    };
     let callers: String = finding
         .callers
         .iter()
-        .map(|caller| format!(" <- {}", truncated(caller, 40)))
+        .map(|caller| format!(" <- {}", truncated(&short_label(caller), 40)))
         .collect();
     let room = WIDTH - INDENT - label.chars().count();
     let callers = if room > 12 {
@@ -188,10 +193,12 @@ fn finding_lines(topic: &Topic, finding: &OverviewFinding, paint: Paint) -> Vec<
         .lines
         .iter()
         .map(source)
-        .chain(finding.by_caller.iter().map(|part| {
-            let share = percent(part.weight, topic.whole);
-            format!("{share:.1}% from {}", part.callers.join(" <- "))
-        }))
+        .chain(
+            finding
+                .by_caller
+                .iter()
+                .map(|part| purpose_line(part, topic.whole)),
+        )
         .chain(finding.details.iter().cloned());
     lines.extend(details.map(|text| {
         format!(

@@ -2,15 +2,17 @@
 
 use std::io::Write;
 
+use super::abbreviations::short_label;
 use super::envelope::JsonEnvelope;
 use super::table::{self, Columns, PercentCell};
 use super::text::{Paint, escape_controls, percent, quantity, quantity_with_unit};
 use super::text_table::{GUTTER, start_table, write_group_title, write_omitted};
 use super::weight_words::described_quantity;
 use crate::diagnostics::Result;
-use crate::model::Unit;
-use crate::profile::Profile;
+use crate::model::{Map, Unit};
+use crate::profile::{EntryId, Profile};
 use crate::reports::top::FunctionWeight;
+use crate::reports::waits::sites::CallerShare;
 
 /// The functions of a whole profile, or of one group of it, such as a thread. The writers take a
 /// list of these, in which the first is the whole profile's, with no title, and any others are the
@@ -20,6 +22,8 @@ pub struct FunctionTable<'p> {
     /// The weight that counts as 100% in this table.
     pub total: u64,
     pub rows: Vec<FunctionWeight<'p>>,
+    /// In a table by cause, how the rows that serve several purposes divide among their callers.
+    pub purposes: Map<EntryId, Vec<CallerShare>>,
     /// How many rows were cut from the end.
     pub omitted: usize,
 }
@@ -73,10 +77,22 @@ pub fn write_text(
                 paint.name(own, &label),
             ];
             writeln!(out, "{}", painted.join(GUTTER))?;
+            let indent = cells[..4].join(GUTTER).chars().count() + GUTTER.len();
+            for purpose in table.purposes.get(&row.row).into_iter().flatten() {
+                let line = purpose_line(purpose, table.total);
+                writeln!(out, "{:indent$}  {}", "", escape_controls(&line))?;
+            }
         }
         write_omitted(out, table.omitted, "more", paint)?;
     }
     Ok(())
+}
+
+/// The share of `whole` that one chain of callers has, and their short names.
+pub(super) fn purpose_line(purpose: &CallerShare, whole: u64) -> String {
+    let callers = Vec::from_iter(purpose.callers.iter().map(|label| short_label(label)));
+    let share = percent(purpose.weight, whole);
+    format!("{share:.1}% from {}", callers.join(" <- "))
 }
 
 /// The tables that text and CSV show: those of the groups if there are any, and otherwise that of

@@ -92,8 +92,9 @@ pub fn continue_by_frame_pointers<'t>(
 /// large as its prologue makes it. `offset` is where it is executing, in its file. Returns the
 /// frame pointer, and the offset at which the function starts.
 ///
-/// A function that calls `alloca`, or has pushed arguments, has more on the stack. So the caller
-/// must check the result.
+/// Arguments that it has pushed for a call are allowed for, if it drops them straight after that
+/// call. Otherwise, or if it calls `alloca`, it has more on the stack. So the caller must check the
+/// result.
 pub fn frame_by_prologue(tables: &UnwindTables, offset: u64, sp: u64) -> Option<(u64, u64)> {
     const PROLOGUE_BYTES: u64 = 64;
     // The return address and the frame pointer are above the frame, and the other saved registers
@@ -115,8 +116,15 @@ pub fn frame_by_prologue(tables: &UnwindTables, offset: u64, sp: u64) -> Option<
         [0x48, 0x83, 0xc4, 0x80, ..] => Some(128),
         _ => None,
     });
+    // `offset` is the last byte of a call. An `add $n, %rsp` that leads into the epilogue drops the
+    // locals instead.
+    let arguments = match *tables.code_from(offset + 1) {
+        [0x48, 0x83, 0xc4, _, 0x41 | 0x5b | 0x5d, ..] => 0,
+        [0x48, 0x83, 0xc4, bytes @ 0..0x80, ..] => u64::from(bytes),
+        _ => 0,
+    };
     Some((
-        sp.wrapping_add(locals.unwrap_or(0) + 8 * pushed as u64),
+        sp.wrapping_add(arguments + locals.unwrap_or(0) + 8 * pushed as u64),
         start,
     ))
 }

@@ -11,7 +11,6 @@ use super::wait_stacks::{WaitStackBuilder, reduce_to_wait_reason};
 use crate::analysis::StackRow;
 use crate::diagnostics::{Result, Warning};
 use crate::model::{StackQueue, StackSummaries, Weight};
-use crate::profile::{Granularity, View};
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::entries::{EntryId, EntryTable};
 use crate::profile::frames::format::FrameFormat;
@@ -19,6 +18,7 @@ use crate::profile::frames::labels;
 use crate::profile::frames::matching::FunctionMatcher;
 use crate::profile::frames::strip::StripPolicy;
 use crate::profile::tables::{ProfileStackId, StackTable};
+use crate::profile::{Granularity, View};
 use crate::recording::{Recording, RetentionMode};
 
 /// How a stack is summarised after the user's filters have been applied.

@@ -160,7 +160,9 @@ impl Comparison {
         let outcome = match violations {
             Violations { proved, .. } if !proved.is_empty() => GateOutcome::Over(proved),
             Violations { unproved, .. } if !unproved.is_empty() => GateOutcome::Unproved(unproved),
-            _ if self.profile.is_incomplete() => GateOutcome::Incomplete,
+            _ if self.profile.lacks_more_than_kernel_time() => GateOutcome::Incomplete,
+            // The elapsed time includes the kernel's.
+            _ if timing.is_none() && self.has_kernel_time_grown(limit) => GateOutcome::Incomplete,
             _ => GateOutcome::Within,
         };
         Ok(GateVerdict {
@@ -171,6 +173,21 @@ impl Comparison {
                 runs
             },
         })
+    }
+
+    /// Whether the CPU time would be over `limit`, had the kernel's share of it been sampled too.
+    fn has_kernel_time_grown(&self, limit: &Threshold) -> bool {
+        let (before, after) = self.runs.split_at(self.runs_before);
+        let [before, after] = [before, after].map(|runs| {
+            let times = runs.iter().map(|run| run.unsampled_kernel_time as f64);
+            times.sum::<f64>() / runs.len() as f64
+        });
+        if after <= before || *self.unit() != Unit::NANOSECONDS {
+            return after > before;
+        }
+        let total = self.total();
+        let allowed = limit.to_weight(total.before.saturating_add(before as u64), self.unit());
+        total.change() as f64 + after - before > allowed
     }
 
     /// Whether the runs were enough to show a change of the total by `percent`, in either

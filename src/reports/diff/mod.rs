@@ -70,6 +70,8 @@ struct ComparedRun {
     total: u64,
     /// The greatest common divisor of its samples' weights.
     step: u64,
+    /// The nanoseconds in the kernel that could not be sampled, if they were many.
+    unsampled_kernel_time: u64,
 }
 
 impl ComparedRun {
@@ -179,6 +181,7 @@ impl Comparison {
                 is_sampled: run.series.sampled,
                 total: 0,
                 step: 0,
+                unsampled_kernel_time: run.unsampled_kernel_time(),
             }
         };
         let mut runs: Vec<_> = before.iter().chain(&after).map(describe_run).collect();

@@ -9,6 +9,7 @@ use crate::model::{Unit, UnitKind, Weight};
 use crate::profile::frames::provenance::is_mine;
 use crate::profile::{EntryId, EntryTable, Profile, View};
 use crate::reports::annotate::lines::{FunctionLines, with_positions};
+use crate::reports::own_code;
 use crate::reports::top::{self, FunctionWeight};
 
 pub(super) const MAX_FUNCTIONS: usize = 5;
@@ -206,13 +207,7 @@ impl OverviewBuilder<'_, '_> {
     pub(super) fn hot_functions(&mut self, view: &View, whole: &Profile) -> Result<HotFunctions> {
         let of_own_code = view.clone().mine(true);
         let own = self.profile(&of_own_code)?;
-        // If the user's code has no symbols, or is on few stacks, the libraries are more
-        // informative.
-        let named = top::all_functions(&own)
-            .into_iter()
-            .filter(|function| !function.name().starts_with('['));
-        let is_own_code =
-            named.map(|function| function.self_weight()).sum::<u64>() > whole.total() / 2;
+        let is_own_code = own_code::explains_most([&own]);
         let (view, profile) = if is_own_code {
             (&of_own_code, &own)
         } else {

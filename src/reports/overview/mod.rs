@@ -6,7 +6,6 @@ mod heap;
 mod holders;
 mod interpreters;
 mod not_seen;
-mod wait_sites;
 mod waits;
 
 use std::borrow::Cow;
@@ -18,6 +17,7 @@ use super::annotate::Annotator;
 use super::heap::figures;
 use super::summary::Summary;
 use super::waits::locks::LockReport;
+use super::waits::sites::CallerShare;
 use crate::analysis::{AnalysisResult, ResidentMemory, TimeAccount};
 use crate::diagnostics::{Result, Warning};
 use crate::input::formats::perf::FORMAT as PERF_DATA;
@@ -80,13 +80,6 @@ pub(crate) struct OverviewFinding {
     pub lines: Vec<HotLine>,
     /// Further lines of text, such as where a lock was waited for and released.
     pub details: Vec<String>,
-}
-
-/// The part of a finding that one chain of callers has.
-pub(crate) struct CallerShare {
-    pub weight: u64,
-    /// Innermost first.
-    pub callers: Vec<String>,
 }
 
 /// A source line with much of a function's self weight.

@@ -1,7 +1,6 @@
 //! The overview's topics about waiting: wait reasons, contended locks, the critical path and the
 //! busiest processes.
 
-use super::wait_sites::{self, WaitSite};
 use super::{OverviewBuilder, OverviewFinding, Topic};
 use crate::analysis::TimeAccount;
 use crate::diagnostics::{Result, counted};
@@ -10,6 +9,7 @@ use crate::profile::WaitReason;
 use crate::reports::waits::critical_path::CriticalPath;
 use crate::reports::waits::locks::{LockReport, LockWaits};
 use crate::reports::waits::processes::{ProcessTree, brief_command};
+use crate::reports::waits::sites::{self, SiteCallers, WaitSite};
 
 const MAX_WAIT_REASONS: usize = 5;
 const MAX_LOCKS: usize = 2;
@@ -23,7 +23,7 @@ impl OverviewBuilder<'_, '_> {
         if !self.recording.offers(&Weight::Wait) {
             return Ok(());
         }
-        let waits = self.recording.view(&wait_sites::view(&self.view))?;
+        let waits = self.recording.view(&sites::view(&self.view))?;
         if waits.why_empty().is_some() {
             self.processes()?;
             return self.locks(on_cpu, 0);
@@ -34,8 +34,17 @@ impl OverviewBuilder<'_, '_> {
         let whole = account.map(|it| it.whole().max(waits.total().saturating_add(it.cpu.total())));
         self.locks(on_cpu, whole.unwrap_or(0))?;
         let whole = whole.unwrap_or(waits.total());
-        let sites = wait_sites::sites(self.recording, &waits);
-        let findings = main_sites(&sites, waits.total()).map(|site| site.finding(&waits));
+        let sites = sites::sites(self.recording, &waits);
+        let findings = main_sites(&sites, waits.total()).map(|site| {
+            let SiteCallers { shared, purposes } = site.callers(&waits);
+            OverviewFinding {
+                label: site.label(&waits),
+                weight: site.weight,
+                callers: shared,
+                by_caller: purposes,
+                ..OverviewFinding::default()
+            }
+        });
         let title = "Waiting, added up over all threads";
         self.add("waits", title, &waits, findings.collect()).whole = whole;
         let stackless = sites

@@ -5,3 +5,4 @@ pub(crate) mod critical_digest;
 pub(crate) mod critical_path;
 pub(crate) mod locks;
 pub(crate) mod processes;
+pub(crate) mod sites;

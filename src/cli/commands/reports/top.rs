@@ -5,6 +5,7 @@ use crate::cli::group_by::GroupBy;
 use crate::cli::options::ReportFlags;
 use crate::cli::output::OutputKind;
 use crate::diagnostics::{ReportNotice, Result};
+use crate::model::Map;
 use crate::profile::query::Query;
 use crate::profile::{EntryId, Granularity, Grouping, Profile, Section};
 use crate::recording::{Retain, load};
@@ -12,6 +13,7 @@ use crate::render::top::FunctionTable;
 use crate::render::{Syntax, side_by_side, top};
 use crate::reports::side_by_side::SideBySide;
 use crate::reports::top::{Relation, functions, rows_named};
+use crate::reports::waits::sites::{self, CallerShare};
 use crate::ui::flags::one_of;
 
 /// The value of `--sort`, which `trace diff` and `trace compare` have too.
@@ -80,8 +82,12 @@ impl TopArgs {
             return self.compare_events(console, &query, syntax);
         }
         query.view.events.prefers_ticks = true;
-        let profile = console.profile(&query)?;
-        let tables = self.tables(&profile, console);
+        let (profile, purposes) = match self.by == Granularity::Cause && syntax == Syntax::Text {
+            true => by_cause_with_purposes(console, &query)?,
+            false => (console.profile(&query)?, Map::default()),
+        };
+        let mut tables = self.tables(&profile, console);
+        tables[0].purposes = purposes;
         if self.libc && tables[0].rows.is_empty() && profile.why_empty().is_none() {
             console.note(ReportNotice::NoSystemLibrary);
         }
@@ -178,6 +184,7 @@ impl TopArgs {
                 title,
                 total: profile.sum(samples).weight,
                 rows,
+                purposes: Map::default(),
                 omitted,
             }
         };
@@ -211,4 +218,19 @@ impl TopArgs {
         }
         tables
     }
+}
+
+/// Runs a query by cause, and divides each row that serves several purposes among its callers.
+fn by_cause_with_purposes(
+    console: &mut Console,
+    query: &Query,
+) -> Result<(Profile, Map<EntryId, Vec<CallerShare>>)> {
+    let recording = with_progress(&query.inputs.progress, || {
+        load(&query.inputs, Retain::only(&query.view))
+    })?;
+    let profile = recording.view(&query.view)?;
+    console.note_profile(&profile);
+    let waits = recording.view(&sites::view(&query.view))?;
+    let purposes = sites::purposes_of_rows(&recording, &profile, &waits);
+    Ok((profile, purposes))
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use super::chunk::{NewChains, RecordSummary, SUMMARY_ONLY};
 use super::findings;
 use super::heap_calls::{self, HeapCallDecoder, HeapContext};
+use super::kinds::event_kind;
 use super::layout::attr::{EventAttr, PerfSample, SampleId};
 use super::layout::header::PerfHeader;
 use super::layout::record;
@@ -17,10 +18,9 @@ use super::stacks::deferred::DeferredChains;
 use super::stacks::user_part::UserPart;
 use crate::diagnostics::{Error, Gap, PerfNotice, Result, Warning};
 use crate::input::Unwind;
-use crate::input::shared::linux::{LinuxTranslator, period_unit};
+use crate::input::shared::linux::LinuxTranslator;
 use crate::model::{
-    AttachmentKind, Catalog, Event, EventKind, KindId, Map, Meaning, NO_CPU, Sink, StackId,
-    SwitchReason, Unit,
+    AttachmentKind, Catalog, Event, KindId, Map, Meaning, NO_CPU, Sink, StackId, SwitchReason,
 };
 
 /// How many records ahead the stack of a call chain is prefetched.
@@ -255,19 +255,7 @@ impl<'a> EventBuilder<'a> {
                 );
                 continue;
             }
-            let sampled = attr.is_frequency || attr.rate > 1;
-            let unit = Some(period_unit(&name))
-                .filter(|unit| sampled || attr.reads_counters() || *unit == Unit::NANOSECONDS);
-            let frequency = (attr.is_frequency
-                && unit.as_ref().is_some_and(|unit| unit.name() == "cycles"))
-            .then_some(attr.rate);
-            let kind = EventKind {
-                unit: unit.unwrap_or_default(),
-                sampled,
-                frequency,
-                decoder: layout.map(|layout| layout.clone() as _),
-                ..EventKind::new(name)
-            };
+            let kind = event_kind(attr, name, layout);
             self.kinds.push(self.translator.declare(catalog, kind));
             self.machine.keeps_ended |= attr.is_bpf_output();
             self.machine.locates_data |=

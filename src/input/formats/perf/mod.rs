@@ -27,6 +27,7 @@ mod findings;
 mod heap_accounts;
 pub(crate) mod heap_calls;
 pub(crate) mod heap_scan;
+mod kinds;
 mod layout;
 mod machine;
 mod order;

@@ -4,11 +4,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{CallerShare, OverviewFinding};
 use crate::model::{FunctionId, Map};
 use crate::profile::build::wait_stacks::SplitWaitStack;
 use crate::profile::frames::classifier::StackClassifier;
-use crate::profile::{EntryId, Granularity, Profile, View, WaitReason};
+use crate::profile::frames::entries::CodeFrame;
+use crate::profile::{EntryId, EntryTable, Granularity, Profile, View, WaitReason};
 use crate::recording::Recording;
 use crate::reports::annotate::lines::with_positions;
 
@@ -22,7 +22,7 @@ const MAX_DEPTH: usize = 8;
 const SHOWN_CALLERS: usize = 3;
 
 /// The waits of one reason at one line.
-pub(super) struct WaitSite {
+pub(crate) struct WaitSite {
     pub reason: WaitReason,
     /// `None` for waits without a stack.
     frame: Option<EntryId>,
@@ -32,6 +32,37 @@ pub(super) struct WaitSite {
     paths: Vec<CallPath>,
 }
 
+/// The part of a site that one chain of callers has.
+pub(crate) struct CallerShare {
+    pub weight: u64,
+    /// Innermost first.
+    pub callers: Vec<String>,
+}
+
+/// What a site's callers say about its purpose.
+pub(crate) struct SiteCallers {
+    /// The callers that nearly all its waits have, innermost first.
+    pub shared: Vec<String>,
+    /// How it divides among the callers beyond those. Empty if it serves one purpose.
+    pub purposes: Vec<CallerShare>,
+}
+
+/// What tells one site from another: the reason, and the function and line if there is a stack.
+type SiteKey = (WaitReason, Option<(FunctionId, u32)>);
+
+fn key_of(entries: &EntryTable, reason: WaitReason, frame: Option<EntryId>) -> SiteKey {
+    // A thread waits at one line, but is preempted all over a function.
+    let line = |code: CodeFrame| {
+        if reason == WaitReason::Ready {
+            0
+        } else {
+            code.line
+        }
+    };
+    let code = frame.and_then(|id| entries.frame(id));
+    (reason, code.map(|code| (code.function, line(code))))
+}
+
 /// The callers of a site on one stack, innermost first.
 struct CallPath {
     callers: Vec<(FunctionId, EntryId)>,
@@ -39,14 +70,14 @@ struct CallPath {
 }
 
 /// Adapts `view` to what [`sites`] needs: whole stacks, with their lines and their wait reasons.
-pub(super) fn view(view: &View) -> View {
+pub(crate) fn view(view: &View) -> View {
     let mut view = with_positions(&view.clone().by(Granularity::Function));
     view.events.detail.waits.reasons = true;
     view
 }
 
 /// The sites of `profile`, heaviest first. Its view must come from [`view`].
-pub(super) fn sites(recording: &Recording, profile: &Profile) -> Vec<WaitSite> {
+pub(crate) fn sites(recording: &Recording, profile: &Profile) -> Vec<WaitSite> {
     let entries = &profile.tables.entries;
     let mut classifier = StackClassifier::new(recording);
     let mut all: Vec<WaitSite> = Vec::new();
@@ -60,19 +91,13 @@ pub(super) fn sites(recording: &Recording, profile: &Profile) -> Vec<WaitSite> {
         let own = classifier.innermost_user_frame(functions.clone());
         let outside = classifier.innermost_user_frame(functions.rev());
         let frame = own.map(|at| halves.waiter[at]);
-        let place = frame.and_then(|id| entries.frame(id)).map(|code| {
-            // A thread waits at one line, but is preempted all over a function.
-            (
-                code.function,
-                (reason != WaitReason::Ready).then_some(code.line),
-            )
-        });
-        let index = *indexes.entry((reason, place)).or_insert(all.len());
+        let key = key_of(entries, reason, frame);
+        let index = *indexes.entry(key).or_insert(all.len());
         if index == all.len() {
             all.push(WaitSite {
                 reason,
                 frame,
-                has_user_stack: place.is_some_and(|(function, _)| {
+                has_user_stack: key.1.is_some_and(|(function, _)| {
                     let code = &recording.code;
                     !code[code.details(function).module].is_kernel()
                 }),
@@ -140,8 +165,35 @@ impl PathGroup<'_> {
     }
 }
 
+/// How each row of `by_cause` divides among its callers, for the rows that serve several purposes.
+/// `waits` is the profile of the same waits under [`view`].
+pub(crate) fn purposes_of_rows(
+    recording: &Recording,
+    by_cause: &Profile,
+    waits: &Profile,
+) -> Map<EntryId, Vec<CallerShare>> {
+    let all = sites(recording, waits);
+    let key = |site: &WaitSite| key_of(&waits.tables.entries, site.reason, site.frame);
+    let by_key: Map<_, _> = all.iter().map(|site| (key(site), site)).collect();
+    let entries = &by_cause.tables.entries;
+    let purposes = entries.ids().filter_map(|row| {
+        let site = by_key.get(&key_of(entries, entries.wait_reason(row)?, Some(row)))?;
+        Some((row, site.callers(waits).purposes))
+    });
+    purposes.collect()
+}
+
 impl WaitSite {
-    pub fn finding(&self, profile: &Profile) -> OverviewFinding {
+    /// Its reason and its line, as a row of a table by cause has them.
+    pub fn label(&self, profile: &Profile) -> String {
+        let place = self.frame.map(|frame| match self.reason {
+            WaitReason::Ready => format!(" in {}", profile.label_with_module(frame)),
+            _ => format!(" in {}", profile.label_with_line(frame)),
+        });
+        format!("{}{}", self.reason, place.unwrap_or_default())
+    }
+
+    pub fn callers(&self, profile: &Profile) -> SiteCallers {
         let least = (self.weight / MIN_PURPOSE_DIVISOR).max(1);
         let whole = PathGroup {
             paths: self.paths.iter().collect(),
@@ -169,19 +221,12 @@ impl WaitSite {
                 purpose.depth + SHOWN_CALLERS - 1,
             ),
         };
-        let place = self.frame.map(|frame| match self.reason {
-            WaitReason::Ready => format!(" in {}", profile.label_with_module(frame)),
-            _ => format!(" in {}", profile.label_with_line(frame)),
-        });
-        OverviewFinding {
-            label: format!("{}{}", self.reason, place.unwrap_or_default()),
-            weight: self.weight,
-            callers: match purposes.first() {
+        SiteCallers {
+            shared: match purposes.first() {
                 Some(first) => first.labels(profile, 0, shared.unwrap_or(0)),
                 None => whole.labels(profile, 0, SHOWN_CALLERS),
             },
-            by_caller: purposes.iter().take(MAX_PURPOSES).map(share).collect(),
-            ..OverviewFinding::default()
+            purposes: purposes.iter().take(MAX_PURPOSES).map(share).collect(),
         }
     }
 }
