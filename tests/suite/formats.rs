@@ -301,7 +301,12 @@ fn v8s_older_layout_is_read_however_deep() {
         format!("f 1\n{}f 2\n", "f;".repeat(298))
     );
     assert!((fed("flame --weight period", &text).through("") - 4e6).abs() < 2.0);
-    fed("top --by line", &text).shows("a.js:3");
+    // This layout counts the line of a declaration from 1.
+    let function = &fed("top --format json", &text).json()["rows"][0];
+    assert!(
+        function["file"] == "a.js" && function["line"] == 3,
+        "{function}"
+    );
 }
 
 #[test]
