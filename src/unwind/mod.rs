@@ -98,10 +98,12 @@ impl Unwind for Unwinder<'_> {
         let mapping = space.find(pc)?;
         let tables = self.tables(catalog, mapping.module)?;
         let rule = rule_cache::with_cache(|cache| cache.rule(tables, mapping.relative(pc)));
-        let is_in_register = matches!(
-            rule,
-            UnwindRule::Plain(plain) | UnwindRule::Go { plain, .. } if plain.return_address.is_none()
-        );
+        let is_in_register = match rule {
+            UnwindRule::Plain(plain) | UnwindRule::Go { plain, .. } => {
+                plain.return_address.is_none()
+            }
+            _ => false,
+        };
         is_in_register.then(|| link & walk::address_mask(space))
     }
 

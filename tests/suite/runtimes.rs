@@ -146,7 +146,8 @@ fn where_a_function_is_declared_is_not_a_measured_line() {
     let speedscope = |column: &str| {
         format!(
             r#"{{"$schema": "https://www.speedscope.app/file-format-schema.json",
-            "shared": {{"frames": [{{"name": "hot", "file": "main.js", "line": 7, "col": {column}}}]}},
+            "shared": {{"frames": [{{"name": "hot", "file": "main.js",
+            "line": 7, "col": {column}}}]}},
             "profiles": [{{"type": "sampled", "name": "", "unit": "none", "startValue": 0,
             "endValue": 5, "samples": [[0]], "weights": [5]}}]}}"#
         )

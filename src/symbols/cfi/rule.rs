@@ -32,8 +32,8 @@ pub enum UnwindRule {
     /// Go code. It keeps a frame pointer too, wherever `plain` has a saved one.
     Go {
         plain: PlainRule,
-        /// Whether the runtime faked the call, as it does to preempt a goroutine. The return address
-        /// then follows no call, and is looked up as it is.
+        /// Whether the runtime faked the call, as it does to preempt a goroutine. The return
+        /// address then follows no call, and is looked up as it is.
         is_injected: bool,
     },
     /// Go code that may have moved to another stack. Only the frame pointer leads back, and if the

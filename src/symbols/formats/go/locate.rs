@@ -8,7 +8,7 @@
 use object::{Object, ObjectSection, RelocationTarget};
 
 use super::image::GoImage;
-use super::{GoTable, Layout};
+use super::{GoTable, Layout, MAGIC_NUMBERS};
 use crate::model::Map;
 use crate::symbols::formats::object_file::ObjectFile;
 
@@ -123,20 +123,16 @@ impl GoTable {
 
 /// The addresses of everything that looks like the magic number of a table.
 fn possible_headers(image: &GoImage) -> impl Iterator<Item = u64> {
-    // Only the lowest byte differs between the layouts.
-    let (needle, skipped): (&[u8], u64) = match image.words.is_little_endian {
-        true => (b"\xff\xff\xff\0\0", 1),
-        false => (b"\xff\xff\xff", 0),
-    };
-    image.sections.iter().flat_map(move |section| {
-        memchr::memmem::find_iter(&section.bytes, needle)
-            .map(move |at| {
-                section
-                    .address
-                    .wrapping_add(at as u64)
-                    .wrapping_sub(skipped)
-            })
-            .filter(|address| address.is_multiple_of(4))
+    MAGIC_NUMBERS.into_iter().flat_map(move |(magic, _)| {
+        let [a, b, c, d] = match image.words.is_little_endian {
+            true => magic.to_le_bytes(),
+            false => magic.to_be_bytes(),
+        };
+        image.sections.iter().flat_map(move |section| {
+            memchr::memmem::find_iter(&section.bytes, &[a, b, c, d, 0, 0])
+                .into_owned()
+                .map(|at| section.address.wrapping_add(at as u64))
+        })
     })
 }
 

@@ -39,6 +39,13 @@ enum Layout {
     Go120,
 }
 
+/// The number with which a table of each layout starts, newest first.
+const MAGIC_NUMBERS: [(u32, Layout); 3] = [
+    (0xffff_fff1, Layout::Go120),
+    (0xffff_fff0, Layout::Go118),
+    (0xffff_fffa, Layout::Go116),
+];
+
 /// The line table of one Go binary.
 pub struct GoTable {
     image: GoImage,
@@ -64,12 +71,8 @@ impl GoTable {
     fn parse(image: &GoImage, address: u64) -> Option<Self> {
         let words = image.words;
         let bytes = image.bytes_from(address)?;
-        let layout = match words.u32(&bytes, 0)? {
-            0xffff_fffa => Layout::Go116,
-            0xffff_fff0 => Layout::Go118,
-            0xffff_fff1 => Layout::Go120,
-            _ => return None,
-        };
+        let magic = words.u32(&bytes, 0)?;
+        let (_, layout) = MAGIC_NUMBERS.into_iter().find(|one| one.0 == magic)?;
         let &[0, 0, instruction_bytes @ (1 | 2 | 4), word_bytes] = bytes.get(4..8)? else {
             return None;
         };
