@@ -24,6 +24,11 @@ struct LongLabel<'a> {
 }
 
 impl Abbreviations {
+    /// Shortens only the labels that are longer than `width`.
+    #[cfg_attr(
+        not(feature = "explore"),
+        allow(dead_code, reason = "only the explorer calls this")
+    )]
     pub fn new<'a>(labels: impl Iterator<Item = (EntryId, &'a str)>, width: usize) -> Self {
         let mut taken = Set::default();
         let mut alike: Map<String, Vec<LongLabel<'a>>> = Map::default();

@@ -197,7 +197,8 @@ mod tests {
         let noise = "--a-long-option=with-a-value --and-another=that-is-as-long";
         for (command, brief) in [
             (
-                "/bin/rustc --crate-name itoa /reg/itoa-1.0/src/lib.rs --check-cfg cfg(a, b()) -C lto=off",
+                "/b/rustc --crate-name itoa /r/itoa-1.0/src/lib.rs \
+                 --check-cfg cfg(a, b()) -C lto=off",
                 "rustc ... itoa itoa-1.0/src/lib.rs",
             ),
             (

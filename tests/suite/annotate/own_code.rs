@@ -7,7 +7,11 @@ use crate::support::{Scratch, fed};
 /// Most of the time is in a library, under line 2 of `copy`, which line 7 calls. `main` has more
 /// self weight in line 6, but more with libraries in line 8.
 fn stacks(scratch: &Scratch) -> String {
-    scratch.write("app.c", "void copy(void) {\n  duplicate(row);\n}\n\nint main(void) {\n  spin;\n  copy();\n  compare(rows);\n}\n");
+    scratch.write(
+        "app.c",
+        "void copy(void) {\n  duplicate(row);\n}\n\n\
+         int main(void) {\n  spin;\n  copy();\n  compare(rows);\n}\n",
+    );
     let app = scratch.path("app.c").display().to_string();
     format!(
         "main ({app}:7);copy ({app}:2);duplicate (/usr/include/rows.h:90) 70\n\
