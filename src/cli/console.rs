@@ -85,10 +85,13 @@ impl Console {
         self.warnings.extend(warnings);
     }
 
-    /// Keeps these warnings from being printed at the end. They still count for `--strict`.
+    /// Says that the report has shown these warnings, so that a terminal need not have them twice.
+    /// A script still finds each on a line of its own, and they still count for `--strict`.
     pub fn mark_shown<'a>(&mut self, warnings: impl Iterator<Item = &'a Warning>) {
-        let messages = warnings.map(|warning| warning.message().to_owned());
-        self.shown.extend(messages);
+        if std::io::stdout().is_terminal() && std::io::stderr().is_terminal() {
+            let messages = warnings.map(|warning| warning.message().to_owned());
+            self.shown.extend(messages);
+        }
     }
 
     pub fn note(&mut self, notice: impl Into<Warning>) {

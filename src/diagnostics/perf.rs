@@ -39,10 +39,11 @@ notices! {
                 ""
             }
         ),
-        Warning "cut_stacks" StacksCutByRecorder { count: u64 } => format!(
-            "the recorder could not find the outermost callers of {}; it stops where its copy \
-             ends, and in code with neither unwind tables nor frame pointers",
-            counted(count, "stack")
+        Warning "cut_stacks" StacksCutByRecorder { count: u64, all: u64 } => format!(
+            "the recorder could not find the outermost callers of {} ({:.1}%); it stops where its \
+             copy ends, and in code with neither unwind tables nor frame pointers",
+            counted(count, "stack"),
+            count as f64 * 100.0 / all.max(1) as f64
         ),
         Warning "cut_stacks" StacksAtMissingBinary { count: u64 } => format!(
             "the outermost callers of {} are missing, as are the binaries needed to unwind them; \

@@ -310,8 +310,8 @@ pub fn write_text(
         next_commands.drain(max_commands - 1..next_commands.len() - 1);
     }
     let mut topics: Vec<_> = overview.topics.iter().map(topic_text).collect();
-    let later_warnings = overview.warnings.len() - shown_warnings(overview).count();
-    let fixed_height = lines.len() + 2 + next_commands.len() + later_warnings.min(HEIGHT / 8);
+    let fixed_height =
+        lines.len() + 2 + next_commands.len() + overview.warnings.len().min(HEIGHT / 8);
     cut_to_fit(&mut topics, HEIGHT.saturating_sub(fixed_height));
     for TopicText {
         heading, findings, ..

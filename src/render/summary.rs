@@ -15,7 +15,10 @@ use crate::reports::summary::Summary;
 
 pub fn write_text(out: &mut dyn Write, summary: &Summary, paint: Paint) -> Result<()> {
     if summary.events() == 0 {
-        writeln!(out, "No samples")?;
+        let span = summary
+            .time
+            .map(|time| format!(" in {}", duration(time.length())));
+        writeln!(out, "No samples{}", span.unwrap_or_default())?;
         return write_gaps(out, summary);
     }
     let is_osv = summary.recorder == RecorderFamily::Osv;

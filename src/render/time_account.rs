@@ -7,9 +7,11 @@ use super::json::object;
 use super::text::{Paint, duration, escape_controls, percent, quantity_with_unit};
 use crate::analysis::TimeAccount;
 use crate::diagnostics::{Gap, counted};
-use crate::model::{RecordedSubject, Unit};
+use crate::model::{RecordedSubject, SECOND, Unit};
 use crate::reports::overview::{BlindSize, BlindSpot, Remedy};
 
+/// Less starvation than this needs no explanation.
+const MIN_EXPLAINED_NS: u64 = SECOND / 10;
 /// The recorded command is repeated in advice if it is no longer than this.
 const MAX_COMMAND_WIDTH: usize = 200;
 
@@ -50,16 +52,13 @@ pub fn lines(
         ));
     }
     if let Some(cpus @ 1..) = subject.map(|subject| subject.cpus)
-        && account.runnable > whole / 5
+        && account.runnable > (whole / 5).max(MIN_EXPLAINED_NS)
     {
         let active = account.elapsed.saturating_sub(account.waiting).max(1) as f64;
         let wanted = whole.saturating_sub(account.waiting) as f64 / active;
-        let cause = match wanted > f64::from(cpus) {
-            true => "there are more threads than CPUs",
-            false => "other programs had them, or a quota or an affinity kept it off them",
-        };
         lines.push(format!(
-            "      On average {wanted:.1} threads wanted one of {}: {cause}.",
+            "      On average {wanted:.1} threads wanted a CPU. They shared {} with other programs \
+             and with the recorder.",
             counted(cpus.into(), "CPU")
         ));
     }

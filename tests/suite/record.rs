@@ -164,7 +164,7 @@ fn sleeping_threads_show_in_wall_time_unless_only_the_busiest_is_kept() {
             .wait_for_samples_in(";spin", 50.0)
             .wait_for_report("flame --weight wall", |stacks| stacks.through(";nap") > 0.0)
             .close_input()
-            .fails(7, "Recorded");
+            .fails(7, "Events: ");
         trace(&format!(
             "top -g thread --weight wall --format json {}",
             scratch.word("perf.data")
@@ -327,7 +327,7 @@ fn gdb_samples_by_source_position() {
         trace(&format!(
             "record --gdb --locate loc.filename:loc.linnum:loc.charnum -o {file} -- {program}"
         ))
-        .fails(5, "Recorded");
+        .fails(5, "Events: ");
         trace(&format!("flame {file}")).shows("main;app.src:3:1;lib/list.src:12:5 ");
     }
 }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::OverviewFinding;
 use crate::model::Map;
+use crate::profile::frames::provenance::is_startup;
 use crate::profile::{EntryId, Profile};
 use crate::reports::top;
 
@@ -17,16 +18,22 @@ fn is_at_least(part: u64, percent: u128, whole: u64) -> bool {
     u128::from(part) * 100 >= u128::from(whole) * percent
 }
 
+/// Whether a caller says anything: it has a name, and is not where every thread starts.
+pub(super) fn is_telling(profile: &Profile, row: EntryId) -> bool {
+    let name = profile.name(row);
+    !name.starts_with('[') && !is_startup(name)
+}
+
 /// The heaviest callers in `profile`, with their total weights. `main` and the like, which have all
 /// of it, are left out. So is a function whose weight is nearly all that of one of the `leaves`, or
-/// of a caller of its own that is listed.
+/// of a callee that is listed.
 pub(super) fn heaviest(profile: &Profile, leaves: &[EntryId]) -> Vec<OverviewFinding> {
     let total = profile.total();
     let mut candidates = top::all_functions(profile);
     candidates.retain(|function| {
         let weight = function.total_weight();
         profile.function_of(function.row).is_some()
-            && !function.name().starts_with('[')
+            && is_telling(profile, function.row)
             && is_at_least(weight, MIN_PERCENT, total)
             && !is_at_least(weight, SAME_PERCENT, total)
             && !is_at_least(function.self_weight(), SAME_PERCENT, weight)
@@ -63,16 +70,16 @@ pub(super) fn heaviest(profile: &Profile, leaves: &[EntryId]) -> Vec<OverviewFin
             .filter(|((set, end), _)| set & bits == bits && (leaf.is_none() || leaf == *end));
         matching.map(|(_, weight)| weight).sum::<u64>()
     };
-    let mut outermost_first: Vec<_> = (0..candidates.len()).collect();
-    outermost_first.sort_by_key(|&bit| depths[bit]);
+    let mut innermost_first: Vec<_> = (0..candidates.len()).collect();
+    innermost_first.sort_by_key(|&bit| Reverse(depths[bit]));
     let mut chosen: Vec<usize> = Vec::new();
-    for bit in outermost_first {
+    for bit in innermost_first {
         let weight = candidates[bit].total_weight();
         let is_one_leaf =
             |&leaf: &EntryId| is_at_least(weight_where(1 << bit, Some(leaf)), SAME_PERCENT, weight);
         let repeats = |&other: &usize| {
             let shared = weight_where(1 << bit | 1 << other, None);
-            is_at_least(shared, SAME_PERCENT, candidates[other].total_weight())
+            is_at_least(shared, SAME_PERCENT, weight)
         };
         if !leaves.iter().any(is_one_leaf) && !chosen.iter().any(repeats) {
             chosen.push(bit);

@@ -79,7 +79,7 @@ impl OverviewBuilder<'_, '_> {
             .map(|finding| finding.label.clone())
             .collect();
         self.note_interpreters(whole, of_percentages);
-        if self.recording.is_symbolized {
+        if self.recording.is_symbolized && self.is_of_perf_data() {
             self.note_missing_debug_info(&hot.own, of_percentages);
         }
         let (shown_profile, title) = match hot.is_own_code {
@@ -225,9 +225,7 @@ impl OverviewBuilder<'_, '_> {
                 .map(|positions| self.hot_lines(profile, positions, function.row));
             findings.push(OverviewFinding {
                 lines: lines.unwrap_or_default(),
-                ..finding(profile, function, &|row| {
-                    !profile.name(row).starts_with('[')
-                })
+                ..finding(profile, function, &|row| callers::is_telling(profile, row))
             });
         }
         Ok(HotFunctions {

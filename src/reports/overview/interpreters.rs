@@ -37,7 +37,7 @@ fn stem(path: &str) -> &str {
         .unwrap_or(name)
 }
 
-fn role_of(code: &Code, function: FunctionId, has_node: bool) -> FrameRole {
+fn role_of(code: &Code, function: FunctionId, generator: Option<Language>) -> FrameRole {
     let name = &code.strings[code[function].name];
     let module = &code[code.details(function).module];
     let is_generated = matches!(
@@ -50,7 +50,12 @@ fn role_of(code: &Code, function: FunctionId, has_node: bool) -> FrameRole {
         }
         _ if name == "Interpreter" && is_generated => Language::Java,
         _ if name.ends_with("InterpreterEntryTrampoline") => Language::JavaScript,
-        _ if is_generated && has_node && name.starts_with('[') => Language::JavaScript,
+        _ if is_generated
+            && name.starts_with('[')
+            && let Some(language) = generator =>
+        {
+            language
+        }
         "python" => Language::Python,
         "ruby" => Language::Ruby,
         "perl" => Language::Perl,
@@ -71,10 +76,10 @@ fn is_python_file(code: &Code, function: FunctionId) -> bool {
 /// For each language, the weight of the stacks on which its innermost function has no name.
 pub(super) fn hidden_weights(profile: &Profile) -> Vec<(Language, u64)> {
     let (code, entries) = (&*profile.tables.code, &profile.tables.entries);
-    let has_node = code.modules.iter().any(|one| stem(&one.path) == "node");
+    let generator = Language::of_generated_code(code);
     let role = |id| {
         let frame = entries.frame(id);
-        frame.map_or(FrameRole::Other, |it| role_of(code, it.function, has_node))
+        frame.map_or(FrameRole::Other, |it| role_of(code, it.function, generator))
     };
     let roles: Vec<_> = entries.ids().map(role).collect();
     let mut weights: Vec<(Language, u64)> = Vec::new();
@@ -101,6 +106,15 @@ pub(super) fn hidden_weights(profile: &Profile) -> Vec<(Language, u64)> {
 }
 
 impl Language {
+    /// The language of the virtual machine that ran, if one that generates code did.
+    pub fn of_generated_code(code: &Code) -> Option<Self> {
+        code.modules.iter().find_map(|one| match stem(&one.path) {
+            "jvm" => Some(Self::Java),
+            "node" | "nodejs" => Some(Self::JavaScript),
+            _ => None,
+        })
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Python => "Python",
@@ -128,6 +142,10 @@ impl Language {
             (Self::Python, Some(pid)) => Remedy::plain(format!(
                 "py-spy record -f speedscope -o py.json -d 10 -s -p {pid}; trace py.json"
             )),
+            (Self::Python, None) if program == "python" => around(
+                "py-spy record -f speedscope -o py.json --",
+                "; trace py.json",
+            ),
             (Self::Python, None) => around(
                 "py-spy record -f speedscope -o py.json -s --",
                 "; trace py.json",
@@ -145,6 +163,7 @@ impl Language {
             (Self::JavaScript, _) if matches!(program, "node" | "nodejs") => {
                 with_flag("--cpu-prof", "; trace CPU.*.cpuprofile")
             }
+            // node 20 refuses the flag in NODE_OPTIONS.
             (Self::JavaScript, _) => {
                 Remedy::plain("node --cpu-prof SCRIPT; trace CPU.*.cpuprofile".to_owned())
             }

@@ -25,7 +25,7 @@ use crate::input::shared::linux::POLLED_SWITCH;
 use crate::model::{EventKind, RecordedSubject, Set, ThreadId, Unit, UnitKind, Weight};
 use crate::profile::build::assemble::evaluate_with_heap;
 use crate::profile::{Pattern, Profile, View};
-use crate::recording::{RecordedInput, Recording};
+use crate::recording::Recording;
 
 /// The idle loops of OSv and Linux, whose samples are left out of the hot code.
 const IDLE_LOOPS: &str = r"/^(sched::cpu::idle\b|cpu_startup_entry$)/";
@@ -157,8 +157,12 @@ impl Overview {
             overview,
         };
         builder.run()?;
+        let events = builder.overview.summary.events();
         let warnings = &mut builder.overview.warnings;
-        warnings.retain(|warning| !warning.is_negligible());
+        // A few page faults may have cut stacks beside a million calls to the allocator.
+        let Summary { cut_stacks, .. } = builder.overview.summary;
+        let are_few_cut = (1..events / 100).contains(&cut_stacks);
+        warnings.retain(|it| !(it.is_negligible() || are_few_cut && it.kind() == "cut_stacks"));
         builder.finish_not_seen();
         Ok(builder.overview)
     }
@@ -249,11 +253,7 @@ impl OverviewBuilder<'_, '_> {
         if !picks_spans && !waits_come_first {
             self.waits(on_cpu)?;
         }
-        let is_of_linux = |source: &RecordedInput| source.format == PERF_DATA.name;
-        if !self.has_waits
-            && self.samples_cpu_time(&own)
-            && self.recording.sources.iter().all(is_of_linux)
-        {
+        if !self.has_waits && self.samples_cpu_time(&own) && self.is_of_perf_data() {
             self.note_waits(&own);
         }
         if !picks_spans && !has_columns {
@@ -270,6 +270,12 @@ impl OverviewBuilder<'_, '_> {
             self.suggest(&["explore"], "look around");
         }
         Ok(())
+    }
+
+    /// Whether every input is a perf.data, so that `trace record` is a way to record it again.
+    fn is_of_perf_data(&self) -> bool {
+        let mut sources = self.recording.sources.iter();
+        sources.all(|source| source.format == PERF_DATA.name)
     }
 
     /// The event that the samples of time are of: in each input, the first that the view selects.

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{OverviewBuilder, interpreters};
+use super::OverviewBuilder;
+use super::interpreters::{self, Language};
 use crate::diagnostics::{Gap, GapScope, Warning};
 use crate::model::{Addressing, ModuleId, RecordedSubject, SECOND, Unit};
 use crate::profile::Profile;
@@ -248,25 +249,29 @@ impl OverviewBuilder<'_, '_> {
         }
     }
 
-    /// Lists the binaries of the user's whose functions have names but no lines. `own` is the
-    /// profile of the user's code.
+    /// Lists the modules of the user's whose functions have names but no lines. `own` is the profile
+    /// of the user's code.
     pub(super) fn note_missing_debug_info(&mut self, own: &Profile, whole: u64) {
         let code = &*own.tables.code;
         let mut weights: BTreeMap<ModuleId, u64> = BTreeMap::new();
+        let mut stripped = Vec::new();
         for function in top::all_functions(own) {
             let Some(frame) = own.tables.entries.frame(function.row) else {
                 continue;
             };
             let details = code.details(frame.function);
-            if code[details.module].addressing == Addressing::FileOffset
-                && !code[details.module].build_id.is_empty()
-                && code.strings[details.file].is_empty()
-                && !function.name().starts_with('[')
-            {
+            // A perf map says where a function is declared, and no more.
+            let lacks_lines = matches!(code[details.module].addressing, Addressing::Jit(_))
+                || code.strings[details.file].is_empty();
+            if function.name().starts_with('[') {
+                let is_large = function.total_weight() > own.total() / 10;
+                stripped.extend(is_large.then_some(details.module));
+            } else if lacks_lines {
                 *weights.entry(details.module).or_default() += function.self_weight();
             }
         }
-        weights.retain(|_, weight| *weight > own.total() / 5);
+        // A module that lacks even names has a warning of its own.
+        weights.retain(|id, weight| *weight > own.total() / 5 && !stripped.contains(id));
         for (id, weight) in weights {
             let module = &code[id];
             let is_rust = code.functions.iter().any(|function| {
@@ -276,18 +281,23 @@ impl OverviewBuilder<'_, '_> {
             let is_packaged = ["/usr/bin/", "/usr/sbin/", "/usr/lib", "/bin/", "/sbin/"]
                 .iter()
                 .any(|folder| module.path.starts_with(folder));
-            let (advice, remedy) = match is_rust {
-                _ if is_packaged => ("; install its debug package, or add --debuginfod", None),
-                true => (
-                    "",
-                    Some(
-                        Remedy::plain(
-                            "CARGO_PROFILE_RELEASE_DEBUG=true cargo build --release".into(),
-                        )
-                        .or("or debug = true under [profile.release], or rustc -g"),
-                    ),
+            let lacks = format!("{} has no debug info", module.short_name());
+            let (cause, remedy) = match module.addressing {
+                Addressing::Jit(_) => (
+                    "the runtime's map of its generated code has only names".to_owned(),
+                    Language::of_generated_code(code).and_then(|it| it.remedy(&self.subject())),
                 ),
-                false => ("; build it with -g, and do not strip it", None),
+                Addressing::FileOffset if is_packaged => (
+                    lacks + "; install its debug package, or add --debuginfod",
+                    None,
+                ),
+                Addressing::FileOffset if is_rust => {
+                    let build = "CARGO_PROFILE_RELEASE_DEBUG=true cargo build --release";
+                    let other = "or debug = true under [profile.release], or rustc -g";
+                    (lacks, Some(Remedy::plain(build.to_owned()).or(other)))
+                }
+                Addressing::FileOffset => (lacks + "; build it with -g, and do not strip it", None),
+                _ => continue,
             };
             self.overview.not_seen.push(BlindSpot {
                 kind: "no_debug_info",
@@ -296,10 +306,7 @@ impl OverviewBuilder<'_, '_> {
                     unit: own.unit().clone(),
                     whole: Some(whole),
                 }),
-                text: format!(
-                    "has no source lines or inlined functions, as {} has no debug info{advice}",
-                    module.short_name()
-                ),
+                text: format!("has no source lines or inlined functions, as {cause}"),
                 remedy,
                 warning: None,
             });

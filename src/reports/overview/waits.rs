@@ -8,7 +8,7 @@ use crate::model::{Unit, Weight};
 use crate::profile::WaitReason;
 use crate::reports::waits::critical_path::CriticalPath;
 use crate::reports::waits::locks::{LockReport, LockWaits};
-use crate::reports::waits::processes::{ProcessTree, brief_command};
+use crate::reports::waits::processes::ProcessTree;
 use crate::reports::waits::sites::{self, SiteCallers, WaitSite};
 
 const MAX_WAIT_REASONS: usize = 5;
@@ -34,7 +34,9 @@ impl OverviewBuilder<'_, '_> {
         let whole = account.map(|it| it.whole().max(waits.total().saturating_add(it.cpu.total())));
         self.locks(on_cpu, whole.unwrap_or(0))?;
         let whole = whole.unwrap_or(waits.total());
-        let sites = sites::sites(self.recording, &waits);
+        let mut sites = sites::sites(self.recording, &waits);
+        // The line that divides the time has said how long threads were starved.
+        sites.retain(|site| site.reason != WaitReason::Ready || self.overview.account().is_none());
         let findings = main_sites(&sites, waits.total()).map(|site| {
             let SiteCallers { shared, purposes } = site.callers(&waits);
             OverviewFinding {
@@ -47,9 +49,7 @@ impl OverviewBuilder<'_, '_> {
         });
         let title = "Waiting, added up over all threads";
         self.add("waits", title, &waits, findings.collect()).whole = whole;
-        let stackless = sites
-            .iter()
-            .filter(|site| !site.has_user_stack && site.reason != WaitReason::Ready);
+        let stackless = sites.iter().filter(|site| !site.has_user_stack);
         self.note_polled_waits(stackless.map(|site| site.weight).sum(), whole);
         self.suggest(&["top", "--by", "cause"], "every cause of waiting");
         self.critical_path()?;
@@ -104,7 +104,9 @@ impl OverviewBuilder<'_, '_> {
     }
 
     fn critical_path(&mut self) -> Result<()> {
-        if !self.can_follow_threads() || self.overview.thread_count() == 1 {
+        // Polled waits have no wake-ups to follow.
+        let is_polled = self.recording.sources[0].catalog.has_polled_waits;
+        if !self.can_follow_threads() || is_polled || self.overview.thread_count() == 1 {
             return Ok(());
         }
         let path = CriticalPath::new(self.recording, &CriticalPath::view(self.view.clone()))?;
@@ -168,7 +170,7 @@ impl OverviewBuilder<'_, '_> {
             .into_iter()
             .take(MAX_THREADS)
             .map(|process| OverviewFinding {
-                label: format!("{} ({})", brief_command(&process.command), process.pid),
+                label: format!("{} ({})", process.brief, process.pid),
                 weight: process.cpu.unwrap_or(0),
                 ..OverviewFinding::default()
             });

@@ -100,6 +100,10 @@ struct LockStacks {
     indexes: Map<(Vec<EntryId>, Option<EntryId>), usize>,
 }
 
+/// By source, thread id and lock, the wait that a deadlock has kept the thread in. That is the one
+/// that never ended or, if the program was killed, the longest. A join has no lock.
+type LastWaits = Map<(usize, u64, Option<LockId>), ((bool, u64), Option<LockStack>)>;
+
 /// The part of a stack that is worth seeing: the user's code, and the one function that it called.
 #[derive(Clone, Copy)]
 struct TrimmedStack<'p> {
@@ -128,28 +132,25 @@ impl<'p> TrimmedStack<'p> {
             own: Some(own - inner),
         }
     }
+
+    fn with_sum(self, woken_by: Option<EntryId>, sum: WeightSum) -> LockStack {
+        LockStack {
+            frames: self.frames.to_vec(),
+            own: self.own,
+            woken_by,
+            sum,
+        }
+    }
 }
 
 impl LockStacks {
-    fn add(
-        &mut self,
-        TrimmedStack { frames, own }: TrimmedStack<'_>,
-        woken_by: Option<EntryId>,
-        sum: WeightSum,
-    ) {
-        let index = *self
-            .indexes
-            .entry((frames[own.unwrap_or(0)..].to_vec(), woken_by))
-            .or_insert(self.all.len());
-        if index == self.all.len() {
-            self.all.push(LockStack {
-                frames: frames.to_vec(),
-                own,
-                woken_by,
-                sum: WeightSum::default(),
-            });
+    fn add(&mut self, stack: TrimmedStack<'_>, woken_by: Option<EntryId>, sum: WeightSum) {
+        let key = (stack.frames[stack.own.unwrap_or(0)..].to_vec(), woken_by);
+        let index = *self.indexes.entry(key).or_insert(self.all.len());
+        match self.all.get_mut(index) {
+            Some(known) => known.sum += sum,
+            None => self.all.push(stack.with_sum(woken_by, sum)),
         }
-        self.all[index].sum += sum;
     }
 
     fn sorted(mut self) -> Vec<LockStack> {
@@ -182,8 +183,7 @@ impl LockReport {
         let entries = &profile.tables.entries;
         let mut classifier = StackClassifier::new(recording);
         let mut keys = Vec::new();
-        // The stack of each thread's wait that never ended, by source and thread id.
-        let mut last_waits: Map<(usize, u64), LockStacks> = Map::default();
+        let mut last_waits = LastWaits::default();
         let mut counters: Map<LockKey, LockCounter> = Map::default();
         for (sample, &SampleOrigin { source, wait }) in profile.series.samples.iter().zip(&origins)
         {
@@ -224,10 +224,14 @@ impl LockReport {
             counter.unended += if wait.key.is_unended { sample.hits } else { 0 };
             *counter.causes.entry(cause).or_default() += sample.weight;
             counter.waiters.add(waiter, None, sample.sum());
-            if wait.key.is_unended {
-                let thread = (source, profile.tables[sample.thread].id);
-                let stacks = last_waits.entry(thread).or_default();
-                stacks.add(waiter, None, sample.sum());
+            if !recording.sources[source].catalog.locks.deadlocks.is_empty() {
+                let lock = used.filter(|_| cause != WaitReason::Join);
+                let thread = profile.tables[sample.thread].id;
+                let rank = (wait.key.is_unended, wait.longest);
+                let best = last_waits.entry((source, thread, lock)).or_default();
+                if rank >= best.0 {
+                    *best = (rank, Some(waiter.with_sum(None, sample.sum())));
+                }
             }
             if wait.key.waker.is_some() {
                 counter.releasers.add(
@@ -308,21 +312,18 @@ impl LockReport {
 }
 
 /// The deadlocks that the recorder found, with each thread's stack from `last_waits`.
-fn deadlocks(
-    recording: &Recording,
-    last_waits: &Map<(usize, u64), LockStacks>,
-) -> Vec<Vec<StuckThread>> {
+fn deadlocks(recording: &Recording, last_waits: &LastWaits) -> Vec<Vec<StuckThread>> {
     let mut all = Vec::new();
     for (index, source) in recording.sources.iter().enumerate() {
         let catalog = &source.catalog;
         let stuck = |wait: &DeadlockWait| {
             let tid = catalog[wait.thread].id;
-            let stacks = last_waits.get(&(index, tid));
+            let last_wait = last_waits.get(&(index, tid, wait.lock));
             StuckThread {
                 tid,
                 name: catalog.thread_name(wait.thread).to_owned(),
                 wants: wait.lock.map(|lock| lock_name(source, lock)),
-                stack: stacks.and_then(|stacks| stacks.all.first().cloned()),
+                stack: last_wait.and_then(|(_, stack)| stack.clone()),
             }
         };
         let cycles = catalog.locks.deadlocks.iter();

@@ -121,7 +121,8 @@ fn a_daemon_that_is_not_followed_is_stored_and_no_budget_passes() {
         for report in ["overview", "summary"] {
             trace(&format!("{report} {file}"))
                 .ok()
-                .shows("Not seen: the recording ended while family");
+                .shows("Not seen")
+                .shows("the recording ended while family");
         }
         trace(&format!("diff --fail-above 5% {file} {file}")).fails(4, "could not tell");
         trace(&format!("diff {file} {file}")).ok();

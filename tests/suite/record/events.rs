@@ -22,7 +22,7 @@ fn several_events_are_recorded_by_perfs_names() {
         &scratch,
         &format!("-e task-clock:u,page-faults/period=2/ -- {program} 100"),
     )
-    .fails(7, "Recorded");
+    .fails(7, "Events: ");
     assert!(folded(&scratch, "--event task-clock").through("main;three;spin") > 0.0);
     let faults =
         |weight| folded(&scratch, &format!("--event page-faults --weight {weight}")).through("");

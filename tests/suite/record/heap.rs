@@ -112,7 +112,7 @@ fn counts_leaks_and_the_peak_are_exact_on_several_threads() {
             &format!("--heap {sampler} -- {program} threads"),
             &allocator,
         )
-        .fails(7, "trace overview");
+        .fails(7, "trace memory --leaks");
         let workers = &memory(&scratch, "--focus /^work$/")["totals"];
         let figures = [
             "allocations",
@@ -193,7 +193,7 @@ fn forks_and_execs_are_followed() {
     let program = blocks(&scratch);
     for sampler in samplers() {
         let run =
-            record(&scratch, &format!("--heap {sampler} -- {program} family")).fails(7, "Recorded");
+            record(&scratch, &format!("--heap {sampler} -- {program} family")).fails(7, "Events: ");
         // Page faults are sampled too, and the kernel cannot copy a stack from a page that is not
         // there yet.
         let is_of_a_fault = |line: &str| {
@@ -223,7 +223,7 @@ fn forks_and_execs_are_followed() {
 #[test]
 fn stacks_are_whole_through_signals_and_errno_is_kept() {
     let scratch = Scratch::new();
-    let run = record(&scratch, &format!("--heap -- {} odd", blocks(&scratch))).fails(7, "Recorded");
+    let run = record(&scratch, &format!("--heap -- {} odd", blocks(&scratch))).fails(7, "Events: ");
     assert!(!run.err.contains("stop short"), "{}", run.err);
     let stacks = folded(&scratch, "--weight requested").stacks();
     let is_whole = |stack: &str| {
@@ -250,7 +250,7 @@ fn either_side_may_be_killed() {
     let scratch = Scratch::new();
     let program = blocks(&scratch);
     for sampler in samplers() {
-        record(&scratch, &format!("--heap {sampler} -- {program} crash")).fails(137, "Recorded");
+        record(&scratch, &format!("--heap {sampler} -- {program} crash")).fails(137, "Events: ");
         assert_eq!(
             folded(&scratch, "--weight leaked").through("main;leak"),
             222.0
@@ -319,7 +319,7 @@ fn resident_memory_is_explained_by_stack() {
         ));
     }
     // A recording without --heap has the resident size too.
-    record_until_resident(&scratch, &format!("-- {program} map"), 64 * MIB).fails(7, "Recorded");
+    record_until_resident(&scratch, &format!("-- {program} map"), 64 * MIB).fails(7, "Events: ");
     assert!(is_near(
         memory(&scratch, "")["resident"]["other_anonymous_bytes"]
             .as_u64()
@@ -337,7 +337,7 @@ fn the_heap_shares_a_recording_with_cpu_time_that_perf_opens() {
         &scratch,
         &format!("--heap -e cpu-clock -- {} threads", blocks(&scratch)),
     )
-    .fails(7, "Recorded");
+    .fails(7, "Events: ");
     assert!(folded(&scratch, "").through(";work;churn") > 0.0);
     assert_eq!(
         folded(&scratch, "--weight leaked").through(";work;leak"),

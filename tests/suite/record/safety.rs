@@ -176,7 +176,7 @@ fn the_exit_status_survives_a_parent_that_ignores_its_children() {
             Ok(())
         });
     }
-    Run::from(recorder.output().unwrap()).fails(7, "Recorded");
+    Run::from(recorder.output().unwrap()).fails(7, "Events: ");
 }
 
 #[test]

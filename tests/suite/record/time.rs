@@ -116,7 +116,7 @@ fn a_starved_thread_is_not_taken_to_be_waiting() {
         found["time"]
     );
     let text = report(&scratch, "overview")
-        .shows("threads wanted one of")
+        .shows("threads wanted a CPU")
         .out;
     let line = text.lines().find(|line| line.starts_with("Time:")).unwrap();
     assert!(
@@ -263,7 +263,10 @@ fn a_program_without_any_event_has_its_true_duration() {
         record(&scratch, &format!("{sampler} -F 1 -- sleep 0.3")).says("--off-cpu -- sleep 0.3");
         assert!(number(&overview(&scratch)["duration_ns"]) >= 0.3e9);
         let summary = report(&scratch, "summary --format json").json();
-        assert!(number(&summary["duration_ns"]) >= 0.3e9, "{summary}");
+        assert!(
+            number(&summary["end_ns"]) - number(&summary["start_ns"]) >= 0.3e9,
+            "{summary}"
+        );
     }
 }
 

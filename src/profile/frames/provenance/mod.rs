@@ -33,7 +33,7 @@ const SYSTEM_NAMES: [&str; 10] = [
 ];
 
 /// Prefixes of the file names of language runtimes' libraries.
-const RUNTIME_LIBRARIES: [&str; 14] = [
+const RUNTIME_LIBRARIES: [&str; 15] = [
     "libstd-",
     "libpython",
     "libjvm.",
@@ -48,13 +48,16 @@ const RUNTIME_LIBRARIES: [&str; 14] = [
     "libpypy",
     "libtcl",
     "libv8",
+    // The library that `trace record --heap` preloads.
+    "libtrace-heap",
 ];
 /// The names of interpreters and virtual machines, without a version.
 const RUNTIME_PROGRAMS: &str = "awk bash beam.smp bun dash deno dotnet gawk java ksh lua luajit \
     mawk nawk node nodejs perl php php-cgi php-fpm pypy python ruby sh tclsh zsh";
 
 /// Parts of the paths under which toolchains and package managers keep code.
-const THIRD_PARTY_FOLDERS: [&str; 25] = [
+const THIRD_PARTY_FOLDERS: [&str; 26] = [
+    "/.rustup/toolchains/",
     "/rustc/",
     "/rust/deps/",
     "/rustlib/src/",
@@ -224,6 +227,11 @@ fn has_third_party_source(name: &str, file: &str) -> bool {
             || is_our_preload
     });
     by_language || is_in_third_party_folder(file)
+}
+
+/// Whether it is one of the frames with which every process or thread starts.
+pub fn is_startup(name: &str) -> bool {
+    STARTUP_FUNCTIONS.contains(&name) || name.starts_with("__libc_start_")
 }
 
 /// Whether a function's name alone shows that it is a runtime's or the kernel's.

@@ -272,7 +272,8 @@ fn a_go_program_is_sent_to_its_own_profile() {
     let with_c = build(&scratch, "cc", "resident.c", &flags[..2]);
     let recorded =
         record(&scratch, &format!("--heap -- {with_c} kinds")).says("pprof.WriteHeapProfile");
-    assert!(!refused.err.contains("touched") && !recorded.err.contains("touched"));
+    let advice = "--weight touched";
+    assert!(!refused.err.contains(advice) && !recorded.err.contains(advice));
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn each_kind_of_root_holds_and_nothing_else_does_under_every_allocator() {
         .map(|allocator| (PERF_IF_ALLOWED, allocator));
     for (sampler, allocator) in runs.chain([(PTRACE, String::new())]) {
         let flags = format!("--heap {sampler} -- {program} everything");
-        record_with(&scratch, &flags, &allocator).fails(5, "reachable");
+        record_with(&scratch, &flags, &allocator).fails(5, "Reachable at the end");
 
         let mut lost = BTreeMap::new();
         for (stack, bytes) in folded(&scratch, "--weight leaked").stacks() {
@@ -93,7 +93,7 @@ fn every_way_to_exit_is_scanned_after_all_that_it_runs() {
         // The child's `_exit` must not pass for its parent's.
         ("vfork", 0, 0),
     ] {
-        assert_unchanged(&scratch, "", "--heap", &format!("./program {way}")).fails(5, "leaked");
+        assert_unchanged(&scratch, "", "--heap", &format!("./program {way}")).fails(5, "Leaked: ");
         assert_eq!(figures(&scratch), [PLAIN + lost, reachable], "{way}");
     }
 }
@@ -140,7 +140,7 @@ fn the_c_library_holds_a_block_of_one_word_under_every_allocator() {
     let program = build(&scratch, "cc", "endings.c", &[]);
     for allocator in allocators() {
         record_with(&scratch, &format!("--heap -- {program} locale"), &allocator)
-            .fails(5, "leaked");
+            .fails(5, "Leaked: ");
         assert_eq!(total(&scratch, "", "leaked_bytes"), 2000, "{allocator}");
     }
 }
@@ -162,7 +162,7 @@ fn a_fork_reaches_its_blocks_through_those_that_its_parent_has_since_freed() {
                 &scratch,
                 &format!("--heap {sampler} -d 5m -- {program} {scene}"),
             )
-            .fails(5, "leaked");
+            .fails(5, "Leaked: ");
             assert_eq!(figures(&scratch), [PLAIN, 1010], "{sampler} {scene}");
             let chain = "table;[blocks from before the fork];zeroed";
             assert_eq!(folded(&scratch, "--weight retained").through(chain), 1010.0);
@@ -174,7 +174,7 @@ fn a_fork_reaches_its_blocks_through_those_that_its_parent_has_since_freed() {
 fn pointers_that_realloc_is_moving_still_hold() {
     let (scratch, program) = holders();
     for _ in 0..5 {
-        record(&scratch, &format!("--heap -- {program} resizing")).fails(5, "leaked");
+        record(&scratch, &format!("--heap -- {program} resizing")).fails(5, "Leaked: ");
         assert_eq!(figures(&scratch), [0, 3 * 100 * 64]);
     }
 }
@@ -230,7 +230,7 @@ fn a_process_that_was_not_scanned_is_named_and_its_blocks_are_only_not_freed() {
     record(&scratch, &format!("--heap -- {program} killed"))
         .fails(137, "as when a signal kills it");
     assert_unscanned(&["not_scanned"]);
-    record(&scratch, &format!("--heap --no-scan -- {program} exit")).fails(5, "not freed");
+    record(&scratch, &format!("--heap --no-scan -- {program} exit")).fails(5, "Not freed: ");
     assert_unscanned(&[]);
     if !is_root() || has("setpriv") {
         let caller = if is_root() {
@@ -262,7 +262,7 @@ fn the_recording_has_none_of_the_memory_that_was_scanned() {
         "--heap",
         "./program secret",
     )
-    .fails(5, "leaked");
+    .fails(5, "Leaked: ");
     let recording = scratch.read("perf.data");
     assert!(memchr::memmem::find(&recording, b"correct-horse").is_none());
 }

@@ -81,6 +81,7 @@ impl TruncationCounts {
                 self.marked_by_recorder,
                 PerfNotice::StacksCutByRecorder {
                     count: self.marked_by_recorder,
+                    all,
                 },
             ),
             (
