@@ -34,6 +34,7 @@ mod runtimes;
 mod support;
 mod symbols;
 mod text;
+mod time;
 mod unwinding;
 mod views;
 mod waits;
