@@ -134,6 +134,15 @@ impl Host {
         all.filter_map(CounterReading::from_attachment).collect()
     }
 
+    /// The time of the last of those readings, with which a finished recording ends.
+    pub fn last_counter_time(&self) -> Option<u64> {
+        let mut all = self.attachments.iter();
+        Some(
+            all.rfind(|one| one.kind == AttachmentKind::CpuCounters)?
+                .time,
+        )
+    }
+
     /// The source file that a pack has for a path in the recording.
     pub fn packed_source(&self, path: &str) -> Option<&[u8]> {
         self.pack

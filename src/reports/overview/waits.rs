@@ -23,7 +23,7 @@ impl OverviewBuilder<'_, '_> {
         if !self.recording.offers(&Weight::Wait) {
             return Ok(());
         }
-        let waits = self.recording.view(&sites::view(&self.view))?;
+        let waits = self.recording.view(&sites::view(self.view))?;
         if waits.why_empty().is_some() {
             self.processes()?;
             return self.locks(on_cpu, 0);

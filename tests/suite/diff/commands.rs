@@ -204,14 +204,15 @@ fn time_in_a_library_is_charged_to_the_calling_line_on_both_sides() {
     let commands = [build("old", 10_000), build("new", 100_000)].join(" ");
     let compare = |flags: &str| trace(&format!("compare --runs 3 {flags} {commands}"));
     let kept = scratch.word("kept");
-    let own = compare(&format!("--format json --keep {kept}")).json();
+    // Only a proved change has its line listed, and three runs on a busy machine prove nothing.
+    let own = compare(&format!("--runs 8 --format json --keep {kept}")).json();
     assert_eq!(own["own_code"], true);
     assert_eq!(
         (&own["rows"][0]["name"], &own["lines"][0]["line"]),
         (&"clear".into(), &5.into())
     );
     let side = |side| {
-        [1, 2, 3]
+        [1, 2, 3, 4, 5, 6, 7, 8]
             .map(|run| scratch.word(&format!("kept/{side}-{run}.data")))
             .join(" ")
     };

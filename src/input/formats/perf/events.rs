@@ -119,11 +119,7 @@ impl<'a> EventBuilder<'a> {
             };
             let part = batch.split_off_first(change.map_or(limit, |at| at + 1));
             if part.kind(0) < record::HEADER_ATTR {
-                let is_first = self.kinds.is_empty();
                 self.declare_kinds();
-                if is_first && !self.kinds.is_empty() {
-                    self.send_edge(AttachmentKind::Subject)?;
-                }
             }
             let unwound = if copies_stacks {
                 self.copies().unwind_all(part)?
@@ -235,8 +231,6 @@ impl<'a> EventBuilder<'a> {
         catalog.host.arch = header.arch.clone();
         catalog.host.release = header.release.clone();
         catalog.host.attach(std::mem::take(&mut header.attachments));
-        // Any recording of ours may end with a deadlock, whose locks need names.
-        self.machine.locates_data |= catalog.host.attached(0, AttachmentKind::Subject).is_some();
         for attr in &header.attrs.all[self.kinds.len()..] {
             let layout = header
                 .layouts
@@ -327,7 +321,12 @@ impl<'a> EventBuilder<'a> {
                     .apply(self.catalog, record, &self.header, self.unwinder)
             }
             _ => {
+                let known = self.header.attachments.len();
                 self.header.take_record(record);
+                let mut new = self.header.attachments[known..].iter();
+                if let Some(subject) = new.find(|one| one.kind == AttachmentKind::Subject) {
+                    self.begin_recording(subject.time)?;
+                }
                 Some(())
             }
         };
@@ -521,18 +520,23 @@ impl<'a> EventBuilder<'a> {
         )
     }
 
-    /// Sends an edge of the recording, at the time of the last attachment of `kind`. A program that
-    /// sleeps or hangs has no events to show how long it was recorded for. A heap is left to end
-    /// with its last account, before the recorder's scan.
-    fn send_edge(&mut self, kind: AttachmentKind) -> Result<()> {
-        let mut attachments = self.catalog.host.attachments().iter();
-        let found = attachments.rfind(|one| one.kind == kind && self.heap.is_none());
-        let Some(time) = found.map(|one| one.time.max(self.latest)) else {
+    /// Acts on the record with which `trace record` begins at `time`.
+    fn begin_recording(&mut self, time: u64) -> Result<()> {
+        self.declare_kinds();
+        // It may end with a deadlock, whose locks need names.
+        self.machine.locates_data = true;
+        self.send_edge(time)
+    }
+
+    /// Sends an edge of the recording. A program that sleeps or hangs has no events to show how
+    /// long it was recorded for. A heap is left to end with its last account, before the scan.
+    fn send_edge(&mut self, time: u64) -> Result<()> {
+        if self.heap.is_some() || self.kinds.is_empty() {
             return Ok(());
-        };
+        }
         let kind = self.translator.side_band_kind(self.catalog);
         let edge = Event {
-            time,
+            time: time.max(self.latest),
             meaning: Meaning::RecordingEdge,
             ..Event::new(kind, StackId::default())
         };
@@ -559,22 +563,18 @@ impl<'a> EventBuilder<'a> {
         self.catalog.host.epoch_offset = self.header.epoch_offset;
         let attachments = std::mem::take(&mut self.header.attachments);
         self.catalog.host.attach(attachments);
-        if !self.kinds.is_empty() {
-            self.send_edge(AttachmentKind::CpuCounters)?;
+        if let Some(last) = self.catalog.host.last_counter_time() {
+            self.send_edge(last)?;
         }
-        let is_sound = findings::add_deadlocks(self.catalog, &mut self.machine).is_some();
-        let gaps = self
-            .catalog
-            .host
-            .attached(0, AttachmentKind::Gaps)
-            .map(serde_json::from_slice::<Vec<Gap>>);
-        if self.header.has_unreadable_attachments || !is_sound || matches!(gaps, Some(Err(_))) {
+        let gaps = findings::gaps(self.catalog);
+        let deadlocks = findings::add_deadlocks(self.catalog, &mut self.machine);
+        if self.header.has_unreadable_attachments || gaps.is_none() || deadlocks.is_none() {
             self.catalog.warn(PerfNotice::UnreadableAttachments);
         }
         self.catalog.lost_events = self.lost[0].max(self.lost[1]);
         let samples = self.translator.events;
         self.translator.finish(self.catalog);
-        for gap in gaps.into_iter().flatten().flatten() {
+        for gap in gaps.into_iter().flatten() {
             if let Gap::HeapCallsLost { calls, .. } = gap {
                 self.catalog.lost_events = self.catalog.lost_events.saturating_add(calls);
             }

@@ -1,7 +1,8 @@
-//! Reads what `trace record` found out about sleeping threads through `/proc`.
+//! Reads what `trace record` stores beside the kernel's records: what it found out about sleeping
+//! threads through `/proc`, and what it knows that it missed.
 
 use super::machine::MachineState;
-use crate::diagnostics::Result;
+use crate::diagnostics::{Gap, Result};
 use crate::input::shared::linux::{KERNEL, POLLED_SWITCH};
 use crate::model::{
     Addressing, AttachmentKind, Catalog, DeadlockWait, DeadlockedThread, FieldValue, Frame, KindId,
@@ -53,4 +54,10 @@ pub fn add_deadlocks(catalog: &mut Catalog, machine: &mut MachineState) -> Optio
         catalog.locks.deadlocks.push(waits);
     }
     Some(())
+}
+
+/// The stored gaps. `None` if they are damaged.
+pub fn gaps(catalog: &Catalog) -> Option<Vec<Gap>> {
+    let json = catalog.host.attached(0, AttachmentKind::Gaps);
+    json.map_or(Some(Vec::new()), |json| serde_json::from_slice(json).ok())
 }

@@ -247,7 +247,7 @@ fn a_process_that_was_not_scanned_is_named_and_its_blocks_are_only_not_freed() {
     }
 
     // The parent keeps a list, and its child is killed with 1001 bytes.
-    record(&scratch, &format!("--heap -- {program} mixed")).fails(5, "not freed    1001 B");
+    record(&scratch, &format!("--heap -- {program} mixed")).fails(5, "Not freed: 1001 B");
     assert_eq!(total(&scratch, "", "reachable_bytes"), 116_000);
     report("--fail-above 1001").ok();
     report("--fail-above 1000").fails(4, "not scanned");
