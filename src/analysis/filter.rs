@@ -37,6 +37,10 @@ impl EventFilter {
         self.selects_spans() || self.event.is_some() || self.condition.is_some()
     }
 
+    pub fn selects_threads_or_cpus(&self) -> bool {
+        self.threads.len() + self.processes.len() + self.cpus.len() > 0
+    }
+
     /// Whether events of this kind pass the filter. Side-band events never do.
     pub fn selects_kind(&self, kind: &EventKind) -> bool {
         let is_named = |name: &String| {

@@ -122,8 +122,7 @@ pub struct EventSelector<'f> {
 impl<'f> EventSelector<'f> {
     /// `last` is the time of the input's last event, which only some slices need.
     pub fn new(filter: &'f EventFilter, last: u64) -> Self {
-        let filters_threads_or_cpus =
-            filter.threads.len() + filter.processes.len() + filter.cpus.len() > 0;
+        let filters_threads_or_cpus = filter.selects_threads_or_cpus();
         Self {
             filter,
             range: filter.slice.resolve(u64::MAX, last),

@@ -7,7 +7,9 @@ use super::{
     Span, StackRow, TimeAccount,
 };
 use crate::diagnostics::Result;
-use crate::model::{Catalog, Event, Map, Meaning, NO_CPU, Needs, StrId, Strings, TimeRange};
+use crate::model::{
+    Catalog, Event, EventKind, KindId, Map, Meaning, NO_CPU, Needs, StrId, Strings, TimeRange,
+};
 
 /// The lengths of spans in nanoseconds, grouped by name. Names are in the order in which a span of
 /// each first ended.
@@ -100,6 +102,8 @@ struct StatisticsCounter {
     /// Present only if spans are to be measured.
     spans: Option<SelectedSpans>,
     stacks: StackCounter,
+    /// The periods of the selected samples of the first kind of event.
+    first_kind_periods: u64,
 }
 
 impl Analysis for StatisticsCounter {
@@ -135,6 +139,9 @@ impl Analysis for StatisticsCounter {
         }
         if !selector.wants(catalog, event) {
             return Ok(());
+        }
+        if event.kind == KindId::default() {
+            self.first_kind_periods = self.first_kind_periods.saturating_add(event.period);
         }
         for (counts, index) in [
             (&mut self.counts.kinds, event.kind.index()),
@@ -177,13 +184,17 @@ impl StatisticsRequest {
             counts: EventCounts::default(),
             spans,
             stacks: StackCounter::new(RowDetail::default()),
+            first_kind_periods: 0,
         };
         let (catalog, mut selector) = Driver::new(source, &self.filter).run(&mut counter)?;
         let StatisticsCounter {
             mut counts,
             spans,
             stacks,
+            first_kind_periods,
         } = counter;
+        let is_timer = catalog.kinds.first().is_some_and(EventKind::is_cpu_timer);
+        let sampled = if is_timer { first_kind_periods } else { 0 };
         for span in spans
             .map(|mut spans| spans.finish(catalog, &mut selector))
             .unwrap_or_default()
@@ -195,7 +206,9 @@ impl StatisticsRequest {
             counts,
             rows: stacks.finish()?,
             run: RunReport::new(catalog, &selector),
-            time_account: selector.time_account(catalog),
+            time_account: selector
+                .time_account(catalog)
+                .map(|account| account.at_least(sampled)),
         })
     }
 }

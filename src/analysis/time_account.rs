@@ -6,6 +6,7 @@
 //! every CPU busy, and a JVM has twenty threads with nothing to do. So the parts add up to the
 //! elapsed time if one thread ran at a time, and to more if several did.
 
+use crate::diagnostics::Gap;
 use crate::model::{CounterReading, CpuTime, Map, SECOND, ThreadCounters, TimeRange};
 
 /// How late the counters of a process can be, since they move in steps.
@@ -22,7 +23,7 @@ pub struct TimeAccount {
     pub waiting: u64,
     /// The time for which threads were ready to run, but had no CPU.
     pub runnable: u64,
-    /// The threads that were seen to run, by their ids.
+    /// The threads that were seen, by their ids.
     pub threads: Vec<ThreadTime>,
 }
 
@@ -124,6 +125,18 @@ impl TimeAccount {
         }
     }
 
+    /// Raises the CPU time to what the samples show, if the counters lack much of that. They miss a
+    /// short-lived child that is reaped without a wait, as when its parent ignores SIGCHLD.
+    #[must_use]
+    pub fn at_least(mut self, sampled: u64) -> Self {
+        let missing = sampled.saturating_sub(self.cpu.total());
+        if Gap::is_large(missing, sampled) {
+            self.cpu.user = self.cpu.user.saturating_add(missing);
+            self.waiting = self.waiting.saturating_sub(missing);
+        }
+        self
+    }
+
     /// The sum of the four parts.
     pub fn whole(&self) -> u64 {
         let off_cpu = self.waiting.saturating_add(self.runnable);
@@ -158,7 +171,7 @@ fn intervals_of(readings: &[CounterReading], range: TimeRange) -> Vec<Interval> 
 
 /// Adds one thread's `changes` to the intervals that they were found after. The kernel counts a
 /// stay in the run queue only once it is over, so what does not fit goes to the intervals before.
-/// Returns the thread's sums, if it did anything in the range.
+/// Returns the thread's sums, if it was seen in the range.
 fn place_thread(
     changes: &[(usize, ThreadCounters)],
     intervals: &mut [Interval],
@@ -192,12 +205,13 @@ fn place_thread(
             };
         }
     }
-    let (first, last) = active.filter(|_| on_cpu + runnable > 0.0)?;
+    let is_seen = changes.iter().any(|&(at, _)| intervals[at].share > 0.0);
+    let (first, last) = active.unwrap_or_default();
     // It may have started late in its first interval, and ended early in its last.
     let between = intervals.get(first + 1..last).unwrap_or_default();
     let lived: f64 = between.iter().map(|one| one.share * one.length).sum();
     let (_, ThreadCounters { pid, tid, .. }) = *changes.first()?;
-    Some(ThreadTime {
+    (is_seen || on_cpu + runnable > 0.0).then_some(ThreadTime {
         pid,
         tid,
         on_cpu: on_cpu as u64,
@@ -209,15 +223,11 @@ fn place_thread(
 /// Adds the CPU time that the processes have beyond that of the threads that were seen.
 fn place_unattributed(readings: &[CounterReading], intervals: &mut [Interval]) {
     let mut of_threads = 0.0;
-    let surplus = |reading: &CounterReading| {
-        of_threads += reading
-            .threads
-            .iter()
-            .map(|one| one.on_cpu as f64)
-            .sum::<f64>();
+    let surplus = |(reading, interval): (&CounterReading, &Interval)| {
+        of_threads += interval.on_cpu;
         reading.total.total() as f64 - readings[0].total.total() as f64 - of_threads
     };
-    let so_far: Vec<_> = readings[1..].iter().map(surplus).collect();
+    let so_far: Vec<_> = readings[1..].iter().zip(&*intervals).map(surplus).collect();
     let at_end = so_far.last().map_or(0.0, |last| last.max(0.0));
     // The processes' counters are rounded down, so only a new high is progress.
     let mut highest: f64 = 0.0;

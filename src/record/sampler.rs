@@ -32,7 +32,7 @@ pub fn record(
     out: &File,
     notify: Notify<'_>,
 ) -> Result<StartedRecording> {
-    let description = subject.describe();
+    let mut description = subject.describe();
     let mut subject = subject.clone();
     let causes_maps = match &mut subject {
         TargetSpec::Command(launch) if settings.sets_runtime_flags => {
@@ -62,6 +62,7 @@ pub fn record(
         observer.remove_jit_maps();
     }
     let mut target = subject.start(settings.until, events.is_none())?;
+    description.stops_threads = events.is_none();
     observer.begin(&description, target.started_at, target.monitor());
     if let Some(heap) = &mut heap {
         heap.set_root(target.roots[0]);

@@ -392,7 +392,7 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
         .field("duration_ns", overview.length())?
         .field("threads", overview.thread_count())?
         .field("events", streamed(events))?
-        .field("trusted", overview.not_seen.is_empty())?
+        .field("trusted", overview.is_trusted())?
         .field("time", time)?
         .field("deadlocks", deadlocks.unwrap_or_default())?
         .field("resident", overview.resident.as_deref().map(resident::json))?

@@ -4,7 +4,9 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -51,6 +53,31 @@ static void children(void) {
     for (int count = 0; count < 200; count++) {
         if (fork() == 0) {
             while (cpu_milliseconds() < 2) compute();
+            _exit(0);
+        }
+        wait(NULL);
+    }
+}
+
+static void *work_and_exec(void *program) {
+    while (cpu_milliseconds() < 400) compute();
+    execl(program, program, "kernel", NULL);
+    return NULL;
+}
+
+/* A thread other than the first calls `exec`. */
+static void hand_over(char *program) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, work_and_exec, program);
+    pause();
+}
+
+/* The kernel throws away the counters of its children. */
+static void unwaited(void) {
+    signal(SIGCHLD, SIG_IGN);
+    for (int count = 0; count < 80; count++) {
+        if (fork() == 0) {
+            while (cpu_milliseconds() < 8) compute();
             _exit(0);
         }
         wait(NULL);
@@ -146,11 +173,29 @@ FUNCTION void *rebuild_table(void *unused) {
     return unused;
 }
 
+FUNCTION void *relock(void *unused) {
+    for (;;) pthread_mutex_lock(&accounts);
+    return unused;
+}
+
+/* A thread waits for a mutex that it holds, until another unlocks that. */
+static void parked(void) {
+    start(relock);
+    sleep(1);
+    pthread_mutex_unlock(&accounts);
+    usleep(900000);
+}
+
 int main(int argc, char **argv) {
     const char *scene = argc > 1 ? argv[1] : "";
     pthread_barrier_init(&both, NULL, 2);
     if (!strcmp(scene, "kernel")) kernel();
     if (!strcmp(scene, "children")) children();
+    if (!strcmp(scene, "exec")) hand_over(argv[0]);
+    if (!strcmp(scene, "unwaited")) unwaited();
+    if (!strcmp(scene, "parked")) parked();
+    if (!strcmp(scene, "relock")) start(relock), sleep(2);
+    if (!strcmp(scene, "secret")) prctl(PR_SET_DUMPABLE, 0), purposes();
     if (!strcmp(scene, "waits")) waits();
     if (!strcmp(scene, "naps")) naps();
     if (!strcmp(scene, "purposes")) purposes();

@@ -117,3 +117,19 @@ fn counters_of_any_size_give_an_overview() {
         fed("overview -x", bytes).ok().shows("Time: ");
     }
 }
+
+#[test]
+fn what_was_not_seen_is_that_of_the_slice() {
+    let kernel_time = |flags| {
+        let found = overview(flags, KERNEL);
+        let mut missing = found["not_seen"].as_array().unwrap().iter();
+        let item = missing.find(|item| item["kind"] == "kernel_time");
+        item.map(|item| item["time_ns"].as_u64().unwrap() / 100_000_000)
+    };
+    assert_eq!(kernel_time(""), Some(5));
+    assert_eq!(kernel_time("--focus compute"), Some(5));
+    assert_eq!(kernel_time("--until +250ms"), Some(2));
+    assert_eq!(kernel_time("--until +10ms"), None);
+    let of_nobody = overview("--thread nosuch", KERNEL);
+    assert_eq!(of_nobody["not_seen"], json!([]));
+}

@@ -55,6 +55,11 @@ impl EventKind {
         EventName::parse(&self.name).matches_name(wanted)
     }
 
+    /// Whether it is one of the kernel's timers, whose samples are of CPU time.
+    pub fn is_cpu_timer(&self) -> bool {
+        self.sampled && (self.matches_name("cpu-clock") || self.matches_name("task-clock"))
+    }
+
     /// Its name without the type of core. On a hybrid processor one event is recorded as several
     /// kinds, and they have this in common.
     pub fn family(&self) -> &str {

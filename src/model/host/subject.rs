@@ -14,6 +14,9 @@ pub struct RecordedSubject {
     pub cpus: u32,
     /// Whether the recorder ran as root.
     pub is_root: bool,
+    /// Whether it sampled by stopping threads. Such samples have only user stacks, but they are
+    /// weighed by the time in the kernel too.
+    pub stops_threads: bool,
     /// Whether the time for which a thread was ready but had no CPU could be counted.
     pub counts_runnable: bool,
 }

@@ -244,7 +244,8 @@ fn traits_of(code: &Code, function: FunctionId) -> FunctionTraits {
         }
         _ if hint.is_some()
             || wait_reasons::is_wait_wrapper(&name)
-            || provenance::is_system_library(&module.path) =>
+            || (provenance::is_system_library(&module.path)
+                && !provenance::is_runtime_library(&module.path)) =>
         {
             CodeOwner::System
         }

@@ -36,12 +36,22 @@ impl CountedProcess {
     }
 }
 
+/// How much a reading has beside the totals of the processes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReadingDetail {
+    Processes,
+    ChangedThreads,
+    AllThreads,
+}
+
 /// Follows the counters of some processes and of their descendants.
 #[derive(Default)]
 pub struct CounterReader {
     processes: BTreeMap<u32, CountedProcess>,
     /// The CPU time of the vanished processes whose parents are not among `processes`.
     departed: CpuTime,
+    /// The time for which the sampler has stopped each thread, until a reading has that thread.
+    stops: BTreeMap<TaskId, u64>,
 }
 
 impl CounterReader {
@@ -56,8 +66,13 @@ impl CounterReader {
             .flat_map(|(&pid, process)| process.threads.keys().map(move |&tid| TaskId { pid, tid }))
     }
 
-    /// Takes a reading, which has all threads if it `is_last`.
-    pub fn read(&mut self, time: u64, is_last: bool) -> CounterReading {
+    pub fn add_stops(&mut self, stops: BTreeMap<TaskId, u64>) {
+        for (task, nanoseconds) in stops {
+            *self.stops.entry(task).or_default() += nanoseconds;
+        }
+    }
+
+    pub fn read(&mut self, time: u64, detail: ReadingDetail) -> CounterReading {
         let mut threads = Vec::new();
         let mut vanished = Vec::new();
         // Parents come first, so that a child that is reaped meanwhile is never counted twice.
@@ -65,7 +80,11 @@ impl CounterReader {
         while let Some(pid) = unread.pop_front() {
             let process = self.processes.entry(pid).or_default();
             let stat = TaskStat::of_process(pid);
-            let have_run = process.read_threads(pid, stat.as_ref(), is_last, &mut threads);
+            let is_last = detail == ReadingDetail::AllThreads;
+            let have_run = match detail == ReadingDetail::Processes && stat.is_some() {
+                true => Vec::new(),
+                false => process.read_threads(pid, stat.as_ref(), is_last, &mut threads),
+            };
             let Some(stat) = stat else {
                 vanished.push(pid);
                 continue;
@@ -91,6 +110,10 @@ impl CounterReader {
             };
             *heir = heir.plus(process.total());
         }
+        for thread in &mut threads {
+            let (pid, tid) = (thread.pid, thread.tid);
+            thread.runnable += self.stops.remove(&TaskId { pid, tid }).unwrap_or(0);
+        }
         let totals = self.processes.values().map(CountedProcess::total);
         CounterReading {
             time,
@@ -115,7 +138,9 @@ impl CountedProcess {
             Some(stat) if stat.threads <= 1 => vec![TaskId::main(pid)],
             Some(_) => procfs::threads(pid),
         };
-        let mut known = std::mem::take(&mut self.threads);
+        let mut gone = std::mem::take(&mut self.threads);
+        let still_there = tasks.iter().filter_map(|task| gone.remove_entry(&task.tid));
+        let mut known: BTreeMap<_, _> = still_there.collect();
         let mut have_run = Vec::new();
         let unchanged = |tid| ThreadCounters {
             pid,
@@ -126,10 +151,14 @@ impl CountedProcess {
             let Some(scheduler) = procfs::scheduler_counters(task) else {
                 continue;
             };
-            // The counters go back when another thread takes over the id by calling `exec`.
-            let before = known
-                .remove(&task.tid)
-                .filter(|before| before.scheduler.on_cpu <= scheduler.on_cpu);
+            // A thread that calls `exec` takes the id of the first, and brings its own counters.
+            let before = gone
+                .values()
+                .take_while(|_| task.tid == pid)
+                .copied()
+                .chain(known.remove(&task.tid))
+                .filter(|before| before.scheduler.on_cpu <= scheduler.on_cpu)
+                .max_by_key(|before| before.scheduler.on_cpu);
             if let Some(same) = before.filter(|before| before.scheduler == scheduler) {
                 self.threads.insert(task.tid, same);
                 changes.extend(is_last.then(|| unchanged(task.tid)));
@@ -147,7 +176,7 @@ impl CountedProcess {
                 .insert(task.tid, CountedThread { scheduler, ticks });
             have_run.push(task);
         }
-        changes.extend(known.into_keys().map(unchanged));
+        changes.extend(gone.into_keys().chain(known.into_keys()).map(unchanged));
         have_run
     }
 }

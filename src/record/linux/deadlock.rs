@@ -4,6 +4,7 @@
 //! A wait with a timeout ends by itself, so it is no part of a deadlock.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use super::procfs;
 use super::registers::read_mapped;
@@ -21,8 +22,76 @@ enum Awaited {
     EndOf(u32),
 }
 
+/// Keeps the cycles that last, over repeated checks.
+#[derive(Default)]
+pub struct DeadlockTracker {
+    known: Vec<KnownCycle>,
+    /// The threads that have got out of a wait for a mutex that they held themselves. Some programs
+    /// park a thread like that, for another thread to unlock.
+    parked: BTreeSet<u32>,
+}
+
+struct KnownCycle {
+    cycle: Cycle,
+    since: Instant,
+    /// How long it had lasted when it was last seen.
+    lasted: Duration,
+    /// How often its first thread had run when it was found.
+    run_count: Option<u64>,
+}
+
+fn task_of(&DeadlockedThread { pid, tid, .. }: &DeadlockedThread) -> TaskId {
+    TaskId { pid, tid }
+}
+
+impl DeadlockTracker {
+    /// Replaces the cycles of running processes by those that `threads` have now. A process that has
+    /// ended keeps its cycles, since a hung program is usually killed.
+    pub fn check(&mut self, threads: &[TaskId]) {
+        /// The threads of a cycle are not read at one moment, so it must be seen again after this.
+        const CONFIRMATION: Duration = Duration::from_millis(10);
+        let mut found = find(threads);
+        let is_new = |cycle: &Cycle| self.known.iter().all(|known| known.cycle != *cycle);
+        if found.iter().any(is_new) {
+            std::thread::sleep(CONFIRMATION);
+            let again = find(threads);
+            found.retain(|cycle| again.contains(cycle));
+        }
+        self.known.retain_mut(|known| {
+            let position = found.iter().position(|cycle| *cycle == known.cycle);
+            let is_there = position.map(|at| found.remove(at)).is_some();
+            if known.cycle.iter().map(task_of).any(procfs::is_dying) {
+                return true;
+            }
+            let first = task_of(&known.cycle[0]);
+            if known.cycle.len() == 1 && procfs::run_count(first) != known.run_count {
+                self.parked.insert(first.tid);
+            }
+            known.lasted = known.since.elapsed();
+            is_there
+        });
+        self.known.extend(found.into_iter().map(|cycle| KnownCycle {
+            run_count: procfs::run_count(task_of(&cycle[0])),
+            since: Instant::now(),
+            lasted: Duration::ZERO,
+            cycle,
+        }));
+    }
+
+    pub fn finish(self) -> Vec<Cycle> {
+        /// A thread that has waited for itself for less than this may only be parked.
+        const MIN_SELF_WAIT: Duration = Duration::from_millis(500);
+        let is_deadlock = |known: &KnownCycle| match known.cycle[..] {
+            [only] => known.lasted >= MIN_SELF_WAIT && !self.parked.contains(&only.tid),
+            _ => true,
+        };
+        let deadlocks = self.known.into_iter().filter(is_deadlock);
+        deadlocks.map(|known| known.cycle).collect()
+    }
+}
+
 /// The cycles among `threads`. Each starts with its lowest thread id.
-pub fn find(threads: &[TaskId]) -> Vec<Cycle> {
+fn find(threads: &[TaskId]) -> Vec<Cycle> {
     let edges = threads.iter().filter_map(|&task| {
         let (waiter, owner) = edge_from(task)?;
         Some((task.tid, (waiter, owner)))

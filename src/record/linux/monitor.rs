@@ -1,17 +1,16 @@
 //! A thread that watches the recorded processes through `/proc`, whichever sampler runs. It reads
 //! their counters of CPU time, and looks for deadlocks.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::clock::{now, thread_time};
-use super::cpu_counters::CounterReader;
-use super::deadlock::{self, Cycle};
-use super::procfs;
-use crate::model::{
-    Attachment, AttachmentKind, CounterReading, DeadlockedThread, SECOND, ThreadCounters,
-};
+use super::cpu_counters::{CounterReader, ReadingDetail};
+use super::deadlock::DeadlockTracker;
+use crate::model::{Attachment, AttachmentKind, CounterReading, SECOND, ThreadCounters};
 use crate::record::records::TaskId;
 
 /// The time between readings grows from the first of these to the second as a recording ages.
@@ -21,27 +20,41 @@ const DEADLOCK_INTERVAL: u64 = SECOND / 10;
 /// However many threads there are, each job takes at most one part in this many of a CPU.
 const COST_DIVISOR: u64 = 100;
 
-enum Request {
-    Follow(u32),
-    Stop,
+/// What the sampler has told the monitor since its last reading.
+#[derive(Default)]
+struct SamplerNews {
+    processes: Vec<u32>,
+    /// The nanoseconds for which each thread was stopped while it was running.
+    stops: BTreeMap<TaskId, u64>,
+}
+
+type SharedNews = Arc<Mutex<SamplerNews>>;
+
+fn lock(news: &SharedNews) -> MutexGuard<'_, SamplerNews> {
+    news.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The watching thread. It takes a last reading when this is dropped.
 pub struct Monitor {
-    requests: Sender<Request>,
+    stop: Sender<()>,
     thread: Option<JoinHandle<()>>,
 }
 
 /// The end of a [`Monitor`] that the writer of the recording has.
 pub struct MonitorFeed {
-    requests: Sender<Request>,
+    news: SharedNews,
     found: Receiver<Attachment>,
 }
 
 impl MonitorFeed {
     /// Tells of a new process, which may lose its parent before the monitor has seen it.
     pub fn follow(&self, pid: u32) {
-        self.requests.send(Request::Follow(pid)).ok();
+        lock(&self.news).processes.push(pid);
+    }
+
+    /// Tells of a stop of a running thread. That counts as time in which it was ready to run.
+    pub fn note_stop(&self, task: TaskId, nanoseconds: u64) {
+        *lock(&self.news).stops.entry(task).or_default() += nanoseconds;
     }
 
     /// What has been found since the last call.
@@ -61,26 +74,29 @@ impl Monitor {
                 time,
                 ..CounterReading::default()
             },
-            None => without_the_past(counters.read(now(), false)),
+            None => without_the_past(counters.read(now(), ReadingDetail::ChangedThreads)),
         };
-        let (requests, requested) = channel();
+        let (stop, stopped) = channel();
         let (report, found) = channel();
         report.send(first.to_attachment()).ok();
+        let news = SharedNews::default();
+        let watcher = Watcher {
+            counters,
+            deadlocks: DeadlockTracker::default(),
+            news: news.clone(),
+            report,
+        };
         // A recording without counters is better than none, where no thread may be started.
         let thread = std::thread::Builder::new()
-            .spawn(move || watch(counters, first.time, &requested, &report))
+            .spawn(move || watcher.run(first.time, &stopped))
             .ok();
-        let feed = MonitorFeed {
-            requests: requests.clone(),
-            found,
-        };
-        (Self { requests, thread }, feed)
+        (Self { stop, thread }, MonitorFeed { news, found })
     }
 }
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        self.requests.send(Request::Stop).ok();
+        self.stop.send(()).ok();
         self.thread.take().map(JoinHandle::join);
     }
 }
@@ -97,67 +113,62 @@ fn without_the_past(mut reading: CounterReading) -> CounterReading {
     reading
 }
 
-fn watch(
-    mut counters: CounterReader,
-    started_at: u64,
-    requested: &Receiver<Request>,
-    report: &Sender<Attachment>,
-) {
-    let mut deadlocks = Vec::new();
-    let mut next_reading = started_at + MIN_INTERVAL / 2;
-    let mut next_check = started_at + DEADLOCK_INTERVAL;
-    // Runs a job, and gives the time at which it is next due.
-    let paced = |interval: u64, job: &mut dyn FnMut()| {
-        let before = thread_time();
-        job();
-        now() + interval.max((thread_time() - before) * COST_DIVISOR)
-    };
-    loop {
-        match requested.recv_timeout(Duration::from_nanos(next_reading.saturating_sub(now()))) {
-            Ok(Request::Follow(pid)) => counters.follow(pid),
-            Ok(Request::Stop) | Err(RecvTimeoutError::Disconnected) => break,
-            Err(RecvTimeoutError::Timeout) => {}
-        }
-        if now() >= next_reading {
-            let interval = ((now() - started_at) / 500).clamp(MIN_INTERVAL, MAX_INTERVAL);
-            next_reading = paced(interval, &mut || {
-                report
-                    .send(counters.read(now(), false).to_attachment())
-                    .ok();
-            });
-        }
-        if now() >= next_check {
-            next_check = paced(DEADLOCK_INTERVAL, &mut || {
-                update_deadlocks(&mut deadlocks, &counters)
-            });
-        }
-    }
-    report.send(counters.read(now(), true).to_attachment()).ok();
-    update_deadlocks(&mut deadlocks, &counters);
-    if !deadlocks.is_empty() {
-        let found = Attachment::json(AttachmentKind::Deadlocks, 0, &deadlocks);
-        report.send(found).ok();
-    }
+/// Runs `job`, and gives the time at which it is next due.
+fn paced(interval: u64, job: impl FnOnce()) -> u64 {
+    let before = thread_time();
+    job();
+    now() + interval.max((thread_time() - before) * COST_DIVISOR)
 }
 
-/// Replaces the cycles of running processes by those that they have now. A process that has ended
-/// keeps its cycles, since a hung program is usually killed.
-fn update_deadlocks(deadlocks: &mut Vec<Cycle>, counters: &CounterReader) {
-    /// The threads of a cycle are not read at one moment, so it must be seen again after this long.
-    const CONFIRMATION: Duration = Duration::from_millis(10);
-    let mut found = deadlock::find(&Vec::from_iter(counters.threads()));
-    if found.iter().any(|cycle| !deadlocks.contains(cycle)) {
-        std::thread::sleep(CONFIRMATION);
-        let again = deadlock::find(&Vec::from_iter(counters.threads()));
-        found.retain(|cycle| again.contains(cycle));
+/// The state of the watching thread.
+struct Watcher {
+    counters: CounterReader,
+    deadlocks: DeadlockTracker,
+    news: SharedNews,
+    report: Sender<Attachment>,
+}
+
+impl Watcher {
+    fn run(mut self, started_at: u64, stopped: &Receiver<()>) {
+        let mut next_reading = started_at + MIN_INTERVAL / 2;
+        let mut next_threads = started_at;
+        let mut next_check = started_at + DEADLOCK_INTERVAL;
+        let until = |time: u64| Duration::from_nanos(time.saturating_sub(now()));
+        while stopped.recv_timeout(until(next_reading)) == Err(RecvTimeoutError::Timeout) {
+            let interval = ((now() - started_at) / 500).clamp(MIN_INTERVAL, MAX_INTERVAL);
+            // A process may be reaped with all its counters, so those are read often even where
+            // its threads are too many for that.
+            if now() >= next_threads {
+                next_threads = paced(0, || self.read(ReadingDetail::ChangedThreads));
+                next_reading = now() + interval;
+            } else {
+                next_reading = paced(interval, || self.read(ReadingDetail::Processes));
+            }
+            if now() >= next_check {
+                next_check = paced(DEADLOCK_INTERVAL, || self.check_deadlocks());
+            }
+        }
+        self.read(ReadingDetail::AllThreads);
+        self.check_deadlocks();
+        let cycles = self.deadlocks.finish();
+        if !cycles.is_empty() {
+            let found = Attachment::json(AttachmentKind::Deadlocks, 0, &cycles);
+            self.report.send(found).ok();
+        }
     }
-    deadlocks.retain(|cycle| {
-        // Some programs park a thread on a mutex that it holds, for another thread to unlock.
-        let may_have_gone_on =
-            cycle.len() == 1 && crate::platform::signals::interruption().is_none();
-        let is_dying = |&DeadlockedThread { pid, tid, .. }| procfs::is_dying(TaskId { pid, tid });
-        !may_have_gone_on && cycle.iter().any(is_dying)
-    });
-    found.retain(|cycle| !deadlocks.contains(cycle));
-    deadlocks.append(&mut found);
+
+    fn read(&mut self, detail: ReadingDetail) {
+        let SamplerNews { processes, stops } = std::mem::take(&mut *lock(&self.news));
+        processes
+            .into_iter()
+            .for_each(|pid| self.counters.follow(pid));
+        self.counters.add_stops(stops);
+        let reading = self.counters.read(now(), detail);
+        self.report.send(reading.to_attachment()).ok();
+    }
+
+    fn check_deadlocks(&mut self) {
+        self.deadlocks
+            .check(&Vec::from_iter(self.counters.threads()));
+    }
 }

@@ -137,6 +137,13 @@ impl<'a> Observer<'a> {
         self.monitor = Some(monitor);
     }
 
+    /// Notes that the sampler has kept a thread from running for this many nanoseconds.
+    pub fn note_stop(&self, task: TaskId, nanoseconds: u64) {
+        self.monitor
+            .iter()
+            .for_each(|monitor| monitor.note_stop(task, nanoseconds));
+    }
+
     fn take_findings(&mut self) {
         for found in self.monitor.iter().flat_map(MonitorFeed::take) {
             if let Some(CounterReading { total, .. }) = CounterReading::from_attachment(&found) {

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
+use super::stop_time::StopTimer;
 use super::tracer;
 use super::tracer::{StoppedThread, Tracer};
 use super::waits::{self, SleepFollower};
@@ -95,6 +96,7 @@ struct TracedThread {
     /// How often the size of its stack copies has been doubled.
     doublings: u32,
     sleeps: SleepFollower,
+    stops: StopTimer,
     /// Whether it has had callers on another stack, which only frame pointers lead to.
     switches_stacks: bool,
 }
@@ -374,11 +376,20 @@ impl PtraceSampler<'_, '_> {
                     .get_mut(&task.pid)
                     .and_then(|process| process.threads.get_mut(&task.tid));
                 let Some(thread) = thread else { return };
-                let is_between_sleeps =
-                    !self.settings.wall && thread.is_between_sleeps(task, &registers, is_in_call);
+                let has_slept = thread.has_slept(task);
+                let is_between_sleeps = !self.settings.wall
+                    && is_in_call
+                    && thread.is_between_sleeps(task, &registers, has_slept);
                 let snapshot = snapshot(self.settings, task, &registers, thread);
+                let counters = procfs::scheduler_counters(task);
+                if let Some(counters) = counters {
+                    let was_asleep = has_slept || thread.is_asleep;
+                    let stopped = thread.stops.stop_ends(now(), counters, was_asleep);
+                    self.observer
+                        .note_stop(task, stopped * u64::from(!thread.is_asleep));
+                }
                 snapshots.push(ThreadSnapshot {
-                    cpu_time: procfs::cpu_time(task),
+                    cpu_time: counters.map(|counters| counters.on_cpu),
                     is_between_sleeps,
                     ..snapshot
                 });
@@ -481,21 +492,19 @@ impl RecordedMaps {
 }
 
 impl TracedThread {
-    /// Whether a thread that has stopped was not using the CPU where it is. It had woken and was
-    /// only waiting for a CPU when it was asked to stop, or it has since gone on into its next
-    /// sleep.
-    fn is_between_sleeps(
-        &mut self,
-        task: TaskId,
-        registers: &UserRegisters,
-        is_in_call: bool,
-    ) -> bool {
+    /// Whether a thread that has stopped has also gone to sleep since its stop before.
+    fn has_slept(&mut self, task: TaskId) -> bool {
         let sleep_count = procfs::sleep_count(task).unwrap_or(0);
         // Our own stop counts as one sleep.
-        let has_slept = sleep_count > std::mem::replace(&mut self.sleep_count, sleep_count) + 1;
-        is_in_call
-            && (registers::is_interrupted(registers)
-                || (has_slept && procfs::run_count(task) != self.run_count))
+        sleep_count > std::mem::replace(&mut self.sleep_count, sleep_count) + 1
+    }
+
+    /// Whether a thread that has stopped in a call was not using the CPU where it is. It had woken
+    /// and was only waiting for a CPU when it was asked to stop, or it has since gone on into its
+    /// next sleep.
+    fn is_between_sleeps(&self, task: TaskId, registers: &UserRegisters, has_slept: bool) -> bool {
+        registers::is_interrupted(registers)
+            || (has_slept && procfs::run_count(task) != self.run_count)
     }
 }
 

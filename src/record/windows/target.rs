@@ -103,6 +103,7 @@ impl Target {
                     .collect::<Result<_>>()?,
                 subject: RecordedSubject {
                     pids: ids.clone(),
+                    stops_threads: true,
                     ..RecordedSubject::default()
                 },
                 child: None,
@@ -153,6 +154,7 @@ impl Target {
                         .iter()
                         .map(|word| word.display().to_string())
                         .collect(),
+                    stops_threads: true,
                     ..RecordedSubject::default()
                 },
                 child: Some(child),

@@ -157,12 +157,21 @@ impl Comparison {
         if gate == BudgetScope::Functions {
             runs = runs.and(self.judge_functions(changes, limit, &mut violations));
         }
+        // The elapsed time includes the kernel's. Otherwise kernel time without samples can hide
+        // growth, or fake it where only the later side was recorded as root.
+        let with_kernel_time = self
+            .is_over_with_kernel_time(limit)
+            .filter(|_| timing.is_none());
+        let total = self.total();
+        let is_total_over = total.change() as f64 > limit.to_weight(total.before, self.unit());
+        if is_total_over && with_kernel_time == Some(false) {
+            violations.unproved.append(&mut violations.proved);
+        }
         let outcome = match violations {
             Violations { proved, .. } if !proved.is_empty() => GateOutcome::Over(proved),
             Violations { unproved, .. } if !unproved.is_empty() => GateOutcome::Unproved(unproved),
             _ if self.profile.lacks_more_than_kernel_time() => GateOutcome::Incomplete,
-            // The elapsed time includes the kernel's.
-            _ if timing.is_none() && self.has_kernel_time_grown(limit) => GateOutcome::Incomplete,
+            _ if with_kernel_time == Some(true) => GateOutcome::Incomplete,
             _ => GateOutcome::Within,
         };
         Ok(GateVerdict {
@@ -175,19 +184,20 @@ impl Comparison {
         })
     }
 
-    /// Whether the CPU time would be over `limit`, had the kernel's share of it been sampled too.
-    fn has_kernel_time_grown(&self, limit: &Threshold) -> bool {
+    /// Whether the total is over `limit` once the kernel time without samples is counted too. `None`
+    /// if that time can make no difference.
+    fn is_over_with_kernel_time(&self, limit: &Threshold) -> Option<bool> {
         let (before, after) = self.runs.split_at(self.runs_before);
         let [before, after] = [before, after].map(|runs| {
             let times = runs.iter().map(|run| run.unsampled_kernel_time as f64);
             times.sum::<f64>() / runs.len() as f64
         });
-        if after <= before || *self.unit() != Unit::NANOSECONDS {
-            return after > before;
+        if after == before || self.is_normalized || *self.unit() != Unit::NANOSECONDS {
+            return (after > before).then_some(true);
         }
         let total = self.total();
         let allowed = limit.to_weight(total.before.saturating_add(before as u64), self.unit());
-        total.change() as f64 + after - before > allowed
+        Some(total.change() as f64 + after - before > allowed)
     }
 
     /// Whether the runs were enough to show a change of the total by `percent`, in either

@@ -142,24 +142,26 @@ impl OverviewBuilder<'_, '_> {
     /// Rows for the CPU time that the kernel counted and that `sampled` has no samples for. Time in
     /// the kernel is also listed as not seen.
     fn unsampled_time(&mut self, sampled: &Profile, is_cpu_time: bool) -> Vec<OverviewFinding> {
-        let is_user_only = self.sampled_kinds().any(|kind| kind.name.ends_with(":u"));
-        // What a filter on stacks leaves out would look as if it had not been sampled.
-        let account = self.overview.account().map(|account| account.cpu);
-        let whole = self.overview.account().map_or(0, TimeAccount::whole);
-        let Some(counted) = account.filter(|_| is_cpu_time && !self.view.rules.filters_stacks())
-        else {
-            if is_user_only && account.is_none() && sampled.why_empty().is_none() {
+        let sources = self.recording.sources.iter();
+        let mut subjects = sources.filter_map(|source| source.catalog.host.subject());
+        let has_modifier = |end| self.sampled_kinds().any(|kind| kind.name.ends_with(end));
+        let lacks_kernel = has_modifier(":u") && !subjects.any(|subject| subject.stops_threads);
+        let lacks_user = has_modifier(":k");
+        let account = self.overview.account().map(|it| (it.cpu, it.whole()));
+        let Some((counted, whole)) = account.filter(|_| is_cpu_time) else {
+            let is_of_time = is_cpu_time || self.sampled_kinds().any(|it| it.frequency.is_some());
+            if lacks_kernel && is_of_time && sampled.why_empty().is_none() {
                 self.note_kernel_time(None);
             }
             return Vec::new();
         };
-        let missing = counted.total().saturating_sub(sampled.total());
-        // The ptrace sampler takes only user stacks too, but it charges them with the kernel's time.
-        let in_kernel = match is_user_only && missing > counted.kernel / 2 {
-            true => counted.kernel,
-            false => 0,
-        };
+        let in_kernel = if lacks_kernel { counted.kernel } else { 0 };
         self.note_kernel_time(Some(in_kernel));
+        // What the user has left out would look as if it had been missed.
+        if self.view.rules.filters_stacks() || lacks_user {
+            return Vec::new();
+        }
+        let missing = counted.total().saturating_sub(sampled.total());
         let row = |label: &str, weight| OverviewFinding {
             label: label.to_owned(),
             weight,

@@ -178,6 +178,11 @@ impl Overview {
         self.account().map(|account| account.elapsed).or(of_events)
     }
 
+    /// Whether nothing is known to be missing or to mislead.
+    pub fn is_trusted(&self) -> bool {
+        self.not_seen.is_empty() && self.warnings.iter().all(Warning::is_note)
+    }
+
     pub fn thread_count(&self) -> u64 {
         let with_events = self.summary.thread_counts().map(|(id, ..)| id);
         let counted = self.account().into_iter().flat_map(|all| &all.threads);
@@ -287,11 +292,10 @@ impl OverviewBuilder<'_, '_> {
 
     /// Whether `sampled` is of a timer that counts CPU time, even if that took no sample.
     fn samples_cpu_time(&self, sampled: &Profile) -> bool {
-        let is_timer = |kind: &EventKind| {
-            kind.sampled && (kind.matches_name("cpu-clock") || kind.matches_name("task-clock"))
-        };
         let mut kinds = self.sampled_kinds().peekable();
-        *sampled.weight() == Weight::Period && kinds.peek().is_some() && kinds.all(is_timer)
+        *sampled.weight() == Weight::Period
+            && kinds.peek().is_some()
+            && kinds.all(EventKind::is_cpu_timer)
     }
 
     /// The view that shows where CPU time went. Some inputs add up events of all kinds by default,

@@ -12,6 +12,8 @@ use crate::reports::top;
 /// A part of the time is listed if it has at least 1/20 of the whole, and lasted at least this long.
 const MIN_SHARE_DIVISOR: u64 = 20;
 const MIN_NANOSECONDS: u64 = SECOND / 50;
+/// sudo has a `PATH` of its own, on which neither `trace` nor the program need be.
+const SUDO: &str = r#"sudo env PATH="$PATH""#;
 
 /// Something that the overview cannot show.
 pub(crate) struct BlindSpot {
@@ -126,7 +128,7 @@ impl OverviewBuilder<'_, '_> {
         let flags = if self.has_waits { " --off-cpu" } else { "" };
         let remedy = match subject.is_root {
             true => Remedy::record(&format!("trace record --sampler ptrace{flags}"), &subject),
-            false => Remedy::record(&format!("sudo trace record{flags}"), &subject)
+            false => Remedy::record(&format!("{SUDO} trace record{flags}"), &subject)
                 .or("or without root, add --sampler ptrace"),
         };
         let text = match kernel {
@@ -149,8 +151,8 @@ impl OverviewBuilder<'_, '_> {
             kind: "unsampled_time",
             size: Some(BlindSize::time(nanoseconds, whole)),
             text:
-                "on a CPU has no samples, as happens to threads that live for only a few sampling \
-                   periods or that --busiest left out; record with a higher --frequency"
+                "on a CPU has no samples: it is of threads that --busiest left out, or that lived for \
+                   only a few sampling periods and need a higher --frequency"
                     .to_owned(),
             remedy: None,
             warning: None,
@@ -177,7 +179,9 @@ impl OverviewBuilder<'_, '_> {
                             not recorded";
                 (BlindSize::time(blocked, None), text)
             }
-            None if super::mostly_waited(sampled) => {
+            None if super::mostly_waited(sampled)
+                && !self.view.events.filter.selects_threads_or_cpus() =>
+            {
                 let elapsed = sampled.extent.map_or(0, |extent| extent.length());
                 (
                     BlindSize::time(elapsed - sampled.total(), Some(elapsed)),
@@ -205,7 +209,8 @@ impl OverviewBuilder<'_, '_> {
             _ if is_notable(stackless, whole) => (
                 "wait_stacks",
                 Some(BlindSize::time(stackless, Some(whole))),
-                "of waits whose stacks could not be read without tracepoints",
+                "of waits without stacks: they were too short to catch, or their process may not be \
+                 traced, and then a deadlock is not found either",
             ),
             true => (
                 "wakers",
@@ -214,7 +219,7 @@ impl OverviewBuilder<'_, '_> {
             ),
             false => return,
         };
-        let remedy = Remedy::record("sudo trace record --off-cpu", &subject);
+        let remedy = Remedy::record(&format!("{SUDO} trace record --off-cpu"), &subject);
         self.overview.not_seen.push(BlindSpot {
             // For root, it is the container or the kernel that has none.
             remedy: (!subject.is_root).then_some(remedy),
@@ -330,10 +335,11 @@ impl OverviewBuilder<'_, '_> {
         let mut gaps = 0;
         for warning in overview.warnings.iter().filter(|one| !one.is_note()) {
             let mut spots = overview.not_seen.iter_mut();
-            if let Some(Gap::KernelNotSampled { .. }) = warning.gap()
-                && let Some(spot) = spots.find(|spot| spot.kind == warning.kind())
-            {
-                spot.warning = Some(warning.clone());
+            // That gap is of the whole recording, and the account has the size for this slice.
+            if let Some(Gap::KernelNotSampled { .. }) = warning.gap() {
+                if let Some(spot) = spots.find(|spot| spot.kind == warning.kind()) {
+                    spot.warning = Some(warning.clone());
+                }
                 continue;
             }
             let message = warning.message();

@@ -4,11 +4,11 @@
 use super::{OverviewBuilder, OverviewFinding, Topic};
 use crate::analysis::TimeAccount;
 use crate::diagnostics::{Result, counted};
-use crate::model::{Unit, Weight};
+use crate::model::{Map, Unit, Weight};
 use crate::profile::WaitReason;
 use crate::reports::waits::critical_path::CriticalPath;
 use crate::reports::waits::locks::{LockReport, LockWaits};
-use crate::reports::waits::processes::ProcessTree;
+use crate::reports::waits::processes::{ProcessRow, ProcessTree};
 use crate::reports::waits::sites::{self, SiteCallers, WaitSite};
 
 const MAX_WAIT_REASONS: usize = 5;
@@ -162,25 +162,34 @@ impl OverviewBuilder<'_, '_> {
         let Some(cpu) = report.cpu().filter(|&cpu| cpu > 0 && report.all.len() > 1) else {
             return Ok(());
         };
-        let whole = self.overview.account().map_or(0, TimeAccount::whole);
-        let mut all: Vec<_> = report.all.iter().collect();
-        all.retain(|process| process.cpu >= Some(whole.max(cpu) / MIN_SHARE_DIVISOR));
-        all.sort_by_key(|process| std::cmp::Reverse(process.cpu));
-        let findings = all
-            .into_iter()
-            .take(MAX_THREADS)
-            .map(|process| OverviewFinding {
-                label: format!("{} ({})", process.brief, process.pid),
-                weight: process.cpu.unwrap_or(0),
-                ..OverviewFinding::default()
-            });
+        // Samples may lack the time in the kernel, and the counters a short process's last moments.
+        let account = self.overview.account();
+        let mut counted: Map<u64, u64> = Map::default();
+        for thread in account.iter().flat_map(|account| &account.threads) {
+            let sum = counted.entry(thread.pid.into()).or_default();
+            *sum = sum.saturating_add(thread.on_cpu);
+        }
+        let cpu = cpu.max(account.map_or(0, |account| account.cpu.total()));
+        let whole = account.map_or(0, TimeAccount::whole).max(cpu);
+        let finding = |process: &ProcessRow| OverviewFinding {
+            label: format!("{} ({})", process.brief, process.pid),
+            weight: process
+                .cpu
+                .max(counted.get(&process.pid).copied())
+                .unwrap_or(0),
+            ..OverviewFinding::default()
+        };
+        let mut findings: Vec<_> = report.all.iter().map(finding).collect();
+        findings.retain(|finding| finding.weight >= whole / MIN_SHARE_DIVISOR);
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.weight));
+        findings.truncate(MAX_THREADS);
         let at_once = cpu as f64 / report.extent.length().max(1) as f64;
         let title = format!(
             "CPU time of {} processes, {at_once:.1} threads at once on average",
             report.all.len()
         );
-        if findings.len() > 0 {
-            self.add_time("processes", title, [cpu, whole], findings.collect());
+        if !findings.is_empty() {
+            self.add_time("processes", title, [cpu, whole], findings);
         }
         self.suggest(&["processes"], "each process in time");
         Ok(())

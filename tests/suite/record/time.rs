@@ -40,7 +40,7 @@ fn user_and_kernel_time_are_the_kernels_own_with_every_sampler() {
     let scratch = Scratch::new();
     let heap = cfg!(all(target_arch = "x86_64", target_env = "gnu")).then_some("--heap");
     for flags in samplers().into_iter().chain(heap) {
-        for scene in ["kernel", "children"] {
+        for scene in ["kernel", "children", "exec"] {
             let command = format!("{flags} -- {} {scene}", scratch.compile("times"));
             let run = record(&scratch, &command).ok();
             let printed = run.out.split_whitespace();
@@ -68,7 +68,8 @@ fn kernel_time_that_may_not_be_sampled_is_a_row_with_a_command() {
         // Here every user may sample the kernel.
         return assert_eq!(*of_kind(&found["not_seen"], "kernel_time"), Value::Null);
     }
-    run.says("Not seen").says("sudo trace record -- ");
+    run.says("Not seen")
+        .says(r#"sudo env PATH="$PATH" trace record -- "#);
     let hot = of_kind(&found["topics"], "hot_code");
     let first = &hot["findings"][0];
     assert_eq!(first["label"], "[in the kernel, not sampled]");
@@ -300,4 +301,55 @@ fn a_binary_without_debug_info_and_an_interpreter_are_not_seen() {
             "{command}"
         );
     }
+}
+
+#[test]
+fn a_busy_program_is_not_taken_to_be_waiting() {
+    if !has_unprivileged_perf_events() {
+        return;
+    }
+    let scratch = Scratch::new();
+    record_scene(&scratch, "", "unwaited");
+    let time = &overview(&scratch)["time"];
+    assert!(
+        number(&time["user_ns"]) + number(&time["kernel_ns"]) > 0.5e9,
+        "{time}"
+    );
+    // The sampler's own stops are no sleeps of the program's.
+    record_scene(&scratch, &format!("{PTRACE} -F 4000"), "phases");
+    let time = &overview(&scratch)["time"];
+    assert!(
+        number(&time["waiting_ns"]) < number(&time["elapsed_ns"]) / 10.0,
+        "{time}"
+    );
+}
+
+#[test]
+fn a_thread_that_relocks_its_mutex_is_deadlocked_unless_it_has_been_let_go() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    record_scene(&scratch, "", "relock").says("holds accounts and wants accounts");
+    record_scene(&scratch, "", "parked");
+    assert_eq!(overview(&scratch)["deadlocks"], serde_json::json!([]));
+}
+
+#[test]
+fn the_waits_of_a_process_that_may_not_be_traced_are_not_seen() {
+    if !has_unprivileged_perf_events() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let run = record_scene(&scratch, "--off-cpu", "secret");
+    if !run.err.contains("trace:sleep") {
+        // Here every user gets the stacks from the kernel.
+        return drop(run.says("in wait_for_event"));
+    }
+    let missing = &overview(&scratch)["not_seen"];
+    assert!(
+        number(&of_kind(missing, "wait_stacks")["time_ns"]) > 0.3e9,
+        "{missing}"
+    );
+    assert!(!missing.to_string().contains("frame pointers"), "{missing}");
 }

@@ -401,7 +401,7 @@ impl<'a> EventBuilder<'a> {
             None => StackId::default(),
         };
         let stack = match self.catalog.has_polled_waits && self.stacks.is_some() {
-            true => findings::with_kernel_function(self.catalog, kind, payload, stack)?,
+            true => findings::polled_stack(self.catalog, kind, &sample, stack)?,
             false => stack,
         };
         let thread = self

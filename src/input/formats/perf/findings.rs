@@ -1,6 +1,7 @@
 //! Reads what `trace record` stores beside the kernel's records: what it found out about sleeping
 //! threads through `/proc`, and what it knows that it missed.
 
+use super::layout::attr::PerfSample;
 use super::machine::MachineState;
 use crate::diagnostics::{Gap, Result};
 use crate::input::shared::linux::{KERNEL, POLLED_SWITCH};
@@ -11,15 +12,26 @@ use crate::model::{
 
 /// The stack of a sample, with the kernel function that a polled sleep was in as its innermost
 /// frame. That tells a read from a pipe from a read from a disk.
-pub fn with_kernel_function(
+pub fn polled_stack(
     catalog: &mut Catalog,
     kind: KindId,
-    payload: &[u8],
+    sample: &PerfSample<'_>,
     stack: StackId,
 ) -> Result<StackId> {
+    if catalog[kind].name != POLLED_SWITCH {
+        return Ok(stack);
+    }
+    // A thread that may not be traced shows no address.
+    let stack = if sample.ip == Some(0) {
+        StackId::default()
+    } else {
+        stack
+    };
     let decoder = catalog[kind].decoder.clone();
-    let decoder = decoder.filter(|_| catalog[kind].name == POLLED_SWITCH);
-    let name = match decoder.as_ref().and_then(|it| it.field(payload, "wchan")) {
+    let name = match decoder
+        .as_ref()
+        .and_then(|it| it.field(sample.raw, "wchan"))
+    {
         Some(FieldValue::Text(name)) if !name.is_empty() => catalog.frame_strings.intern(&name),
         _ => return Ok(stack),
     };

@@ -139,6 +139,14 @@ pub fn is_system_library(path: &str) -> bool {
         || path.to_ascii_lowercase().contains(r"\windows\")
 }
 
+/// Whether `path` is the library of a language's runtime, wherever that is installed.
+pub fn is_runtime_library(path: &str) -> bool {
+    let name = base_name(path);
+    RUNTIME_LIBRARIES
+        .iter()
+        .any(|start| name.starts_with(start))
+}
+
 /// Whether a module is one that programs call into, rather than a program itself.
 pub fn is_library(module: &Module) -> bool {
     let name = base_name(module.file_path()).to_ascii_lowercase();
@@ -182,9 +190,7 @@ fn is_third_party_module(code: &Code, module: &Module) -> bool {
     module.is_kernel()
         || is_system_library(&module.path)
         || is_extension
-        || RUNTIME_LIBRARIES
-            .iter()
-            .any(|start| name.starts_with(start))
+        || is_runtime_library(module.file_path())
         || is_runtime_program(name)
         || (java::is_library(name) && code.virtual_machines().has_jvm)
         || is_in_third_party_folder(&module.path)
