@@ -51,15 +51,18 @@ pub fn lines(
             duration(whole)
         ));
     }
-    if let Some(cpus @ 1..) = subject.map(|subject| subject.cpus)
+    if let Some(subject) = subject.filter(|subject| subject.cpus > 0)
         && account.runnable > (whole / 5).max(MIN_EXPLAINED_NS)
     {
         let active = account.elapsed.saturating_sub(account.waiting).max(1) as f64;
         let wanted = whole.saturating_sub(account.waiting) as f64 / active;
+        let rivals = match subject.stops_threads {
+            true => "other programs, and the sampler stopped them",
+            false => "other programs and with the recorder",
+        };
         lines.push(format!(
-            "      On average {wanted:.1} threads wanted a CPU. They shared {} with other programs \
-             and with the recorder.",
-            counted(cpus.into(), "CPU")
+            "      On average {wanted:.1} threads wanted a CPU. They shared {} with {rivals}.",
+            counted(subject.cpus.into(), "CPU")
         ));
     }
     lines

@@ -23,10 +23,10 @@ fn milliseconds(overview: &Value) -> [u64; 5] {
 
 #[test]
 fn the_parts_of_one_thread_are_the_programs_own_count_and_add_up() {
-    // The program printed 20,216 us of user time and 579,884 us in the kernel.
+    // The program printed 20,018 us of user time and 580,138 us in the kernel.
     let [elapsed, user, kernel, waiting, runnable] = milliseconds(&overview("", KERNEL));
-    assert_eq!([elapsed, user, kernel], [603, 20, 580]);
-    assert!((600..=603).contains(&(user + kernel + waiting + runnable)));
+    assert_eq!([elapsed, user, kernel], [602, 20, 580]);
+    assert!((599..=602).contains(&(user + kernel + waiting + runnable)));
 }
 
 #[test]
@@ -35,10 +35,10 @@ fn the_account_follows_slices_threads_and_several_files() {
         milliseconds(&overview("--since +100ms --until +400ms", KERNEL));
     assert_eq!(elapsed, 300);
     assert!((285..=305).contains(&(user + kernel)) && kernel > 250);
-    assert_eq!(milliseconds(&overview("--thread times", KERNEL))[0], 603);
+    assert_eq!(milliseconds(&overview("--thread times", KERNEL))[0], 602);
     assert_eq!(
         milliseconds(&overview("", &format!("{KERNEL} {KERNEL}")))[2],
-        1160
+        1161
     );
     assert_eq!(overview("--cpu 0", KERNEL)["time"], Value::Null);
     assert_eq!(overview("", "samples/perf.data")["time"], Value::Null);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{HotLine, OverviewBuilder, OverviewFinding, callers, mostly_waited};
+use super::{HotLine, OverviewBuilder, OverviewFinding, callers, has_idle_tasks, mostly_waited};
 use crate::analysis::TimeAccount;
 use crate::diagnostics::{Gap, Result};
 use crate::model::{Unit, UnitKind, Weight};
@@ -51,7 +51,7 @@ impl OverviewBuilder<'_, '_> {
             UnitKind::Nanoseconds => "Time".to_owned(),
             _ => capitalised(whole.unit().name()),
         };
-        let what = if self.has_idle_tasks() {
+        let what = if has_idle_tasks(self.recording) {
             format!("{what}, but for idle CPUs,")
         } else {
             what

@@ -120,13 +120,17 @@ impl Overview {
         view: &View,
         annotator: &mut Annotator<'r>,
     ) -> Result<Self> {
-        let summary = Summary::new(
-            recording,
-            &View {
-                events: view.events.clone(),
-                ..View::new()
-            },
-        )?;
+        let of_events = View {
+            events: view.events.clone(),
+            ..View::new()
+        };
+        let of_samples = sampled_view(recording, view)?;
+        // Each goes over every event.
+        let (summary, sampled) = rayon::join(
+            || Summary::new(recording, &of_events),
+            || recording.view(&of_samples),
+        );
+        let summary = summary?;
         let subject = match &recording.sources[..] {
             [source] => source.catalog.host.subject(),
             _ => None,
@@ -156,7 +160,7 @@ impl Overview {
             annotator,
             overview,
         };
-        builder.run()?;
+        builder.run(of_samples, sampled?)?;
         let events = builder.overview.summary.events();
         let warnings = &mut builder.overview.warnings;
         // A few page faults may have cut stacks beside a million calls to the allocator.
@@ -189,6 +193,34 @@ impl Overview {
         let ids = with_events.chain(counted.map(|thread| thread.tid.into()));
         ids.collect::<Set<_>>().len() as u64
     }
+}
+
+/// The view that shows where CPU time went. Some inputs add up events of all kinds by default,
+/// so this picks the timer's samples alone, and it leaves out idle CPUs.
+fn sampled_view(recording: &Recording, view: &View) -> Result<View> {
+    let mut kinds = recording
+        .sources
+        .iter()
+        .flat_map(|source| &source.catalog.kinds);
+    let view = match kinds
+        .find(|kind| kind.from_timer)
+        .filter(|_| !view.events.filter.selects_calls())
+    {
+        Some(kind) => view.clone().event(&kind.name),
+        None => view.clone(),
+    };
+    Ok(if has_idle_tasks(recording) {
+        view.ignore(Pattern::built_in(IDLE_LOOPS)?)
+    } else {
+        view
+    })
+}
+
+fn has_idle_tasks(recording: &Recording) -> bool {
+    recording.sources.iter().any(|source| {
+        let mut threads = (0..source.catalog.threads.len() as u32).map(ThreadId);
+        threads.any(|thread| source.catalog.is_idle_task(thread))
+    })
 }
 
 fn has_waits(recording: &Recording) -> bool {
@@ -226,9 +258,8 @@ fn mostly_waited(sampled: &Profile) -> bool {
 
 impl OverviewBuilder<'_, '_> {
     /// Adds the topics. Waits come before hot code if the program waited for longer than it ran.
-    fn run(&mut self) -> Result<()> {
-        let mut of_samples = self.sampled_view()?;
-        let mut own = self.recording.view(&of_samples)?;
+    /// `own` is the profile of `of_samples`, which comes from [`sampled_view`].
+    fn run(&mut self, mut of_samples: View, mut own: Profile) -> Result<()> {
         // If the timer took no sample, a view falls back on the events that record waits.
         if self.samples_cpu_time(&own)
             && *own.unit() != Unit::NANOSECONDS
@@ -298,37 +329,8 @@ impl OverviewBuilder<'_, '_> {
             && kinds.all(EventKind::is_cpu_timer)
     }
 
-    /// The view that shows where CPU time went. Some inputs add up events of all kinds by default,
-    /// so this picks the timer's samples alone, and it leaves out idle CPUs.
-    fn sampled_view(&self) -> Result<View> {
-        let mut kinds = self
-            .recording
-            .sources
-            .iter()
-            .flat_map(|source| &source.catalog.kinds);
-        let view = match kinds
-            .find(|kind| kind.from_timer)
-            .filter(|_| !self.view.events.filter.selects_calls())
-        {
-            Some(kind) => self.view.clone().event(&kind.name),
-            None => self.view.clone(),
-        };
-        Ok(if self.has_idle_tasks() {
-            view.ignore(Pattern::built_in(IDLE_LOOPS)?)
-        } else {
-            view
-        })
-    }
-
     fn profile(&self, view: &View) -> Result<Profile> {
         evaluate_with_heap(self.recording, view, &self.heaps)
-    }
-
-    fn has_idle_tasks(&self) -> bool {
-        self.recording.sources.iter().any(|source| {
-            let mut threads = (0..source.catalog.threads.len() as u32).map(ThreadId);
-            threads.any(|thread| source.catalog.is_idle_task(thread))
-        })
     }
 
     /// Keeps the warnings of a profile that findings come from.

@@ -277,6 +277,8 @@ impl OverviewBuilder<'_, '_> {
         }
         // A module that lacks even names has a warning of its own.
         weights.retain(|id, weight| *weight > own.total() / 5 && !stripped.contains(id));
+        let mut listed = self.overview.not_seen.iter();
+        let has_advice = listed.any(|spot| spot.kind == "interpreted_frames");
         for (id, weight) in weights {
             let module = &code[id];
             let is_rust = code.functions.iter().any(|function| {
@@ -288,6 +290,8 @@ impl OverviewBuilder<'_, '_> {
                 .any(|folder| module.path.starts_with(folder));
             let lacks = format!("{} has no debug info", module.short_name());
             let (cause, remedy) = match module.addressing {
+                // The profiler that names interpreted functions gives lines too.
+                Addressing::Jit(_) if has_advice => continue,
                 Addressing::Jit(_) => (
                     "the runtime's map of its generated code has only names".to_owned(),
                     Language::of_generated_code(code).and_then(|it| it.remedy(&self.subject())),

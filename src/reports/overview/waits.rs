@@ -4,8 +4,9 @@
 use super::{OverviewBuilder, OverviewFinding, Topic};
 use crate::analysis::TimeAccount;
 use crate::diagnostics::{Result, counted};
-use crate::model::{Map, Unit, Weight};
+use crate::model::{EventKind, Map, Unit, Weight};
 use crate::profile::WaitReason;
+use crate::recording::RecordedInput;
 use crate::reports::waits::critical_path::CriticalPath;
 use crate::reports::waits::locks::{LockReport, LockWaits};
 use crate::reports::waits::processes::{ProcessRow, ProcessTree};
@@ -22,6 +23,20 @@ impl OverviewBuilder<'_, '_> {
     pub(super) fn waits(&mut self, on_cpu: u64) -> Result<()> {
         if !self.recording.offers(&Weight::Wait) {
             return Ok(());
+        }
+        // Looking for waits takes two passes over the events. In a recording of ours, only
+        // tracepoints could give any that were not asked for.
+        let has_only_samples = |source: &RecordedInput| {
+            let catalog = &source.catalog;
+            let is_tracepoint =
+                |kind: &EventKind| kind.decoder.is_some() && kind.name.contains(':');
+            catalog.locks.deadlocks.is_empty() && !catalog.kinds.iter().any(is_tracepoint)
+        };
+        if self.overview.subject.is_some()
+            && !self.has_waits
+            && self.recording.sources.iter().all(has_only_samples)
+        {
+            return self.processes();
         }
         let waits = self.recording.view(&sites::view(self.view))?;
         if waits.why_empty().is_some() {
@@ -146,7 +161,7 @@ impl OverviewBuilder<'_, '_> {
     }
 
     fn processes(&mut self) -> Result<()> {
-        let has_processes = |source: &crate::recording::RecordedInput| {
+        let has_processes = |source: &RecordedInput| {
             let mut pids = source
                 .catalog
                 .threads
