@@ -6,6 +6,7 @@
 //! recorder being stopped itself.
 
 mod guard;
+mod maps;
 #[cfg(target_arch = "x86_64")]
 mod repair;
 pub(crate) mod sampler;

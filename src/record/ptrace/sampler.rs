@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
+use super::maps::RecordedMaps;
 use super::stop_time::StopTimer;
 use super::tracer;
 use super::tracer::{StoppedThread, Tracer};
@@ -30,7 +31,7 @@ use crate::record::records::{
 };
 use crate::record::settings::{CallGraphMode, SamplerSettings};
 
-/// How often to look for new threads, children and libraries.
+/// How often to look for new threads and children.
 const SCAN_INTERVAL: Duration = Duration::from_millis(25);
 const DEFAULT_DEPTH: u16 = 1024;
 /// A thread's copies start at the first size, and grow up to the second when its stack turns out to
@@ -64,18 +65,13 @@ pub fn kinds(settings: &SamplerSettings) -> Vec<EventSpec> {
 struct TracedProcess {
     /// Its threads, by thread id.
     threads: BTreeMap<u32, TracedThread>,
+    /// The sampled CPU time of each of the threads that were last found to have gone.
+    times_of_gone_threads: Vec<u64>,
     maps: RecordedMaps,
     /// Its command line, as last recorded.
     command: Vec<u8>,
     /// Whether it has refused to be traced, which is reported only once.
     has_refused: bool,
-}
-
-/// The text of a process's maps as they were last recorded, and when that was.
-#[derive(Default)]
-struct RecordedMaps {
-    text: String,
-    read_at: Option<Instant>,
 }
 
 /// What the sampler tracks of one thread. Times are in nanoseconds.
@@ -248,6 +244,9 @@ impl PtraceSampler<'_, '_> {
                 )
             };
             process.threads = threads.iter().map(thread).collect();
+            if !known.is_empty() {
+                process.times_of_gone_threads = known.values().map(|it| it.cpu_time).collect();
+            }
             for (tid, mut ended) in known {
                 ended.sleeps.end(TaskId { pid, tid }, self.observer)?;
                 self.observer.take(
@@ -414,6 +413,9 @@ impl PtraceSampler<'_, '_> {
         let Some(process) = self.processes.get_mut(&task.pid) else {
             return Ok(());
         };
+        if let Some(cpu_time) = snapshot.cpu_time.filter(|_| task.tid == task.pid) {
+            process.follow_exec_by_thread(task.pid, cpu_time, interval);
+        }
         let Some(thread) = process.threads.get_mut(&task.tid) else {
             return Ok(());
         };
@@ -463,31 +465,23 @@ impl PtraceSampler<'_, '_> {
     }
 }
 
-impl RecordedMaps {
-    /// Unwinds `copy`, and says how that ended. The maps are recorded afresh if they are old, or
-    /// lack the code at `pc`.
-    fn unwind(
-        &mut self,
-        task: TaskId,
-        pc: u64,
-        copy: Option<StackCopy<'_>>,
-        observer: &mut Observer<'_>,
-    ) -> Result<Option<WalkEnd>> {
-        let mut end = copy.and_then(|copy| Some(observer.unwind(task.pid, copy)?.end));
-        // A caller may be in code that has only just been mapped.
-        let lifetime = if end == Some(WalkEnd::Lost) {
-            SCAN_INTERVAL / 10
-        } else {
-            SCAN_INTERVAL
-        };
-        if self.read_at.is_none_or(|last| last.elapsed() >= lifetime)
-            || !observer.has_code_at(task.pid, pc)
-        {
-            observer.read_maps(RecordStamp::new(task, now()), &mut self.text)?;
-            self.read_at = Some(Instant::now());
-            end = copy.and_then(|copy| Some(observer.unwind(task.pid, copy)?.end));
+impl TracedProcess {
+    /// A thread that calls `exec` takes the id of the first, and brings its `cpu_time` with it. So
+    /// if the first thread's has jumped, what was sampled under a vanished id must not count again.
+    fn follow_exec_by_thread(&mut self, pid: u32, cpu_time: u64, interval: u64) {
+        let has_jumped = |first: &TracedThread| cpu_time.abs_diff(first.cpu_time) > 4 * interval;
+        if !self.threads.get(&pid).is_some_and(has_jumped) {
+            return;
         }
-        Ok(end)
+        let is_gone = |tid| !procfs::path(TaskId { pid, tid }, "").exists();
+        let candidates = self
+            .threads
+            .iter()
+            .filter(|&(&tid, _)| tid == pid || is_gone(tid));
+        let times = candidates.map(|(_, thread)| thread.cpu_time);
+        let times = times.chain(self.times_of_gone_threads.iter().copied());
+        let sampled = times.filter(|&time| time <= cpu_time).max();
+        self.threads.entry(pid).or_default().cpu_time = sampled.unwrap_or(cpu_time);
     }
 }
 

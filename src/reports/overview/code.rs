@@ -104,9 +104,15 @@ impl OverviewBuilder<'_, '_> {
             let title = "Callers, with all that they call";
             self.add("hot_callers", title, whole, callers).whole = of_percentages;
         }
-        if !hot.is_own_code {
-            return Ok(());
+        if hot.is_own_code && (all_time.is_some() || !mostly_waited(whole)) {
+            self.hot_libraries(whole, &shown, of_percentages);
         }
+        Ok(())
+    }
+
+    /// Adds the hottest functions of `whole` other than those `shown`, if they have a tenth of what
+    /// the percentages are of.
+    fn hot_libraries(&mut self, whole: &Profile, shown: &[String], of_percentages: u64) {
         let mut others = hottest(whole);
         others.retain(|function| {
             !shown
@@ -114,8 +120,7 @@ impl OverviewBuilder<'_, '_> {
                 .any(|label| *label == whole.label_with_module(function.row))
         });
         let in_others: u64 = others.iter().map(FunctionWeight::self_weight).sum();
-        if in_others >= of_percentages.div_ceil(10) && (all_time.is_some() || !mostly_waited(whole))
-        {
+        if in_others >= of_percentages.div_ceil(10) {
             // The callers that say most are the user's, however deep in a library the function is.
             let entries = &whole.tables.entries;
             let is_users = |id| {
@@ -136,7 +141,6 @@ impl OverviewBuilder<'_, '_> {
             )
             .whole = of_percentages;
         }
-        Ok(())
     }
 
     /// Rows for the CPU time that the kernel counted and that `sampled` has no samples for. Time in
