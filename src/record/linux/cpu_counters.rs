@@ -6,9 +6,13 @@
 
 use std::collections::BTreeMap;
 
+use super::clock::now;
 use super::procfs::{self, SchedulerCounters, TaskStat};
-use crate::model::{CounterReading, CpuTime, ThreadCounters};
+use crate::model::{CounterReading, CpuTime, SECOND, ThreadCounters};
 use crate::record::records::TaskId;
+
+/// A running thread's counters are brought up to date at least this often.
+const MAX_COUNTER_STEP: u64 = SECOND / 100;
 
 /// A thread's counters as they were last read.
 #[derive(Clone, Copy, Default)]
@@ -27,6 +31,7 @@ struct CountedProcess {
     /// a child that was reaped without a wait, as when the parent ignores SIGCHLD.
     vanished: CpuTime,
     threads: BTreeMap<u32, CountedThread>,
+    threads_read_at: Option<u64>,
 }
 
 impl CountedProcess {
@@ -138,9 +143,8 @@ impl CountedProcess {
             Some(stat) if stat.threads <= 1 => vec![TaskId::main(pid)],
             Some(_) => procfs::threads(pid),
         };
-        let mut gone = std::mem::take(&mut self.threads);
-        let still_there = tasks.iter().filter_map(|task| gone.remove_entry(&task.tid));
-        let mut known: BTreeMap<_, _> = still_there.collect();
+        let mut known = std::mem::take(&mut self.threads);
+        let read_before = self.threads_read_at.replace(now());
         let mut have_run = Vec::new();
         let unchanged = |tid| ThreadCounters {
             pid,
@@ -151,14 +155,7 @@ impl CountedProcess {
             let Some(scheduler) = procfs::scheduler_counters(task) else {
                 continue;
             };
-            // A thread that calls `exec` takes the id of the first, and brings its own counters.
-            let before = gone
-                .values()
-                .take_while(|_| task.tid == pid)
-                .copied()
-                .chain(known.remove(&task.tid))
-                .filter(|before| before.scheduler.on_cpu <= scheduler.on_cpu)
-                .max_by_key(|before| before.scheduler.on_cpu);
+            let before = known.remove(&task.tid);
             if let Some(same) = before.filter(|before| before.scheduler == scheduler) {
                 self.threads.insert(task.tid, same);
                 changes.extend(is_last.then(|| unchanged(task.tid)));
@@ -166,17 +163,24 @@ impl CountedProcess {
             }
             let before = before.unwrap_or_default();
             let ticks = TaskStat::of(task).map_or(before.ticks, |stat| stat.cpu_time);
-            changes.push(ThreadCounters {
-                on_cpu: scheduler.on_cpu - before.scheduler.on_cpu,
-                runnable: scheduler.runnable.saturating_sub(before.scheduler.runnable),
-                ticks: ticks.minus(before.ticks),
-                ..unchanged(task.tid)
+            // A thread that calls `exec` takes the id of the first, and brings counters that have
+            // been counted already. The process's total has whatever is left out for that.
+            let most = read_before.map_or(u64::MAX, |time| now() - time + MAX_COUNTER_STEP);
+            let grown = scheduler.on_cpu.checked_sub(before.scheduler.on_cpu);
+            changes.push(match grown.filter(|&grown| grown <= most) {
+                Some(on_cpu) => ThreadCounters {
+                    on_cpu,
+                    runnable: scheduler.runnable.saturating_sub(before.scheduler.runnable),
+                    ticks: ticks.minus(before.ticks),
+                    ..unchanged(task.tid)
+                },
+                None => unchanged(task.tid),
             });
             self.threads
                 .insert(task.tid, CountedThread { scheduler, ticks });
             have_run.push(task);
         }
-        changes.extend(gone.into_keys().chain(known.into_keys()).map(unchanged));
+        changes.extend(known.into_keys().map(unchanged));
         have_run
     }
 }
