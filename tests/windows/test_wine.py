@@ -140,6 +140,17 @@ class Wine(unittest.TestCase):
         self.assertEqual({stack.split(";")[0] for stack in stacks}, {"render", "audio", "network", "game.exe"})
         self.assertGreater(self.through(stacks, "audio;RtlUserThreadStart;BaseThreadInitThunk;sleeper;"), 0)
 
+    def test_the_time_is_divided_and_waits_get_advice_that_windows_can_follow(self) -> None:
+        game = self.start("wine", self.game, "play", "100")
+        self.trace("record", "--pid", next_line(game.stdout), "--duration", "1s")
+        account = json.loads(self.trace("overview", "--format", "json").stdout)["time"]
+        self.assertGreaterEqual(account["elapsed_ns"], 0.5e9)
+        self.assertGreater(account["user_ns"], account["kernel_ns"])
+        self.assertIsNone(account["runnable_ns"])
+
+        idle = self.trace("record", "--duration", "1s", "--", "ping", "-n", "30", "127.0.0.1")
+        self.assertIn("trace record --wall -- ping", idle.stderr)
+
     def test_the_target_runs_on_after_ctrl_c(self) -> None:
         game = self.start("wine", self.game, "play", "100")
         recorder = self.start(*WINDOWS, "record", "--pid", next_line(game.stdout), "--wall")

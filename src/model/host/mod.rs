@@ -99,6 +99,9 @@ impl Attachment {
 }
 
 impl Host {
+    /// The `release` of a recording that was made on Windows.
+    pub const WINDOWS: &str = "Windows";
+
     pub fn attach(&mut self, attachments: Vec<Attachment>) {
         self.attachments.extend(attachments);
         self.attachments

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::OverviewBuilder;
 use super::interpreters::{self, Language};
 use crate::diagnostics::{Gap, GapScope, Warning};
-use crate::model::{Addressing, ModuleId, RecordedSubject, SECOND, Unit};
+use crate::model::{Addressing, Host, ModuleId, RecordedSubject, SECOND, Unit};
 use crate::profile::Profile;
 use crate::reports::top;
 
@@ -190,7 +190,12 @@ impl OverviewBuilder<'_, '_> {
             }
             None => return,
         };
-        let remedy = Remedy::record("trace record --off-cpu", &self.subject());
+        let mut sources = self.recording.sources.iter();
+        let recorder = match sources.any(|source| source.catalog.host.release == Host::WINDOWS) {
+            true => "trace record --wall",
+            false => "trace record --off-cpu",
+        };
+        let remedy = Remedy::record(recorder, &self.subject());
         let spot = BlindSpot::new("waits", Some(size), text, remedy);
         self.overview.not_seen.push(spot);
     }
