@@ -183,8 +183,9 @@ pub enum GapScope {
 }
 
 impl Gap {
-    /// Whether `missing` nanoseconds of CPU time, out of `all`, make a gap. The kernel's count moves
-    /// in steps of 10 ms, and every program spends a little time where no sample can be taken.
+    /// Whether `missing` nanoseconds of CPU time, out of `all`, make a gap. The kernel's count
+    /// moves in steps of 10 ms, and every program spends a little time where no sample can be
+    /// taken.
     pub fn is_large(missing: u64, all: u64) -> bool {
         const MIN_MISSING_NS: u64 = 50_000_000;
         missing > MIN_MISSING_NS.max(all / 10)

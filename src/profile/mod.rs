@@ -319,8 +319,8 @@ impl Profile {
         }
     }
 
-    /// [`label_with_module`](Self::label_with_module), and then the row's file and line if the label
-    /// lacks them.
+    /// [`label_with_module`](Self::label_with_module), and then the row's file and line if the
+    /// label lacks them.
     pub(crate) fn label_with_line(&self, row: EntryId) -> String {
         let label = self.label_with_module(row);
         match self

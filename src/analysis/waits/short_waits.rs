@@ -2,8 +2,8 @@
 //! threads were polled.
 //!
 //! Every wait has its exact length, but a short one has a stack only by chance. That chance grows
-//! with its length, so the caught waits are a fair sample of the time. A missed wait takes after the
-//! latest caught wait of its thread that was about as long.
+//! with its length, so the caught waits are a fair sample of the time. A missed wait is given the
+//! stack and the lock of its thread's latest caught wait of about the same length.
 
 use crate::analysis::span::{LockUse, Span};
 use crate::diagnostics::{AnalysisNotice, Warning};

@@ -45,8 +45,8 @@ fn task_of(&DeadlockedThread { pid, tid, .. }: &DeadlockedThread) -> TaskId {
 }
 
 impl DeadlockTracker {
-    /// Replaces the cycles of running processes by those that `threads` have now. A process that has
-    /// ended keeps its cycles, since a hung program is usually killed.
+    /// Replaces the cycles of running processes by those that `threads` have now. A process that
+    /// has ended keeps its cycles, since a hung program is usually killed.
     pub fn check(&mut self, threads: &[TaskId]) {
         /// The threads of a cycle are not read at one moment, so it must be seen again after this.
         const CONFIRMATION: Duration = Duration::from_millis(10);

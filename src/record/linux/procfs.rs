@@ -296,7 +296,8 @@ fn nanoseconds_per_tick() -> u64 {
 }
 
 /// A thread's time on a CPU and in the run queue. The first is exact while the thread is off its
-/// CPU. A kernel without the scheduler's statistics gives it in steps of 10 ms, and lacks the second.
+/// CPU. A kernel without the scheduler's statistics gives it in steps of 10 ms, and lacks the
+/// second.
 pub fn scheduler_counters(task: TaskId) -> Option<SchedulerCounters> {
     let exact = || {
         let text = read(task, "schedstat")?;

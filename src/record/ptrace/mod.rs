@@ -1,9 +1,9 @@
 //! Sampling with ptrace, for `--wall` and for where perf events are not allowed.
 //!
 //! `sampler` decides which threads to sample, `tracer` stops them, `stop_time` measures those
-//! stops, and `waits` follows their sleeps for `--off-cpu`. The rest keep the program from noticing:
-//! `repair` and `transfer` finish a call that a stop has disturbed, and `guard` copes with the
-//! recorder being stopped itself.
+//! stops, and `waits` follows their sleeps for `--off-cpu`. The rest keep the program from
+//! noticing: `repair` and `transfer` finish a call that a stop has disturbed, and `guard` copes
+//! with the recorder being stopped itself.
 
 mod guard;
 mod maps;

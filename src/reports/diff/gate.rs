@@ -184,8 +184,8 @@ impl Comparison {
         })
     }
 
-    /// Whether the total is over `limit` once the kernel time without samples is counted too. `None`
-    /// if that time can make no difference.
+    /// Whether the total is over `limit` once the kernel time without samples is counted too.
+    /// `None` if that time can make no difference.
     fn is_over_with_kernel_time(&self, limit: &Threshold) -> Option<bool> {
         let (before, after) = self.runs.split_at(self.runs_before);
         let [before, after] = [before, after].map(|runs| {

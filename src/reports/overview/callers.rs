@@ -1,4 +1,5 @@
-//! Finds the callers that matter: functions with a large total that no single hot function explains.
+//! Finds the callers that matter: functions with a large total that no single hot function
+//! explains.
 
 use std::cmp::Reverse;
 

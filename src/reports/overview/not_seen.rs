@@ -9,7 +9,8 @@ use crate::model::{Addressing, Host, ModuleId, RecordedSubject, SECOND, Unit};
 use crate::profile::Profile;
 use crate::reports::top;
 
-/// A part of the time is listed if it has at least 1/20 of the whole, and lasted at least this long.
+/// A part of the time is listed if it has at least 1/20 of the whole, and lasted at least this
+/// long.
 const MIN_SHARE_DIVISOR: u64 = 20;
 const MIN_NANOSECONDS: u64 = SECOND / 50;
 /// sudo has a `PATH` of its own, on which neither `trace` nor the program need be.
@@ -37,7 +38,8 @@ pub(crate) struct BlindSize {
 /// A shell command. It may have the recorded command in its middle, whose words need quoting.
 pub(crate) struct Remedy {
     pub before: String,
-    /// Empty if the command belongs here, but is not known.
+    /// The recorded command. `None` if this has no place for it, and empty if the recording does
+    /// not say what it was.
     pub command: Option<Vec<String>>,
     pub after: &'static str,
     /// Another way, in a few words.
@@ -140,7 +142,8 @@ impl OverviewBuilder<'_, '_> {
         self.overview.not_seen.push(spot);
     }
 
-    /// Lists CPU time in user code that has no samples, unless the recorder has said why it has none.
+    /// Lists CPU time in user code that has no samples, unless the recorder has said why it has
+    /// none.
     pub(super) fn note_time_between_samples(&mut self, nanoseconds: u64) {
         let mut warnings = self.overview.warnings.iter();
         if warnings.any(|it| matches!(it.scope(), Some(GapScope::Samples | GapScope::Everything))) {
@@ -259,8 +262,8 @@ impl OverviewBuilder<'_, '_> {
         }
     }
 
-    /// Lists the modules of the user's whose functions have names but no lines. `own` is the profile
-    /// of the user's code.
+    /// Lists the modules of the user's whose functions have names but no lines. `own` is the
+    /// profile of the user's code.
     pub(super) fn note_missing_debug_info(&mut self, own: &Profile, whole: u64) {
         let code = &*own.tables.code;
         let mut weights: BTreeMap<ModuleId, u64> = BTreeMap::new();

@@ -44,7 +44,8 @@ impl OverviewBuilder<'_, '_> {
             return self.locks(on_cpu, 0);
         }
         self.keep_warnings(&waits);
-        // Every thread's time, so that the shares are those of the elapsed time if there is only one.
+        // Percentages are of the time of all threads together. With one thread, that is the elapsed
+        // time.
         let account = self.overview.account();
         let whole = account.map(|it| it.whole().max(waits.total().saturating_add(it.cpu.total())));
         self.locks(on_cpu, whole.unwrap_or(0))?;
@@ -210,8 +211,8 @@ impl OverviewBuilder<'_, '_> {
         Ok(())
     }
 
-    /// Adds a topic whose weights are nanoseconds. Its percentages are of the larger of its total and
-    /// the whole.
+    /// Adds a topic whose weights are nanoseconds. Its percentages are of the larger of its total
+    /// and the whole.
     fn add_time(
         &mut self,
         kind: &'static str,

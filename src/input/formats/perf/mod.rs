@@ -13,6 +13,8 @@
 //!                   events            turns each record into events, with the help of
 //!                     machine         the threads and mappings at that time
 //!                     stacks          call chains and stack copies, as stacks of frames
+//!                     kinds           a kind of event for each of perf's attributes
+//!                     findings        the gaps, deadlocks and polled waits of `trace record`
 //!                     heap_calls      the allocations that `trace record --heap` packs
 //! ```
 //!
