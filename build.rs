@@ -8,7 +8,7 @@ const SOURCE: &str = "src/record/heap/preload/lib.rs";
 
 fn main() {
     println!("cargo::rerun-if-changed=src/record/heap/preload");
-    println!("cargo::rerun-if-changed=src/record/heap/protocol.rs");
+    println!("cargo::rerun-if-changed=src/record/heap/protocol");
     let variable = |name: &str| std::env::var_os(name).unwrap_or_default();
     let library = PathBuf::from(variable("OUT_DIR")).join("preload.so");
     let has_recorder = std::env::var_os("CARGO_FEATURE_CLI").is_some();

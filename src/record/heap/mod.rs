@@ -140,6 +140,14 @@ impl HeapCollector {
             )
         })?;
         ring.interval.store(interval, Relaxed);
+        ring.is_recording.store(1, Relaxed);
+        // A record of every call is worth a long wait. Sampling is left on in production.
+        let stall_timeout = if interval == 0 {
+            10 * SECOND
+        } else {
+            SECOND / 20
+        };
+        ring.stall_timeout.store(stall_timeout, Relaxed);
         ring.polls_procfs.store(polls_procfs.into(), Relaxed);
         let scans = scan_progress.is_some();
         ring.scans.store(scans.into(), Relaxed);
@@ -300,6 +308,9 @@ impl HeapCollector {
             else {
                 match first.tag.kind {
                     kind::ENDING => self.take_ending(observer, &first, run_time)?,
+                    kind::READY_FOR_HOOKS => {
+                        _ = self.ring.answer(first.writer).fetch_add(1, Relaxed)
+                    }
                     _ => self.take_note(&first),
                 }
                 self.reader.advance(&self.ring);

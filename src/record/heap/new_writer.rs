@@ -11,11 +11,10 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::HeapCollector;
 use super::process::{InheritedState, PidAnchor, RecordedProcess};
-use super::protocol::{HeapRing, WriterId, kind};
+use super::protocol::{WriterId, kind};
 use super::resident::unexplained::Footprint;
 use super::ring_reader::RingEntry;
 use crate::diagnostics::Result;
@@ -28,9 +27,8 @@ pub struct NewWriter {
     pub writer: WriterId,
     /// The thread of its first entry, as its C library has it.
     pub tid: u32,
-    /// An address in the library's code. It is unknown only if the program's `START` entry was
-    /// dropped.
-    pub library: Option<u64>,
+    /// Where the library keeps the id. It is unknown only if the program's `START` entry was dropped.
+    pub address: Option<u64>,
     /// The nearest ancestor that has written, if it is a fork.
     pub parent: PidAnchor,
 }
@@ -48,13 +46,11 @@ pub enum WriterProbe {
 }
 
 impl WriterProbe {
-    /// Checks whether process `pid` holds `writer`. `library` is the address of code from which the
-    /// location is computed.
-    pub fn in_process(pid: u32, ring: &HeapRing, library: Option<u64>, writer: WriterId) -> Self {
-        let Some(library) = library else {
+    /// Checks whether process `pid` holds `writer` at `address`.
+    pub fn in_process(pid: u32, address: Option<u64>, writer: WriterId) -> Self {
+        let Some(address) = address else {
             return Self::Nothing;
         };
-        let address = library.wrapping_add(ring.writer_offset.load(Relaxed));
         // Reading a zombie's memory is denied too, so check that it runs. Yama denies the memory
         // but not the list of mappings, which can still rule the process out.
         let may_be_mapped =
@@ -78,14 +74,14 @@ impl NewWriter {
         Self {
             writer,
             tid,
-            library: inherited.library,
+            address: inherited.writer_address,
             parent: inherited.anchor,
         }
     }
 
     /// Checks whether process `pid` holds this writer's id in its memory.
-    pub fn probe(&self, pid: u32, ring: &HeapRing) -> WriterProbe {
-        WriterProbe::in_process(pid, ring, self.library, self.writer)
+    pub fn probe(&self, pid: u32) -> WriterProbe {
+        WriterProbe::in_process(pid, self.address, self.writer)
     }
 
     /// Picks the first of `candidates` that holds this writer. Failing that, a process whose memory
@@ -94,12 +90,11 @@ impl NewWriter {
     pub fn likeliest<D: Ord>(
         &self,
         candidates: impl IntoIterator<Item = u32>,
-        ring: &HeapRing,
         rank: impl Fn(u32) -> D,
     ) -> Option<u32> {
         let mut others = Vec::new();
         for pid in candidates {
-            match self.probe(pid, ring) {
+            match self.probe(pid) {
                 WriterProbe::ThisWriter => return Some(pid),
                 probe => others.push((pid, probe == WriterProbe::SomethingElse)),
             }
@@ -146,10 +141,10 @@ impl HeapCollector {
             return Ok(());
         }
         let inherited = if tag.kind == kind::START {
-            let [library, ring, statics, loaded_bytes] = words;
+            let [writer_address, ring, statics, loaded_bytes] = words;
             let footprint = Footprint::new(statics, loaded_bytes);
             InheritedState {
-                library: Some(library),
+                writer_address: Some(writer_address),
                 ring: Some(ring),
                 family: writer.number(),
                 footprint,
@@ -181,9 +176,7 @@ impl HeapCollector {
                 tag.kind == kind::START,
                 time,
             )?),
-            false => self
-                .programs
-                .identify(&new_writer, &self.ring, likely_ordinal),
+            false => self.programs.identify(&new_writer, likely_ordinal),
         };
         let Some(pid) = pid else { return Ok(()) };
         self.programs.mark_has_writer(pid);

@@ -147,7 +147,7 @@ impl HeapCollector {
         // those whose memory does not show this one.
         let (mut forbidden, mut changed) = (Vec::new(), Vec::new());
         for pid in candidates {
-            match new_writer.probe(pid, &self.ring) {
+            match new_writer.probe(pid) {
                 WriterProbe::ThisWriter => return Some(pid),
                 _ if !self.can_take_writer(pid, is_exec) => {}
                 WriterProbe::Forbidden => forbidden.push(pid),
@@ -201,7 +201,7 @@ impl HeapCollector {
             .and_then(|number| self.processes.get(number))
             .is_none_or(|old| {
                 is_exec
-                    && WriterProbe::in_process(pid, &self.ring, old.inherited.library, old.writer)
+                    && WriterProbe::in_process(pid, old.inherited.writer_address, old.writer)
                         != WriterProbe::ThisWriter
             })
     }

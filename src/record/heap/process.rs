@@ -10,7 +10,8 @@ use super::live_allocations::LiveAllocations;
 use super::packets::PacketEncoder;
 use super::programs::ProgramTracker;
 use super::protocol;
-use super::protocol::{HeapRing, WriterId, kind, owner};
+use super::protocol::state::thread_table;
+use super::protocol::{HeapRing, ResizeState, WriterId, kind, owner};
 use super::resident::AccountPacer;
 use super::resident::unexplained::Footprint;
 use super::ring_reader::RingEntry;
@@ -19,7 +20,7 @@ use crate::model::{AllocatorModel, Map, Set};
 use crate::record::linux::procfs;
 use crate::record::observer::Observer;
 use crate::record::records::{RecordStamp, TaskId};
-use crate::record::snapshot::MemoryOwner;
+use crate::record::snapshot::{MemoryOwner, ProcessReader};
 
 const RING_BYTES: u64 = size_of::<HeapRing>() as u64;
 /// A process that is more forks than this away from an `exec` is not scanned.
@@ -53,9 +54,9 @@ pub struct RecordedProcess {
 /// What a forked child has in common with its parent.
 #[derive(Clone, Default)]
 pub struct InheritedState {
-    /// An address in the library's code. It is unknown only if the program's `START` entry was
-    /// dropped.
-    pub library: Option<u64>,
+    /// Where the library keeps the process's [`WriterId`]. It is unknown only if the program's
+    /// `START` entry was dropped.
+    pub writer_address: Option<u64>,
     /// The address at which the process has mapped the ring, which comes with that entry too.
     pub ring: Option<u64>,
     pub anchor: PidAnchor,
@@ -68,9 +69,43 @@ pub struct InheritedState {
     pub owners: RangeMap<u64, MemoryOwner>,
     /// The first well-known allocator among its libraries, other than glibc's.
     pub allocator: Option<AllocatorModel>,
-    /// The two words of the program's `THREAD_LOCALS` entry.
-    pub resize_state_offset: u64,
+    pub resize_states: ResizeStates,
+    /// The bytes of all the program's static thread-local variables.
     pub thread_local_bytes: u64,
+    /// Whether the program was hooked while it ran, so that it has blocks that no log has.
+    pub was_attached: bool,
+}
+
+/// Where the library keeps the [`ResizeState`] of each thread.
+#[derive(Clone, Copy, Default)]
+pub enum ResizeStates {
+    #[default]
+    Unknown,
+    /// At this distance from the thread's control block.
+    ThreadLocal(u64),
+    /// In the [`thread_table`] at this address.
+    InTable(u64),
+}
+
+impl ResizeStates {
+    /// What the thread with this control block says of any `realloc` that it is in.
+    pub fn read(self, memory: &ProcessReader, control_block: u64) -> ResizeState {
+        let address = match self {
+            Self::Unknown => None,
+            Self::ThreadLocal(distance) => Some(control_block.wrapping_add(distance)),
+            Self::InTable(table) => thread_table::offsets(control_block)
+                .map(|offset| table + offset as u64)
+                .find(|&entry| memory.words(entry) == Some([control_block]))
+                .map(|entry| entry + thread_table::RESIZE_OFFSET as u64),
+        };
+        let words = address.and_then(|address| memory.words(address));
+        let [address, bytes, is_moving] = words.unwrap_or_default().map(Into::into);
+        ResizeState {
+            address,
+            bytes,
+            is_moving,
+        }
+    }
 }
 
 /// A process whose pid is known both to us and in its own pid namespace.
@@ -195,7 +230,7 @@ impl RecordedProcess {
                 }
             }
             kind::THREAD_LOCALS => {
-                self.inherited.resize_state_offset = first;
+                self.inherited.resize_states = ResizeStates::ThreadLocal(first);
                 self.inherited.thread_local_bytes = second;
             }
             _ => {}

@@ -10,12 +10,15 @@ use std::fs::File;
 use super::executable::{ExecutableInfo, is_allocator};
 use super::library::is_library;
 use super::new_writer::NewWriter;
-use super::protocol::{HeapRing, obstacle};
+use super::protocol::obstacle;
 use crate::diagnostics::{Gap, HeapObstacle};
 use crate::model::{Map, SECOND};
 use crate::record::linux::procfs;
 use crate::record::observer::open_mapped_files;
 use crate::record::records::{MmapRecord, TaskId};
+
+/// The library's variables end within this distance of its code.
+const MAX_LIBRARY_BYTES: u64 = 2 << 20;
 
 /// The programs that are running, and what went unrecorded in those that have ended.
 #[derive(Default)]
@@ -40,7 +43,6 @@ pub struct ProgramTracker {
     own_allocators: BTreeSet<(String, &'static str)>,
 }
 
-/// What one process runs.
 /// One program in one process, from its fork or `exec` until it exits or calls `exec` again.
 #[derive(Clone, Default)]
 pub struct RunningProgram {
@@ -54,7 +56,7 @@ pub struct RunningProgram {
     is_fork: bool,
     /// `None` until its first mapping, which is that of the executable.
     executable: Option<ExecutableInfo>,
-    /// Where the library's code is, if it has been loaded.
+    /// Where the library's code and variables are, at most, if it has been loaded.
     library: Option<std::ops::Range<u64>>,
     has_writer: bool,
     /// The process that it was forked from.
@@ -161,7 +163,7 @@ impl ProgramTracker {
             let name = program.name.clone();
             self.note_unrecorded(name, HeapObstacle::PluginAllocator);
         } else if is_library(mapping.path) {
-            program.library = Some(mapping.start..mapping.start.saturating_add(mapping.length));
+            program.library = Some(mapping.start..mapping.start.saturating_add(MAX_LIBRARY_BYTES));
         } else if program.executable.is_none()
             && mapping.path.starts_with('/')
             && !mapping.path.starts_with("//")
@@ -256,12 +258,7 @@ impl ProgramTracker {
     /// The candidates are the few processes that have the library at the writer's address and no
     /// writer yet. Their memory decides while it can be read. Failing that the thread id decides,
     /// and last of all how near a process's ordinal is to `likely_ordinal`.
-    pub fn identify(
-        &self,
-        new_writer: &NewWriter,
-        ring: &HeapRing,
-        likely_ordinal: u32,
-    ) -> Option<u32> {
+    pub fn identify(&self, new_writer: &NewWriter, likely_ordinal: u32) -> Option<u32> {
         let may_be = |pid: &u32| {
             self.running.get(pid).is_some_and(|program| {
                 let has_library = |address| {
@@ -270,7 +267,7 @@ impl ProgramTracker {
                         .as_ref()
                         .is_some_and(|code| code.contains(&address))
                 };
-                !program.has_writer && new_writer.library.is_none_or(has_library)
+                !program.has_writer && new_writer.address.is_none_or(has_library)
             })
         };
         let by_id = self.processes.get(&new_writer.tid).copied().filter(may_be);
@@ -282,15 +279,15 @@ impl ProgramTracker {
                 .filter(|(_, program)| program.parent == pid)
                 .map(|(&child, _)| child);
             let candidates = std::iter::once(pid).chain(children.filter(may_be));
-            return new_writer.likeliest(candidates, ring, |_| ());
+            return new_writer.likeliest(candidates, |_| ());
         }
         let mut candidates: Vec<_> = self
             .pids()
             .filter(may_be)
-            .filter(|_| new_writer.library.is_some())
+            .filter(|_| new_writer.address.is_some())
             .collect();
         candidates.sort_by_cached_key(|&pid| self.ordinal(pid).abs_diff(likely_ordinal));
-        new_writer.likeliest(candidates, ring, |pid| {
+        new_writer.likeliest(candidates, |pid| {
             let has_thread = new_writer.has_thread_in(pid);
             // Only a process that is still there afterwards is known to have other ids. One that is
             // being reaped shows 0.

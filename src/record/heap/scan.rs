@@ -11,7 +11,7 @@ use super::HeapCollector;
 use super::forks::EndedAncestors;
 use super::new_writer::WriterProbe;
 use super::process::RecordedProcess;
-use super::protocol::{ResizeState, kind};
+use super::protocol::kind;
 use super::ring_reader::RingEntry;
 use crate::diagnostics::{Error, Result, ScanObstacle};
 use crate::model::{Reachability, SiteId};
@@ -59,8 +59,7 @@ impl HeapCollector {
             // A child of `vfork` ends in its parent's memory, and so under its parent's name.
             let thread = process.task(entry.tag.tid, &self.programs, self.polls_procfs);
             let shares_memory = |child| {
-                let library = process.inherited.library;
-                WriterProbe::in_process(child, &self.ring, library, entry.writer)
+                WriterProbe::in_process(child, process.inherited.writer_address, entry.writer)
                     == WriterProbe::ThisWriter
             };
             if !procfs::children(process.pid, &[thread])
@@ -140,7 +139,7 @@ impl HeapCollector {
         time: u64,
     ) -> Result<Snapshot, ScanFailure> {
         let process = &self.processes[&number];
-        let (pid, resize_offset) = (process.pid, process.inherited.resize_state_offset);
+        let (pid, resize_states) = (process.pid, process.inherited.resize_states);
         let task = snapshot::live_thread(pid).ok_or(ScanObstacle::Killed)?;
         let open = || {
             ProcessReader::open(task).map_err(|error| match error.kind() {
@@ -171,7 +170,8 @@ impl HeapCollector {
         let states = open()?;
         let is_settled = |thread: &ThreadState| {
             is_ending(thread)
-                || resize_state(&states, thread, resize_offset)
+                || resize_states
+                    .read(&states, thread.control_block)
                     .is_moving
                     .into_inner()
                     == 0
@@ -198,8 +198,8 @@ impl HeapCollector {
         memory: &ProcessReader,
     ) -> Result<(), ScanObstacle> {
         let process = &self.processes[&number];
-        let library = process.inherited.library.ok_or(ScanObstacle::CallsLost)?;
-        match memory.words(library.wrapping_add(self.ring.writer_offset.load(Relaxed))) {
+        let address = process.inherited.writer_address;
+        match memory.words(address.ok_or(ScanObstacle::CallsLost)?) {
             Some([writer]) if writer == process.writer.0 => Ok(()),
             _ => Err(ScanObstacle::Killed),
         }
@@ -248,7 +248,10 @@ impl HeapCollector {
         process.pass_on_blocks(&mut self.ended_ancestors);
         blocks.extend(process.allocations.take_blocks());
         let resized = threads.iter().filter_map(|thread| {
-            let state = resize_state(memory, thread, process.inherited.resize_state_offset);
+            let state = process
+                .inherited
+                .resize_states
+                .read(memory, thread.control_block);
             let start = Some(state.address.into_inner()).filter(|&start| start != 0)?;
             Some((
                 thread.control_block,
@@ -363,15 +366,4 @@ fn ending_thread(memory: &ProcessReader, entry: &RingEntry) -> Option<ThreadStat
         vector_registers: memory.words(vector_registers),
         control_block,
     })
-}
-
-/// What `thread` says of any `realloc` that it is in. That is `offset` from its control block.
-fn resize_state(memory: &ProcessReader, thread: &ThreadState, offset: u64) -> ResizeState {
-    let words = memory.words(thread.control_block.wrapping_add(offset));
-    let [address, bytes, is_moving] = words.unwrap_or_default().map(Into::into);
-    ResizeState {
-        address,
-        bytes,
-        is_moving,
-    }
 }

@@ -9,7 +9,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::objects::{self, ElfSegment};
-use crate::thread;
+use crate::{STATE, thread};
 
 // DWARF's numbers for the registers.
 const FP: u64 = 6;
@@ -156,30 +156,31 @@ pub fn rule_at(pc: u64) -> Option<CallerRule> {
     }))
 }
 
-/// `_dl_find_object`, which glibc has had since 2.35, or 0. Unlike the older way to find a library,
-/// it takes no lock.
-static FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
-
 /// Prepares for unwinding, by finding the loader's lookup function and the executable's extent.
 pub fn use_loader() {
     // The recorder has seen the libraries that the program starts with, so no fork need wait for
     // it.
     for object in objects::all() {
-        let indices = object
-            .segments()
-            .iter()
-            .filter(|segment| segment.kind == ElfSegment::EH_FRAME);
-        indices.for_each(|index| _ = mark_seen(index.range(object.bias).start));
+        mark_seen(index_among(object.segments(), object.bias));
     }
-    FIND_OBJECT.store(
-        objects::address_of("_dl_find_object").unwrap_or(0),
-        Ordering::Relaxed,
-    );
-    let executable = objects::all()
-        .next()
-        .map_or(0..0, |executable| executable.range());
-    EXECUTABLE[0].store(executable.start, Ordering::Relaxed);
-    EXECUTABLE[1].store(executable.end, Ordering::Relaxed);
+    let find_object = objects::address_of("_dl_find_object").unwrap_or(0);
+    STATE.find_object.store(find_object, Ordering::Relaxed);
+    // For an executable with gaps between its segments, the loader would give only one of them.
+    if let Some(executable) = objects::all().next() {
+        let Range { start, end } = executable.range();
+        let index = index_among(executable.segments(), executable.bias);
+        for (word, value) in STATE.objects[0].iter().zip([start, end, index]) {
+            word.store(value, Ordering::Relaxed);
+        }
+    }
+}
+
+/// The address of an object's `.eh_frame_hdr`, or 0.
+fn index_among(segments: &[ElfSegment], bias: usize) -> usize {
+    let mut indices = segments
+        .iter()
+        .filter(|one| one.kind == ElfSegment::EH_FRAME);
+    indices.next().map_or(0, |index| index.range(bias).start)
 }
 
 /// The `.eh_frame_hdr` of the library that holds `pc`. Its address is 0 if the library has none.
@@ -187,9 +188,16 @@ fn index_of(pc: usize) -> Option<EhFrameReader> {
     type FindObject = unsafe extern "C" fn(usize, *mut [usize; 12]) -> c_int;
     // SAFETY: the address is 0, or that of a function of this type.
     let find_object = unsafe {
-        core::mem::transmute::<usize, Option<FindObject>>(FIND_OBJECT.load(Ordering::Relaxed))
+        core::mem::transmute::<usize, Option<FindObject>>(STATE.find_object.load(Ordering::Relaxed))
     };
-    let (index, library) = if let Some(find_object) = find_object {
+    let lasting = STATE.objects.iter();
+    let lasting = lasting
+        .map(|words| words.each_ref().map(|word| word.load(Ordering::Relaxed)))
+        .take_while(|&[_, end, _]| end != 0)
+        .find(|&[start, end, _]| (start..end).contains(&pc));
+    let (index, library) = if let Some([start, end, index]) = lasting {
+        (index, start..end)
+    } else if let Some(find_object) = find_object {
         let mut found = [0; 12];
         // SAFETY: the call fills in a `dl_find_object`.
         if unsafe { find_object(pc, &raw mut found) } != 0 {
@@ -201,27 +209,10 @@ fn index_of(pc: usize) -> Option<EhFrameReader> {
         let (bias, segments) = objects::find_segments(&|bias, segments| {
             objects::extent(bias, segments).contains(&pc)
         })?;
-        let index = segments
-            .iter()
-            .find(|segment| segment.kind == ElfSegment::EH_FRAME)?;
-        (index.range(bias).start, objects::extent(bias, segments))
-    };
-    // For an executable with gaps between its segments, the loader gives only the one that has
-    // `pc`.
-    let library = if library.contains(&index) {
-        library
-    } else {
-        executable()
+        (index_among(segments, bias), objects::extent(bias, segments))
     };
     // SAFETY: a library is not unloaded while a thread has a call into it.
     Some(unsafe { EhFrameReader::new(index, library) })
-}
-
-/// The addresses of the executable.
-static EXECUTABLE: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-
-fn executable() -> Range<usize> {
-    EXECUTABLE[0].load(Ordering::Relaxed)..EXECUTABLE[1].load(Ordering::Relaxed)
 }
 
 /// A Common Information Entry: the part of `.eh_frame` that several functions' entries share.

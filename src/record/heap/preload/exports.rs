@@ -5,7 +5,8 @@
 use core::arch::naked_asm;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
-use crate::{objects, start, system};
+use crate::protocol::state::PROCESS_FUNCTIONS;
+use crate::{STATE, objects, start, system};
 
 /// A call's registers, as the [`trampoline`] has saved them. Any further arguments follow on the
 /// stack.
@@ -164,7 +165,7 @@ macro_rules! exports {
 exports! {
     malloc calloc realloc free posix_memalign aligned_alloc memalign valloc pvalloc
     mmap mmap64 munmap mremap brk sbrk dlopen dlmopen dlclose
-    prctl syscall exit _exit _Exit daemon kill
+    prctl syscall exit _exit _Exit fork daemon kill
     sigaction __sigaction signal bsd_signal sysv_signal __sysv_signal sigset
     execve execv execvp execvpe execl execle execlp fexecve posix_spawn posix_spawnp system popen
 }
@@ -175,6 +176,10 @@ static TARGETS: [AtomicUsize; ExportedFunction::ALL.len()] = [const { AtomicUsiz
 static NEXT: [AtomicUsize; ExportedFunction::ALL.len()] = [const { AtomicUsize::new(0) }; _];
 
 impl ExportedFunction {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|export| export.name() == name)
+    }
+
     /// The function that the program would have called without us.
     #[inline(always)]
     pub fn next(self) -> usize {
@@ -185,10 +190,16 @@ impl ExportedFunction {
 
     /// Searches for the next definition, and returns 0 if no library has one yet. Before glibc
     /// 2.34, `dlopen` and its like may come only with a plug-in.
+    ///
+    /// An injected library has its definitions from the recorder.
     #[cold]
     pub fn look_up(self) -> usize {
-        objects::later_objects()
-            .find_map(|object| object.address_of(self.name()))
+        let mut originals = PROCESS_FUNCTIONS.iter().zip(&STATE.originals);
+        let original = originals.find(|(name, _)| **name == self.name());
+        original
+            .map(|(_, address)| address.load(Ordering::Relaxed))
+            .filter(|&address| address != 0)
+            .or_else(|| objects::later_objects().find_map(|object| object.address_of(self.name())))
             .unwrap_or(0)
     }
 
@@ -218,7 +229,7 @@ impl ExportedFunction {
 }
 
 /// Handles a call to an export that has no target yet, by starting the library. The loader
-/// allocates before it runs any library's constructor.
+/// allocates before it runs any library's constructor, and an injected library has none that runs.
 extern "C" fn first_call<const EXPORT: usize>(_: *const SavedCall) -> Decision {
     start::bind();
     match TARGETS[EXPORT].load(Ordering::Acquire) {

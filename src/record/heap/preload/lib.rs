@@ -1,5 +1,6 @@
-//! The library that `trace record --heap` preloads into a program, on x86-64 Linux with glibc.
-//! build.rs builds it alone, with no other crate.
+//! The library that `trace record --heap` puts into a program, on x86-64 Linux. It is preloaded
+//! where it can be, and otherwise injected: see `../inject/mod.rs`. build.rs builds it alone, with
+//! no other crate.
 //!
 //! It stands in for the allocator's functions, passes each call on, and notes it in a ring that the
 //! recorder reads. The program must behave as it does alone, so the library keeps to these rules:
@@ -20,10 +21,11 @@ mod eh_frame;
 mod ending;
 mod exec;
 mod exports;
+mod hooks;
 mod mappings;
 mod objects;
 #[allow(dead_code, reason = "part of it is the recorder's")]
-#[path = "../protocol.rs"]
+#[path = "../protocol/mod.rs"]
 mod protocol;
 mod record;
 mod redirect;
@@ -40,6 +42,25 @@ mod unwind;
 type BlockPointer = *mut core::ffi::c_void;
 
 const PAGE: usize = 4096;
+
+// SAFETY: it holds only atomic numbers.
+static STATE: protocol::state::LibraryState = unsafe { core::mem::zeroed() };
+
+// What the recorder reads and writes from outside gets a name in the symbol table. That also keeps
+// the compiler from taking it for constant.
+core::arch::global_asm!(
+    ".macro trace_heap_name name, target",
+    ".globl \\name; .hidden \\name; .set \\name, \\target",
+    ".endm",
+    "trace_heap_name trace_heap_state, {state}",
+    "trace_heap_name trace_heap_process, {process}",
+    "trace_heap_name trace_heap_rules, {rules}",
+    "trace_heap_name trace_heap_hooks, {hooks}",
+    state = sym STATE,
+    process = sym ring::PROCESS,
+    rules = sym unwind::RULES,
+    hooks = sym hooks::HOOKS,
+);
 
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {

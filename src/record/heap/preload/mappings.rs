@@ -2,10 +2,12 @@
 //!
 //! Each takes the trampoline's call, whose arguments are those of the C function.
 
+use core::sync::atomic::Ordering;
+
 use crate::ending::layout::note_owner;
 use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
 use crate::protocol::{kind, owner};
-use crate::{PAGE, allocator, ending, record, thread, unwind};
+use crate::{PAGE, STATE, allocator, ending, hooks, record, thread, unwind};
 
 const FAILED: usize = usize::MAX;
 
@@ -24,7 +26,7 @@ pub fn install() {
 /// Whether the program made this call itself. An allocator's own mappings are not recorded, since
 /// the blocks in them are.
 fn is_the_programs(call: &SavedCall) -> bool {
-    !allocator::has_code_at(call.return_address) && !allocator::is_nested(thread::current())
+    !allocator::has_code_at(call.return_address) && !hooks::is_nested(thread::current())
 }
 
 unsafe extern "C" fn mmap<const IS_64: bool>(call: &SavedCall) -> Decision {
@@ -51,9 +53,15 @@ unsafe extern "C" fn mmap<const IS_64: bool>(call: &SavedCall) -> Decision {
         record::unmapping(mapped, length);
     }
     if is_anonymous {
-        note_owner(mapped..mapped + length, owner::ALLOCATOR);
+        note_allocators_mapping(mapped, length);
     }
     Decision::returning(mapped)
+}
+
+fn note_allocators_mapping(address: usize, length: usize) {
+    if STATE.has_only_glibc.load(Ordering::Relaxed) == 0 {
+        note_owner(address..address + length, owner::ALLOCATOR);
+    }
 }
 
 extern "C" fn munmap(call: &SavedCall) -> Decision {
@@ -70,6 +78,9 @@ unsafe extern "C" fn mremap(call: &SavedCall) -> Decision {
     let moved = unsafe { ExportedFunction::mremap.call_next(call.arguments) };
     if moved != FAILED && is_the_programs(call) {
         record::remapping(old, old_length, moved, length);
+    } else if moved != FAILED {
+        record::unmapping(old, old_length);
+        note_allocators_mapping(moved, length);
     }
     Decision::returning(moved)
 }

@@ -8,6 +8,8 @@ use core::ffi::{CStr, c_char, c_int};
 use core::ops::Range;
 use core::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
+use crate::STATE;
+
 /// The public part of C's `link_map`. Only the loader's own are ever seen, and those that it maps
 /// at the start stay for good. So the tables that they point to are as sound as the loader takes
 /// them to be.
@@ -337,11 +339,8 @@ pub fn extent(bias: usize, segments: &[ElfSegment]) -> Range<usize> {
         .unwrap_or(0..0)
 }
 
-/// glibc's own `dl_iterate_phdr`.
-static ITERATE: AtomicUsize = AtomicUsize::new(0);
-
 pub fn use_c_library(c_library: &LinkMap) {
-    ITERATE.store(
+    STATE.iterate_objects.store(
         c_library.address_of("dl_iterate_phdr").unwrap_or(0),
         Ordering::Relaxed,
     );
@@ -384,10 +383,9 @@ pub fn find_segments(
     };
     // SAFETY: the address is 0, or that of a function of this type.
     unsafe {
-        core::mem::transmute::<usize, Option<Iterate>>(ITERATE.load(Ordering::Relaxed))?(
-            visit,
-            &raw mut search,
-        )
+        core::mem::transmute::<usize, Option<Iterate>>(
+            STATE.iterate_objects.load(Ordering::Relaxed),
+        )?(visit, &raw mut search)
     };
     search.found
 }

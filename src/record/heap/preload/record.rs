@@ -3,8 +3,8 @@
 use core::ops::ControlFlow;
 use core::sync::atomic::Ordering;
 
-use crate::allocator::Allocator;
-use crate::protocol::{SlotTag, function, kind};
+use crate::protocol::functions::HookedFunction;
+use crate::protocol::{SlotTag, kind};
 use crate::ring::{self, PROCESS, RingSender};
 use crate::thread::{self, ThreadLocals};
 use crate::unwind::{self, UnwindRegisters, UnwoundFrame};
@@ -15,7 +15,7 @@ use crate::{BlockPointer, sandbox};
 pub struct AllocationRequest {
     pub function: u8,
     pub size: usize,
-    /// 0 if none was asked for.
+    /// 1 if none was asked for.
     pub alignment: usize,
 }
 
@@ -24,15 +24,7 @@ impl AllocationRequest {
         Self {
             function,
             size,
-            alignment: 0,
-        }
-    }
-
-    pub fn aligned(size: usize, alignment: usize) -> Self {
-        Self {
-            function: function::ALIGNED,
-            size,
-            alignment,
+            alignment: 1,
         }
     }
 }
@@ -99,11 +91,11 @@ fn is_sample(thread: &ThreadLocals, sender: RingSender, size: usize) -> bool {
 ///
 /// # Safety
 ///
-/// `block` is a live block of `allocator`.
+/// `block` is a live block of the allocator of `hooked`.
 #[inline(never)]
 pub unsafe fn allocation(
     thread: &ThreadLocals,
-    allocator: &Allocator,
+    hooked: &HookedFunction,
     block: BlockPointer,
     request: AllocationRequest,
 ) {
@@ -113,7 +105,7 @@ pub unsafe fn allocation(
         return;
     }
     // SAFETY: as the caller promised.
-    let usable = unsafe { allocator.usable_size(thread, block) };
+    let usable = unsafe { hooked.usable_size(thread, block) };
     let stack = stack(thread, sender);
     let alignment = request.alignment.checked_ilog2().unwrap_or(0) as u8;
     let tag = SlotTag {

@@ -13,7 +13,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::PAGE;
-use crate::allocator::{self, AllocatorFunction, MAX_ALLOCATORS};
+use crate::allocator::{self, MAX_ALLOCATORS};
 use crate::exports::ExportedFunction;
 use crate::objects::{self, ElfSegment, LinkMap};
 use crate::system::{self, PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -24,9 +24,7 @@ pub fn all_allocators() -> bool {
     for (index, library) in allocator::libraries().enumerate() {
         is_complete &= symbols_of(index, library).is_some();
         let is_later = objects::later_objects().any(|object| object.is(library));
-        let mut redirections = AllocatorFunction::ALL
-            .into_iter()
-            .filter_map(|function| allocator::redirection(index, function));
+        let mut redirections = allocator::redirections(index);
         if !is_later || redirections.any(|redirection| !redirection.is_exported) {
             for object in objects::all().filter(|object| !object.is_this_library()) {
                 is_complete &= references_in(object, index, library.range()).is_some();
@@ -39,16 +37,12 @@ pub fn all_allocators() -> bool {
 /// Points the dynamic symbols of `library` at the hooks. `None` if one could not be written.
 fn symbols_of(allocator: usize, library: &'static LinkMap) -> Option<()> {
     let mut editor = TableEditor::new(library);
-    for function in AllocatorFunction::ALL {
-        if let Some((symbol, redirection)) = library
-            .symbol(function.name())
-            .zip(allocator::redirection(allocator, function))
-        {
-            // The loader would call the hook of an IFUNC to learn an address. tcmalloc's sized
-            // `delete` can be one.
-            editor.store(&symbol.info, symbol.info_as_function())?;
-            editor.store(&symbol.value, redirection.hook.wrapping_sub(library.bias))?;
-        }
+    for redirection in allocator::redirections(allocator) {
+        let symbol = library.symbol(redirection.name)?;
+        // The loader would call the hook of an IFUNC to learn an address. tcmalloc's sized `delete`
+        // can be one.
+        editor.store(&symbol.info, symbol.info_as_function())?;
+        editor.store(&symbol.value, redirection.hook.wrapping_sub(library.bias))?;
     }
     // A plug-in that finds the C library first may also unmap what its host has mapped.
     for export in [
@@ -89,11 +83,10 @@ fn references_in(object: &'static LinkMap, allocator: usize, code: Range<usize>)
         }
         // SAFETY: the index is from the object's own relocation.
         let (_, name) = unsafe { object.symbol_at(relocation.symbol) }?;
-        let function = AllocatorFunction::ALL
-            .into_iter()
-            .find(|function| function.name().as_bytes() == name);
-        let redirection = function.and_then(|function| allocator::redirection(allocator, function));
-        if let Some(redirection) = redirection.filter(|redirection| redirection.real == target) {
+        let mut redirections = allocator::redirections(allocator);
+        if let Some(redirection) =
+            redirections.find(|one| one.real == target && one.name.as_bytes() == name)
+        {
             editor.store(reference, redirection.hook)?;
         }
     }

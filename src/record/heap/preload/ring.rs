@@ -1,24 +1,18 @@
 //! The writing end of the heap ring, inside a recorded process.
 //!
-//! [`RingSender::put`] reserves, fills and publishes one slot. `protocol.rs` explains those steps
+//! [`RingSender::put`] reserves, fills and publishes one slot. `protocol/mod.rs` explains those steps
 //! and the reader's part in them, with an example.
 
-use core::ptr::null_mut;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use crate::protocol::{HeapRing, SLOTS, SlotTag, TOKEN_BYTES, WriterId, kind};
 use crate::system::{
     self, MADV_DONTDUMP, MADV_WIPEONFORK, MAP_SHARED, PROT_READ, PROT_WRITE, RawFile,
 };
-use crate::{sandbox, thread};
+use crate::{STATE, sandbox, thread};
 
 /// How long a waiting thread sleeps between checks on the recorder.
 const POLL_INTERVAL_NS: u64 = 200_000;
-/// How long a thread waits for a recorder that reads nothing, before calls are dropped. A record of
-/// every call is worth a long wait.
-const STALL_TIMEOUT_NS: u64 = 10_000_000_000;
-/// The timeout when sampling. It is short, because sampling is left on in production.
-const SAMPLING_STALL_TIMEOUT_NS: u64 = 50_000_000;
 
 /// The state that a forked child must not inherit. The kernel zeroes it in the child
 /// (`MADV_WIPEONFORK`), however that was forked, which is how a child knows that it is a new
@@ -48,13 +42,8 @@ pub static PROCESS: ProcessState = ProcessState {
     stacks: [const { [const { AtomicU64::new(0) }; 2] }; 1 << 15],
 };
 
-/// Null while nothing is recorded.
-static RING: AtomicPtr<HeapRing> = AtomicPtr::new(null_mut());
-/// The ring's token and interval, as they were when it was opened.
+/// The ring's token, as it was when the ring was opened.
 static TOKEN: [AtomicU64; TOKEN_BYTES / 8] = [const { AtomicU64::new(0) }; _];
-static INTERVAL: AtomicU64 = AtomicU64::new(0);
-/// The number of this process, or of its nearest ancestor that has one.
-static LATEST_NUMBER: AtomicU32 = AtomicU32::new(0);
 
 /// Maps the ring that `setup`, the value of the protocol's variable, names.
 pub fn open(setup: &[u8]) -> Option<&'static HeapRing> {
@@ -97,8 +86,10 @@ pub fn open(setup: &[u8]) -> Option<&'static HeapRing> {
         .iter()
         .zip(token.as_chunks().0)
         .for_each(|(word, &bytes)| word.store(u64::from_ne_bytes(bytes), Ordering::Relaxed));
-    INTERVAL.store(ring.interval.load(Ordering::Relaxed), Ordering::Relaxed);
-    RING.store(core::ptr::from_ref(ring).cast_mut(), Ordering::Release);
+    let interval = ring.interval.load(Ordering::Relaxed);
+    STATE.interval.store(interval, Ordering::Relaxed);
+    let address = core::ptr::from_ref(ring) as usize;
+    STATE.ring.store(address, Ordering::Release);
     Some(ring)
 }
 
@@ -137,13 +128,14 @@ pub fn stop_delaying_interrupts() {
 /// The mean bytes between samples, or 0 if every call is recorded.
 #[inline(always)]
 pub fn interval() -> u64 {
-    INTERVAL.load(Ordering::Relaxed)
+    STATE.interval.load(Ordering::Relaxed)
 }
 
 #[inline(always)]
 fn mapped() -> Option<&'static HeapRing> {
-    // SAFETY: that is null or the address of the ring, which is never unmapped.
-    unsafe { RING.load(Ordering::Acquire).as_ref() }
+    // SAFETY: that is 0 or the address of the ring, which may be replaced but is never unmapped.
+    let ring = unsafe { (STATE.ring.load(Ordering::Acquire) as *const HeapRing).as_ref() };
+    ring.filter(|ring| ring.is_recording.load(Ordering::Relaxed) != 0)
 }
 
 /// A handle for writing to the ring as this process.
@@ -169,13 +161,13 @@ pub fn sender() -> Option<RingSender> {
     #[cold]
     fn take_number() -> Option<RingSender> {
         let number = (mapped()?.processes.0.fetch_add(1, Ordering::Relaxed) as u32).wrapping_add(1);
-        let writer = WriterId::new(number, LATEST_NUMBER.load(Ordering::Relaxed));
+        let writer = WriterId::new(number, STATE.latest_number.load(Ordering::Relaxed) as u32);
         if PROCESS
             .writer
             .compare_exchange(0, writer.0, Ordering::Relaxed, Ordering::Relaxed)
             .is_ok()
         {
-            LATEST_NUMBER.store(number, Ordering::Relaxed);
+            STATE.latest_number.store(number.into(), Ordering::Relaxed);
         }
         existing_sender()
     }
@@ -246,15 +238,11 @@ impl RingSender {
     #[cold]
     fn wait_for_recorder(self, tail: u64, is_done: impl Fn() -> bool) -> bool {
         let ring = self.ring;
-        let timeout = if interval() == 0 {
-            STALL_TIMEOUT_NS
-        } else {
-            SAMPLING_STALL_TIMEOUT_NS
-        };
+        let timeout = ring.stall_timeout.load(Ordering::Relaxed);
         let heartbeat = ring.heartbeat.0.load(Ordering::Relaxed);
         for _ in 0..timeout / POLL_INTERVAL_NS {
             if ring.is_closed() {
-                RING.store(null_mut(), Ordering::Release);
+                STATE.ring.store(0, Ordering::Release);
                 return false;
             }
             if ring.tail.0.load(Ordering::Acquire) != tail
@@ -289,6 +277,19 @@ impl RingSender {
             self.wait_for_answer(before);
         }
         PROCESS.ending.store(0, Ordering::Release);
+    }
+
+    /// Sends a note without words, and waits until the recorder has answered it.
+    #[cold]
+    pub fn ask(self, kind: u8) {
+        let before = self.ring.answer(self.writer).load(Ordering::Acquire);
+        let tag = SlotTag {
+            kind,
+            ..SlotTag::default()
+        };
+        if self.put(tag, [0; 4]) {
+            self.wait_for_answer(before);
+        }
     }
 
     /// If another thread is ending the process, waits for that to happen. Alone, the process would

@@ -5,19 +5,13 @@
 //! memory, and crash the program.
 
 use core::ops::Range;
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::Ordering;
 
 use crate::thread::{self, ThreadLocals};
-use crate::{PAGE, sandbox, system};
+use crate::{PAGE, STATE, sandbox, system};
 
 /// Linux maps nothing else within this distance below the main thread's stack.
 const MAIN_STACK_GAP: u64 = 128 << 20;
-
-static END_OF_MAIN_STACK: AtomicU64 = AtomicU64::new(0);
-
-pub fn set_end_of_main_stack(address: u64) {
-    END_OF_MAIN_STACK.store(address, Ordering::Relaxed);
-}
 
 /// Reads words of a stack. It knows that a word can be read at each of the `count` addresses from
 /// `start`, and asks the kernel about any other.
@@ -41,7 +35,7 @@ impl StackReader {
     /// the rest of the page is known.
     #[inline(always)]
     pub fn from(thread: &ThreadLocals, sp: u64) -> Self {
-        let main_end = END_OF_MAIN_STACK.load(Ordering::Relaxed);
+        let main_end = STATE.end_of_main_stack.load(Ordering::Relaxed);
         if main_end.wrapping_sub(sp) < MAIN_STACK_GAP {
             return Self::over(sp..main_end);
         }

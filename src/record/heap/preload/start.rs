@@ -1,4 +1,5 @@
-//! The library's start-up, which runs once in each program, before that has a second thread.
+//! The library's start-up. Where it is preloaded, that runs once in each program, before there is a
+//! second thread.
 
 use core::ffi::c_char;
 use core::ops::Range;
@@ -6,9 +7,10 @@ use core::sync::atomic::{AtomicBool, Ordering};
 
 use crate::exports::ExportedFunction;
 use crate::objects::{self, ElfSegment, LinkMap};
+use crate::protocol::state::PROCESS_FUNCTIONS;
 use crate::protocol::{self, kind, obstacle};
 use crate::system::CStringList;
-use crate::{allocator, eh_frame, ending, exec, mappings, record, redirect, ring, sandbox, stack};
+use crate::{STATE, allocator, eh_frame, ending, exec, mappings, record, redirect, ring, sandbox};
 
 /// The library is linked with `-z initfirst`, so this runs before any other constructor, a
 /// sanitizer's included.
@@ -35,6 +37,15 @@ extern "C" fn constructor() {
     if sender.ring.delays_interrupts.load(Ordering::Relaxed) != 0 {
         ending::interrupt::install();
     }
+    // Every allocator that the recorder knows has thread-local variables, and most programs have
+    // none of their own. So most need not wait.
+    let executable = objects::all().next().map_or(&[][..], LinkMap::segments);
+    if executable
+        .iter()
+        .any(|segment| segment.kind == ElfSegment::TLS)
+    {
+        sender.ask(kind::READY_FOR_HOOKS);
+    }
 }
 
 fn c_library() -> Option<&'static LinkMap> {
@@ -43,6 +54,19 @@ fn c_library() -> Option<&'static LinkMap> {
 
 /// Gives each export its target, and announces the program to the recorder.
 pub fn bind() {
+    // The recorder has done the rest. Several threads may do this at once, to the same effect.
+    if STATE.threads.load(Ordering::Relaxed) != 0 {
+        for export in PROCESS_FUNCTIONS
+            .into_iter()
+            .filter_map(ExportedFunction::named)
+        {
+            export.pass_on_to(export.look_up());
+        }
+        mappings::install();
+        ending::install(0);
+        ending::layout::hook_fork();
+        return sandbox::install();
+    }
     if IS_BOUND.swap(true, Ordering::Relaxed) {
         return;
     }
@@ -83,15 +107,10 @@ pub fn bind() {
         return;
     };
     let (statics, loaded_bytes) = data_of_objects();
-    let code = bind as *const () as u64;
-    ring.writer_offset.store(
-        (ring::PROCESS.writer.as_ptr() as u64).wrapping_sub(code),
-        Ordering::Relaxed,
-    );
     record::note(
         kind::START,
         [
-            code,
+            ring::PROCESS.writer.as_ptr() as u64,
             core::ptr::from_ref(ring) as u64,
             statics.start as u64,
             loaded_bytes as u64,
@@ -109,7 +128,9 @@ pub fn bind() {
     if is_sanitized {
         return record::note(kind::OBSTACLE, [obstacle::SANITIZER, 0, 0, 0]);
     }
-    stack::set_end_of_main_stack(arguments as u64);
+    STATE
+        .end_of_main_stack
+        .store(arguments as u64, Ordering::Relaxed);
     eh_frame::use_loader();
     allocator::install(c_library);
     mappings::install();

@@ -1,14 +1,18 @@
-//! The library's thread-local state, and what it reads from glibc's thread control block.
+//! The library's thread-local state, and what it reads from the C library's thread control block.
 
 use core::arch::{asm, global_asm};
 use core::cell::Cell;
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use crate::PAGE;
 use crate::protocol::ResizeState;
+use crate::protocol::state::thread_table;
+use crate::{PAGE, STATE};
 
 /// One thread's state. It starts as all zeros.
 #[repr(C)]
 pub struct ThreadLocals {
+    /// The recorder reads this while the thread is stopped for a scan.
+    pub resize: ResizeState,
     /// Bytes still to be allocated before the next sample. Stays at 0 where every call is recorded.
     pub until_sample: Cell<u64>,
     /// The state of the random number generator that draws sample points.
@@ -22,8 +26,6 @@ pub struct ThreadLocals {
     pub stack_start: Cell<u64>,
     /// Whether unwinding has come across a new library since the thread last sent a stack.
     pub found_new_library: Cell<bool>,
-    /// The recorder reads this while the thread is stopped for a scan.
-    pub resize: ResizeState,
 }
 
 // Rust's own thread-locals go through `__tls_get_addr` in a shared library, which can call
@@ -38,8 +40,77 @@ global_asm!(
     size = const size_of::<ThreadLocals>(),
 );
 
+/// One entry of the [table of threads](thread_table).
+#[repr(C)]
+struct TableEntry {
+    control_block: AtomicU64,
+    /// The C library gives the control block of a thread that has ended to a later one.
+    id: AtomicU32,
+    locals: ThreadLocals,
+}
+
+const _: () = assert!(
+    size_of::<TableEntry>() <= thread_table::ENTRY_BYTES
+        && core::mem::offset_of!(TableEntry, locals.resize) == thread_table::RESIZE_OFFSET
+);
+
+#[inline(always)]
+fn table_entry(table: usize, offset: usize) -> &'static TableEntry {
+    // SAFETY: the table is never unmapped, the offset is that of an entry, and zeros are valid.
+    unsafe { &*((table + offset) as *const TableEntry) }
+}
+
+/// Finds the entry of a thread that does not have the first that it tries, or is new.
+///
+/// Nothing says when a thread has ended. So if all its entries are taken, a thread takes the first
+/// anyway. Should that one's owner still run, it gets a fresh state at its next call.
+#[cold]
+#[inline(never)]
+fn claim_entry(table: usize, control_block: u64) -> &'static ThreadLocals {
+    let is_ours = |entry: &&TableEntry| match entry.control_block.load(Ordering::Relaxed) {
+        0 => entry
+            .control_block
+            .compare_exchange(0, control_block, Ordering::Relaxed, Ordering::Relaxed)
+            .is_ok(),
+        owner => owner == control_block,
+    };
+    let mut entries = thread_table::offsets(control_block).map(|at| table_entry(table, at));
+    let entry = entries.find(is_ours).unwrap_or_else(|| {
+        let first = table_entry(table, thread_table::first_offset(control_block));
+        first.control_block.store(control_block, Ordering::Relaxed);
+        first
+    });
+    let locals = &entry.locals;
+    if entry.id.load(Ordering::Relaxed) != id() {
+        entry.id.store(id(), Ordering::Relaxed);
+        locals.resize.address.store(0, Ordering::Relaxed);
+        locals.resize.is_moving.store(0, Ordering::Relaxed);
+        let words = [
+            &locals.until_sample,
+            &locals.random,
+            &locals.writer,
+            &locals.hook_frame,
+            &locals.stack_start,
+        ];
+        words.into_iter().for_each(|word| word.set(0));
+    }
+    locals
+}
+
 #[inline(always)]
 pub fn current() -> &'static ThreadLocals {
+    let table = STATE.threads.load(Ordering::Relaxed);
+    if table != 0 {
+        let block = control_block();
+        let entry = table_entry(table, thread_table::first_offset(block));
+        let is_ours = entry.control_block.load(Ordering::Relaxed) == block
+            && entry.id.load(Ordering::Relaxed) == id();
+        return if is_ours {
+            &entry.locals
+        } else {
+            claim_entry(table, block)
+        };
+    }
     let thread: *const ThreadLocals;
     // SAFETY: that is the address of this thread's copy, which lasts as long as the thread. Cells
     // keep it from others.
@@ -59,8 +130,16 @@ pub fn current() -> &'static ThreadLocals {
 const ID_OFFSET: usize = 0x2d0;
 /// No version of that structure is shorter than this.
 const CONTROL_BLOCK_BYTES: usize = 0x800;
+/// musl's has the id here. Before 1.2.1 that word was unused, and the id came next.
+const MUSL_ID_OFFSET: usize = 0x30;
+const MUSL_CONTROL_BLOCK_BYTES: usize = 0x98;
 
-/// The address of glibc's `struct pthread` for this thread.
+#[inline(always)]
+fn is_musl() -> bool {
+    STATE.is_musl.load(Ordering::Relaxed) != 0
+}
+
+/// The address of the C library's `struct pthread` for this thread.
 #[inline(always)]
 pub fn control_block() -> u64 {
     let address;
@@ -73,28 +152,38 @@ pub fn control_block() -> u64 {
 /// `pthread_create`.
 #[inline(always)]
 pub fn id() -> u32 {
-    // SAFETY: that is a field of this thread's control block.
-    unsafe { ((control_block() as usize + ID_OFFSET) as *const u32).read_volatile() }
+    // SAFETY: each is a field of this thread's control block.
+    let field = |at| unsafe { ((control_block() as usize + at) as *const u32).read_volatile() };
+    if !is_musl() {
+        return field(ID_OFFSET);
+    }
+    Some(field(MUSL_ID_OFFSET))
+        .filter(|&id| id != 0)
+        .unwrap_or_else(|| field(MUSL_ID_OFFSET + 8))
 }
 
-/// Where the memory starts that glibc gave this thread for its stack. The control block is at its
-/// end.
+/// Where the memory starts that the C library gave this thread for its stack. The control block is
+/// at its end.
 ///
 /// The block has that address and the size side by side, at an offset that differs between
 /// versions. They are known by their values. The main thread has none.
 #[cold]
 pub fn start_of_stack() -> Option<u64> {
     let block = control_block();
+    let (id_offset, block_bytes) = match is_musl() {
+        true => (MUSL_ID_OFFSET, MUSL_CONTROL_BLOCK_BYTES),
+        false => (ID_OFFSET, CONTROL_BLOCK_BYTES),
+    };
     // SAFETY: the words lie in this thread's control block.
     let word = |offset: usize| unsafe { ((block as usize + offset) as *const u64).read_volatile() };
     let ends_with_block = |&(start, size): &(u64, u64)| {
         (1..block).contains(&start)
             && size < 1 << 40
-            && (start + size).checked_sub(block).is_some_and(|distance| {
-                (CONTROL_BLOCK_BYTES as u64..2 * PAGE as u64).contains(&distance)
-            })
+            && (start + size)
+                .checked_sub(block)
+                .is_some_and(|distance| (block_bytes as u64..2 * PAGE as u64).contains(&distance))
     };
-    let pairs = (ID_OFFSET..CONTROL_BLOCK_BYTES - 8)
+    let pairs = (id_offset..block_bytes - 8)
         .step_by(8)
         .map(|offset| (word(offset), word(offset + 8)));
     // The thread's own keys and its argument come earlier, and could hold anything.

@@ -12,10 +12,14 @@ use crate::thread::{self, ThreadLocals};
 
 const BUCKET_BITS: u32 = 14;
 const RULE_BITS: u32 = 31;
+
 /// A four-way set-associative cache of unwind rules, by address. User addresses have 47 bits. An
-/// entry holds those that its bucket does not imply, and then the packed rule.
-static RULES: [[AtomicU64; 4]; 1 << BUCKET_BITS] =
-    [const { [const { AtomicU64::new(0) }; 4] }; 1 << BUCKET_BITS];
+/// entry holds those that its bucket does not imply, and then the packed rule. It fills whole pages,
+/// so that the recorder can clear it by mapping them anew.
+#[repr(C, align(4096))]
+pub struct RuleCache([[AtomicU64; 4]; 1 << BUCKET_BITS]);
+
+pub static RULES: RuleCache = RuleCache([const { [const { AtomicU64::new(0) }; 4] }; _]);
 static GENERATION: AtomicU64 = AtomicU64::new(0x243f_6a88_85a3_08d3);
 
 /// The addresses of this library's code, which lies between its header and its variables.
@@ -40,6 +44,7 @@ pub fn invalidate_caches() {
     eh_frame::forget_libraries();
     // Clear only the entries in use. Writing to the others would make their pages resident.
     for entry in RULES
+        .0
         .as_flattened()
         .iter()
         .filter(|entry| entry.load(Ordering::Relaxed) != 0)
@@ -76,7 +81,7 @@ fn unpack(entry: u64) -> CallerRule {
 
 #[inline(always)]
 fn rule_at(pc: u64) -> CallerRule {
-    let bucket = &RULES[(pc ^ pc >> BUCKET_BITS) as usize % RULES.len()];
+    let bucket = &RULES.0[(pc ^ pc >> BUCKET_BITS) as usize % RULES.0.len()];
     for entry in bucket {
         let entry = entry.load(Ordering::Relaxed);
         if entry >> RULE_BITS == pc >> BUCKET_BITS {

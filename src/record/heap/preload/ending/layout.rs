@@ -4,7 +4,7 @@
 use core::ops::Range;
 use core::sync::atomic::Ordering;
 
-use crate::exports::{Decision, SavedCall, hook_address};
+use crate::exports::{Decision, ExportedFunction, SavedCall, hook_address};
 use crate::objects::{self, ElfSegment, LinkMap};
 use crate::protocol::{HeapRing, kind, owner};
 use crate::{allocator, record, ring, thread};
@@ -56,6 +56,18 @@ pub fn describe(ring: &HeapRing, c_library: &LinkMap) {
     // SAFETY: it takes three optional functions and a library's handle. The first few handlers need
     // no memory.
     unsafe { c_library.call("__register_atfork", handlers) };
+}
+
+/// An injected library cannot register handlers, which takes a lock and cannot be undone.
+pub fn hook_fork() {
+    extern "C" fn fork(call: &SavedCall) -> Decision {
+        note_fork();
+        // SAFETY: it takes no arguments. The child returns through its own copy of this frame.
+        let pid = unsafe { ExportedFunction::fork.call_next(call.arguments) };
+        note_fork();
+        Decision::returning(pid)
+    }
+    ExportedFunction::fork.send_to(hook_address!(fork));
 }
 
 /// Runs in the parent.

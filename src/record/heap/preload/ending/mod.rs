@@ -22,7 +22,7 @@ use crate::thread;
 /// `rip`, the flags, `cs`, `ss`, and `r8` to `r15`.
 type Registers = [usize; 20];
 
-/// The `exit` that the program would have called without us.
+/// The `exit` that the program would have called without us, for [`clear_stack_and_exit`].
 static NEXT_EXIT: AtomicUsize = AtomicUsize::new(0);
 
 /// Hooks the functions that end a process. `static_bytes` is the size of the executable's zeroed
@@ -31,7 +31,6 @@ pub fn install(static_bytes: usize) {
     note_own_memory(static_bytes);
     ExportedFunction::_exit.send_to(hook_address!(exit_at_once));
     ExportedFunction::_Exit.send_to(hook_address!(exit_at_once));
-    NEXT_EXIT.store(ExportedFunction::exit.next(), Ordering::Relaxed);
     ExportedFunction::exit.send_to(hook_address!(exit));
     ExportedFunction::daemon.send_to(hook_address!(daemon));
 }
@@ -99,6 +98,7 @@ extern "C" fn exit(_: &SavedCall) -> Decision {
     ring::existing_sender()
         .into_iter()
         .for_each(RingSender::yield_to_ending);
+    NEXT_EXIT.store(ExportedFunction::exit.next(), Ordering::Relaxed);
     Decision::jumping_to(clear_stack_and_exit as *const () as usize)
 }
 

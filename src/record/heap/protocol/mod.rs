@@ -1,5 +1,5 @@
 //! The shared-memory ring buffer through which the preloaded library sends calls to the recorder.
-//! Both sides are built from this file and nothing in it is stored, so it needs no version.
+//! Both sides are built from this folder and nothing in it is stored, so it needs no version.
 //!
 //! All threads of all recorded processes write to one [`HeapRing`], and the recorder is its only
 //! reader. A program maps the ring once, as it starts. A forked child inherits the mapping, so it
@@ -60,6 +60,9 @@
 //! A scan of a large heap keeps the recorder from the ring for seconds. `heartbeat` moves
 //! meanwhile, and a writer that sees it move starts its wait anew.
 
+pub mod functions;
+pub mod state;
+
 use core::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 /// The environment variable that tells the library where the ring is. It holds the ring's
@@ -98,9 +101,12 @@ pub struct HeapRing {
     /// Not 0 if a process is to wait for its scan before SIGINT kills it. See
     /// `preload/ending/interrupt.rs`.
     pub delays_interrupts: AtomicU32,
-    /// The distance from the code address in a process's [`START`](kind::START) entry to where that
-    /// process keeps its [`WriterId`].
-    pub writer_offset: AtomicU64,
+    /// Not 0 once calls are wanted. Until then hooks only pass them on, so that no process fills the
+    /// ring while the recorder is busy hooking another.
+    pub is_recording: AtomicU32,
+    /// The nanoseconds that a thread waits for a recorder that reads nothing, before calls are
+    /// dropped.
+    pub stall_timeout: AtomicU64,
     /// A robust futex that the recorder holds. The kernel marks it when the recorder finishes or is
     /// killed.
     pub recorder: AtomicU32,
@@ -140,8 +146,8 @@ impl HeapRing {
         self.recorder.load(Ordering::Relaxed) & FUTEX_OWNER_DIED != 0
     }
 
-    /// A counter that the recorder increments once it has dealt with an [`ENDING`](kind::ENDING)
-    /// entry of this writer. The tail would not do, since it passes an entry that is published late.
+    /// A counter that the recorder increments once it has dealt with an entry of this writer that
+    /// waits for that. The tail would not do, since it passes an entry that is published late.
     pub fn answer(&self, writer: WriterId) -> &AtomicU16 {
         &self.answers[writer.number() as usize % self.answers.len()]
     }
@@ -236,9 +242,9 @@ pub mod kind {
     pub const MOVE: u8 = 8;
     /// This and the kinds after it are notes rather than calls.
     ///
-    /// A program has started: an address in the library's code, the address of the ring, that of
-    /// the executable's static variables, and the bytes of data that the loader may have written
-    /// to.
+    /// A program has started: the address at which it keeps its [`WriterId`](super::WriterId), that
+    /// of the ring, that of the executable's static variables, and the bytes of data that the
+    /// loader may have written to.
     pub const START: u8 = 9;
     /// This program is not recorded in full: an [`obstacle`](super::obstacle).
     pub const OBSTACLE: u8 = 10;
@@ -265,6 +271,9 @@ pub mod kind {
     /// The layout of thread-local storage: the distance from a thread's control block to its
     /// [`ResizeState`](super::ResizeState), and the bytes of all the static thread-local variables.
     pub const THREAD_LOCALS: u8 = 18;
+    /// The executable may have an allocator linked in. None of its code has run yet, and it waits
+    /// for an [answer](super::HeapRing::answer).
+    pub const READY_FOR_HOOKS: u8 = 19;
 }
 
 /// Codes for what a range of memory belongs to. See `MemoryOwner` for their meanings.
