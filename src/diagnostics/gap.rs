@@ -60,6 +60,11 @@ pub enum Gap {
         program: String,
         function: String,
     },
+    /// A well-known allocator in a program's executable could not be hooked.
+    AllocatorNotHooked {
+        program: String,
+        cause: String,
+    },
     /// Resident memory that no recorded block explains. `is_mapped` says that it is in the
     /// program's own mappings.
     UnexplainedMemory {
@@ -91,7 +96,10 @@ pub struct ProcessName {
 )]
 #[serde(rename_all = "snake_case")]
 pub enum HeapObstacle {
-    #[error("it is linked statically, so nothing can be preloaded into it")]
+    #[error(
+        "it is linked statically, and such a program is hooked only as the command itself, or with \
+         --pid"
+    )]
     Static,
     #[error("it is a Go program, whose allocator cannot be hooked; {GO_ADVICE}")]
     Go,
@@ -120,6 +128,8 @@ pub enum HeapObstacle {
     PluginAllocator,
     #[error("it was not allowed to redirect the calls of one of its allocators")]
     NotRedirected,
+    #[error("a process that was attached to started it, and hooks do not outlast `exec`")]
+    StartedAfterAttaching,
     #[error(
         "it did not load the preloaded library, and ended before the recorder could find out why"
     )]
@@ -203,7 +213,7 @@ impl Gap {
             Self::WriteFailed { .. } => "write_failed",
             Self::HeapNotRecorded { .. } => "heaps_unseen",
             Self::HeapNotScanned { .. } => "not_scanned",
-            Self::OwnAllocator { .. } => "own_allocator",
+            Self::OwnAllocator { .. } | Self::AllocatorNotHooked { .. } => "own_allocator",
             Self::UnexplainedMemory { .. } => "unexplained_memory",
             Self::Unknown => "unknown_gap",
         }
@@ -220,7 +230,9 @@ impl Gap {
             Self::UnsampledTime { .. } => GapScope::Samples,
             Self::KernelNotSampled { .. } => GapScope::KernelTime,
             Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => GapScope::Heap,
-            Self::OwnAllocator { .. } | Self::UnexplainedMemory { .. } => GapScope::Blocks,
+            Self::OwnAllocator { .. }
+            | Self::AllocatorNotHooked { .. }
+            | Self::UnexplainedMemory { .. } => GapScope::Blocks,
             Self::HeapNotScanned { .. } => GapScope::Scan,
         }
     }
@@ -341,6 +353,11 @@ impl std::fmt::Display for Gap {
                 "{program} has an allocator of its own ({function}), whose blocks --heap cannot \
                  see; build it with the system's, or go by `trace memory -t mmap` and `trace top \
                  --weight touched`"
+            ),
+            Self::AllocatorNotHooked { program, cause } => write!(
+                f,
+                "the blocks of the allocator that is linked into {program} were not recorded: \
+                 {cause}"
             ),
             Self::UnexplainedMemory {
                 program,

@@ -36,7 +36,7 @@ macro_rules! notice_values {
 }
 
 notice_values! {
-    figures: u32, u64, usize, f64;
+    figures: u32, u64, usize, f64, std::time::Duration;
     subjects: bool, &'static str, String, PathBuf, crate::model::RecorderFamily, super::gap::ProcessName
 }
 

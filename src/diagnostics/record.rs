@@ -5,6 +5,7 @@
 )]
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::gap::{ProcessName, process_list};
 use super::{counted, listed, notices};
@@ -37,6 +38,21 @@ notices! {
         ),
         Note "left_running" LeftRunning { processes: Vec<ProcessName> } =>
             format!("the recording is over, and {} is left running", process_list(&processes)),
+        Note "hooked" Hooked {
+            processes: Vec<ProcessName>, allocators: Vec<String>, pause: Duration
+        } => format!(
+            "hooked {} in {}, with a pause of {}; only blocks allocated from now on get stacks",
+            listed(&allocators),
+            process_list(&processes),
+            milliseconds(pause)
+        ),
+        Note "unhooked" Unhooked { pause: Duration } =>
+            format!("took the hooks out again, with a pause of {}", milliseconds(pause)),
+        Warning "hooks_left" HooksLeft { process: ProcessName, why: String } => format!(
+            "{} keeps its hooks, which now only pass calls on: {why}; recording it again takes \
+             them out",
+            process_list(&[process])
+        ),
         Note "heap_is_sampled" HeapIsSampled { interval: u64 } => format!(
             "the heap was sampled once in {interval} bytes, so its figures are estimates: 19 times \
              in 20, one of {} MiB is within 10% and one of {} MiB within 2%; temporary blocks \
@@ -81,6 +97,10 @@ notices! {
             "no frame had an argument with those members; check --locate, and build the program \
              with -g",
     }
+}
+
+fn milliseconds(time: Duration) -> String {
+    format!("{:.1} ms", time.as_secs_f64() * 1e3)
 }
 
 /// Why `trace extract` has no trace, with what to do about it.

@@ -47,37 +47,37 @@ pub fn record(
         None if settings.heap.is_some() => vec![heap::heap_event()],
         None => super::ptrace::sampler::kinds(settings),
     };
-    let mut heap = match (&mut subject, settings.heap) {
-        (TargetSpec::Command(launch), Some(interval)) => Some(HeapCollector::new(
-            launch,
-            &kinds,
-            interval,
-            events.is_none(),
-            settings.scan.clone(),
-        )?),
-        _ => None,
+    let new_heap = |interval| {
+        let scan = settings.scan.clone();
+        HeapCollector::new(&mut subject, &kinds, interval, events.is_none(), scan)
     };
+    let mut heap = settings.heap.map(new_heap).transpose()?;
     let mut observer = Observer::new(out, kinds, settings.off_cpu, settings.depth)?;
     if causes_maps {
         observer.remove_jit_maps();
     }
-    let mut target = subject.start(settings.until, events.is_none())?;
+    let mut target = match &mut heap {
+        Some(heap) => heap.start(&subject, settings.until)?,
+        None => subject.start(settings.until, events.is_none(), None)?,
+    };
     description.stops_threads = events.is_none();
     observer.begin(&description, target.started_at, target.monitor());
-    if let Some(heap) = &mut heap {
-        heap.set_root(target.roots[0]);
-    }
     let outcome = match (&events, &mut heap) {
         (Some(sampler), heap) => sampler.run(&mut target, &mut observer, heap.as_mut(), notify),
         (None, Some(heap)) => heap::record_by_polling(&mut target, heap, &mut observer, notify),
         (None, None) => super::ptrace::sampler::run(&mut target, settings, &mut observer, notify),
     };
     let elapsed = target.elapsed();
+    let outcome = match heap {
+        Some(mut heap) => {
+            let outcome = outcome.and_then(|()| heap.finish(&mut observer, now()));
+            heap.leave(notify);
+            outcome
+        }
+        None => outcome,
+    };
     // If it is the recorder that failed, the command runs on to its own end.
     let outcome = outcome.and_then(|()| {
-        if let Some(heap) = heap {
-            heap.finish(&mut observer, now())?;
-        }
         target
             .report_daemons(notify)
             .into_iter()

@@ -1,14 +1,14 @@
 //! Inspects an executable's file to tell whether its heap can be recorded.
 
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Architecture, Endianness, FileKind, Object, ObjectSymbol};
 
 use super::protocol::SANITIZERS;
-use crate::diagnostics::{Error, GO_ALLOCATOR, HeapObstacle, Result};
+use crate::diagnostics::{GO_ALLOCATOR, HeapObstacle};
 
 /// The entry points of well-known allocators. Others are found by the memory that they hold: see
 /// `unexplained`.
@@ -28,11 +28,13 @@ const ALLOCATORS: [&str; 8] = [
 pub struct ExecutableInfo {
     /// Why the library cannot be preloaded into it, if it cannot.
     pub obstacle: Option<HeapObstacle>,
-    /// An allocator's entry point that the executable defines itself, and that we cannot hook.
+    /// An allocator's entry point that the executable defines itself, where no preloaded library sees
+    /// the calls.
     pub own_allocator: Option<&'static str>,
     /// Whether it is ld.so. That preloads the library for the program that it is given, or only
     /// lists libraries, as it does for `ldd`.
     pub is_loader: bool,
+    pub is_static: bool,
 }
 
 impl ExecutableInfo {
@@ -58,6 +60,9 @@ impl ExecutableInfo {
             is_sanitized |= SANITIZERS.iter().any(|known| known.as_bytes() == name);
             let is_defined = |known: &&str| known.as_bytes() == name && symbol.is_definition();
             own_allocator = own_allocator.or_else(|| ALLOCATORS.into_iter().find(is_defined));
+            // jemalloc may have been built with any prefix.
+            let is_jemallocs = name.ends_with(b"sdallocx") && symbol.is_definition();
+            own_allocator = own_allocator.or(is_jemallocs.then_some("sdallocx"));
         }
         let changes_identity = file.metadata().is_ok_and(|metadata| {
             (metadata.mode() & libc::S_ISUID != 0
@@ -69,7 +74,7 @@ impl ExecutableInfo {
             .elf_program_headers()
             .iter()
             .find_map(|one| one.interpreter(elf.endian(), &*bytes).ok()?);
-        let is_loader = loader.is_none() && defines(&elf, b"_r_debug");
+        let is_loader = loader.is_none() && exports(&elf, "_r_debug");
         let obstacle = match loader {
             _ if changes_identity => Some(HeapObstacle::Setuid),
             _ if elf.architecture() != Architecture::X86_64 => Some(HeapObstacle::OtherProcessor),
@@ -85,19 +90,30 @@ impl ExecutableInfo {
             obstacle,
             own_allocator,
             is_loader,
+            is_static: loader.is_none() && !is_loader,
         }
+    }
+
+    /// Why the library cannot be injected into it either, if it cannot.
+    pub fn obstacle_to_injection(self) -> Option<HeapObstacle> {
+        use HeapObstacle::{Go, OtherProcessor, Sanitizer};
+        // A goroutine's stack has no room for a borrowed thread's frame.
+        let go = (self.own_allocator == Some(GO_ALLOCATOR)).then_some(Go);
+        go.or(self
+            .obstacle
+            .filter(|obstacle| [OtherProcessor, Sanitizer].contains(obstacle)))
     }
 }
 
-fn defines(elf: &ElfFile64<'_>, name: &[u8]) -> bool {
+pub fn exports(elf: &ElfFile64<'_>, name: &str) -> bool {
     elf.dynamic_symbols()
-        .any(|symbol| !symbol.is_undefined() && symbol.name_bytes() == Ok(name))
+        .any(|symbol| !symbol.is_undefined() && symbol.name_bytes() == Ok(name.as_bytes()))
 }
 
 /// Whether a library exports a `malloc`.
 pub fn is_allocator(library: &File) -> bool {
     map(library)
-        .is_some_and(|bytes| ElfFile64::parse(&*bytes).is_ok_and(|elf| defines(&elf, b"malloc")))
+        .is_some_and(|bytes| ElfFile64::parse(&*bytes).is_ok_and(|elf| exports(&elf, "malloc")))
 }
 
 fn map(file: &File) -> Option<memmap2::Mmap> {
@@ -105,21 +121,9 @@ fn map(file: &File) -> Option<memmap2::Mmap> {
     unsafe { memmap2::Mmap::map(file) }.ok()
 }
 
-/// Refuses a command whose heap cannot be recorded, before it starts.
-pub fn check_command(path: &Path) -> Result<()> {
-    match File::open(path)
-        .ok()
-        .and_then(|file| ExecutableInfo::inspect(&file).obstacle)
-    {
-        Some(obstacle @ HeapObstacle::Go) => Err(Error::input(format!(
-            "--heap cannot record {}: {obstacle}",
-            path.display()
-        ))),
-        Some(obstacle) => Err(Error::input(format!(
-            "--heap cannot record {}: {obstacle}; `trace record -e touched` shows the code \
-             that first writes to each page, which need not be the code that allocated it",
-            path.display()
-        ))),
-        None => Ok(()),
-    }
+/// Whether a file grants capabilities, which a program does not get while it is traced.
+pub fn has_capabilities(file: &File) -> bool {
+    let name = c"security.capability".as_ptr();
+    // SAFETY: the name is a C string, and without a buffer the call only asks for a length.
+    unsafe { libc::fgetxattr(file.as_raw_fd(), name, std::ptr::null_mut(), 0) > 0 }
 }

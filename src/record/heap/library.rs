@@ -2,7 +2,8 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
@@ -61,6 +62,17 @@ impl PreloadLibrary {
                  TMPDIR to a folder where you can write and run files"
             ))
         })
+    }
+
+    pub fn bytes() -> &'static [u8] {
+        /// The headers of an ELF file are read in place.
+        static ALIGNED: LazyLock<Vec<u64>> =
+            LazyLock::new(|| bytemuck::pod_collect_to_vec(FILE.bytes));
+        bytemuck::cast_slice(&ALIGNED)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Makes `launch` preload the library. `setup` tells the library where the ring is.

@@ -1,7 +1,8 @@
 //! Records a program's calls to its allocator, for `--heap`.
 //!
-//! The library in `preload/` runs inside each recorded process, and writes the calls to a ring
-//! buffer that all of them share. [`protocol`] explains that ring. A [`HeapCollector`] reads it,
+//! The library in `preload/` runs inside each recorded process. Where it cannot be preloaded, or
+//! would miss an allocator, `hooked` has `inject` patch the process. The library writes the calls to
+//! a ring buffer that all processes share. [`protocol`] explains that ring. A [`HeapCollector`] reads it,
 //! and merges the calls with the kernel's records in time order:
 //!
 //! 1. `ring_reader` yields the entries, and `tsc_clock` gives them times.
@@ -18,6 +19,8 @@
 
 mod executable;
 mod forks;
+mod hooked;
+mod inject;
 mod library;
 mod live_allocations;
 mod new_writer;
@@ -34,11 +37,13 @@ mod scan;
 mod shared_ring;
 mod tsc_clock;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use forks::EndedAncestors;
+use hooked::{Arrival, LibraryRoute};
+use inject::Injector;
 use library::PreloadLibrary;
 use output::PacketOutput;
 pub use output::heap_event;
@@ -54,7 +59,7 @@ use shared_ring::SharedRing;
 use tsc_clock::TscClock;
 
 use super::linux::registers;
-use super::linux::target::CommandSpec;
+use super::linux::target::TargetSpec;
 use super::observer::Observer;
 use super::records::{EventSpec, RecordStamp, ResidentSize, SamplerRecord, TaskId};
 use super::snapshot::ScanProgress;
@@ -69,7 +74,12 @@ pub struct HeapCollector {
     ring: SharedRing,
     reader: RingReader,
     clock: TscClock,
-    _library: PreloadLibrary,
+    injector: Injector,
+    route: LibraryRoute,
+    /// The processes that have been injected with the library, and are not tracked yet.
+    arrivals: VecDeque<Arrival>,
+    /// Those that have been tracked since.
+    hooked_pids: BTreeSet<u32>,
     /// The mean number of bytes between samples, or 0 if every call is recorded.
     interval: u64,
     /// Whether there are no perf events, so that all we know of processes comes from the ring and
@@ -118,34 +128,46 @@ pub fn is_recorders_file(path: &str) -> bool {
 }
 
 impl HeapCollector {
-    /// Creates the ring, and makes `launch` preload the library. `kinds` are the recording's
+    /// Creates the ring, and makes a command preload the library. `kinds` are the recording's
     /// events. `interval` is the mean number of bytes between samples, or 0 to record every call.
     /// With `scan_progress`, each process is scanned for pointers as it ends.
     pub fn new(
-        launch: &mut CommandSpec,
+        subject: &mut TargetSpec,
         kinds: &[EventSpec],
         interval: u64,
         polls_procfs: bool,
         scan_progress: Option<Arc<ScanProgress>>,
     ) -> Result<Self> {
-        let library = PreloadLibrary::install()?;
-        launch
-            .program()
-            .as_deref()
-            .map_or(Ok(()), executable::check_command)?;
-        let ring = SharedRing::new().map_err(|error| {
+        let mut injector = Injector::new(PreloadLibrary::install()?)
+            .map_err(|error| Error::system("open the library of --heap", error))?;
+        let route = match subject {
+            TargetSpec::Command(launch) => match launch.program() {
+                Some(path) => hooked::route_for_command(&path)?,
+                None => LibraryRoute::Preload,
+            },
+            TargetSpec::Processes(pids) => {
+                for &pid in &*pids {
+                    let prepared = injector.prepare(pid);
+                    prepared.map_err(|refusal| hooked::refuse_process(pid, &refusal))?;
+                }
+                LibraryRoute::Attach(pids.clone())
+            }
+        };
+        let is_attached = matches!(route, LibraryRoute::Attach(_));
+        let mut ring = SharedRing::new().map_err(|error| {
             Error::system(
                 "make the shared memory for --heap in /dev/shm or TMPDIR",
                 error,
             )
         })?;
         ring.interval.store(interval, Relaxed);
-        ring.is_recording.store(1, Relaxed);
-        // A record of every call is worth a long wait. Sampling is left on in production.
-        let stall_timeout = if interval == 0 {
-            10 * SECOND
-        } else {
-            SECOND / 20
+        ring.is_recording.store((!is_attached).into(), Relaxed);
+        // A record of every call is worth a long wait, but not to a server that is in use. Sampling
+        // is left on in production.
+        let stall_timeout = match (interval, is_attached) {
+            (0, false) => 10 * SECOND,
+            (0, true) => SECOND / 2,
+            (1.., _) => SECOND / 20,
         };
         ring.stall_timeout.store(stall_timeout, Relaxed);
         ring.polls_procfs.store(polls_procfs.into(), Relaxed);
@@ -155,7 +177,12 @@ impl HeapCollector {
         let delays_interrupts = scans && std::fs::File::open("/dev/tty").is_ok();
         ring.delays_interrupts
             .store(delays_interrupts.into(), Relaxed);
-        library.preload(launch, ring.setup.clone());
+        match subject {
+            TargetSpec::Command(launch) => injector.library.preload(launch, ring.setup.clone()),
+            TargetSpec::Processes(_) => ring.unlink(),
+        }
+        let mut programs = ProgramTracker::default();
+        programs.is_attached = is_attached;
         let kind = kinds
             .iter()
             .position(|kind| kind.name == EVENT)
@@ -164,7 +191,10 @@ impl HeapCollector {
             ring,
             reader: RingReader::default(),
             clock: TscClock::new(),
-            _library: library,
+            injector,
+            route,
+            arrivals: VecDeque::new(),
+            hooked_pids: BTreeSet::new(),
             interval,
             polls_procfs,
             fault_event: kinds.iter().position(|kind| kind.has_address),
@@ -173,7 +203,7 @@ impl HeapCollector {
                 kind,
                 root: 0,
             },
-            programs: ProgramTracker::default(),
+            programs,
             processes: Map::default(),
             writer_numbers: Map::default(),
             ended_writers: BTreeMap::new(),
@@ -186,11 +216,6 @@ impl HeapCollector {
             root_ended_at: None,
             unscanned: BTreeMap::new(),
         })
-    }
-
-    /// Sets the pid of the command, once it has started.
-    pub fn set_root(&mut self, pid: u32) {
-        self.out.root = pid;
     }
 
     /// Whether every call is recorded, so that the ring can fill within milliseconds.
@@ -279,6 +304,9 @@ impl HeapCollector {
 
     /// Passes on the calls that were made by `time`, and any account that has waited for them.
     fn catch_up(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        if !self.arrivals.is_empty() {
+            self.admit_arrivals(observer, time, None)?;
+        }
         if let Some(awaited) = self.resident.awaited_time().filter(|&at| at <= time) {
             self.read_calls(observer, awaited)?;
             self.finish_account(observer)?;
@@ -308,9 +336,7 @@ impl HeapCollector {
             else {
                 match first.tag.kind {
                     kind::ENDING => self.take_ending(observer, &first, run_time)?,
-                    kind::READY_FOR_HOOKS => {
-                        _ = self.ring.answer(first.writer).fetch_add(1, Relaxed)
-                    }
+                    kind::READY_FOR_HOOKS => self.hook_executable(first.writer),
                     _ => self.take_note(&first),
                 }
                 self.reader.advance(&self.ring);
@@ -469,9 +495,15 @@ impl HeapCollector {
     }
 
     /// Scans and closes the processes that are still running, and stores a gap for all that was not recorded.
-    pub fn finish(mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+    pub fn finish(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        if matches!(self.route, LibraryRoute::Attach(_)) {
+            // Only a scan needs the calls that are made from now on.
+            let scans = self.scan_progress.is_some();
+            self.ring.is_recording.store(scans.into(), Relaxed);
+        }
         let running = BTreeMap::from_iter(self.writer_numbers.clone());
         for &number in running.values() {
+            self.ring.set_heartbeat(true);
             self.processes
                 .entry(number)
                 .and_modify(|process| process.measure_resident());
@@ -499,7 +531,9 @@ impl HeapCollector {
         if self.ring.dropped.0.load(Relaxed) == 0 {
             self.unexplained
                 .retain(|program, _| !self.programs.has_gap(program));
-            for (program, UnexplainedBytes { bytes, is_mapped }) in self.unexplained {
+            for (program, UnexplainedBytes { bytes, is_mapped }) in
+                std::mem::take(&mut self.unexplained)
+            {
                 observer.add_gap(Gap::UnexplainedMemory {
                     program,
                     bytes,
@@ -507,11 +541,11 @@ impl HeapCollector {
                 });
             }
         }
-        for (cause, programs) in self.unscanned {
+        for (cause, programs) in std::mem::take(&mut self.unscanned) {
             let programs = Vec::from_iter(programs);
             observer.add_gap(Gap::HeapNotScanned { programs, cause });
         }
-        self.programs
+        std::mem::take(&mut self.programs)
             .into_gaps()
             .for_each(|gap| observer.add_gap(gap));
         Ok(())

@@ -136,6 +136,10 @@ impl HeapCollector {
         let RingEntry {
             writer, tag, words, ..
         } = *entry;
+        self.admit_arrivals(observer, time, Some(writer))?;
+        if self.processes.contains_key(&writer.number()) {
+            return Ok(());
+        }
         // This writer has been closed already, so it was mistaken for another process.
         if self.ended_writers.contains_key(&writer.number()) {
             return Ok(());

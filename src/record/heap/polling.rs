@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::new_writer::{NewWriter, WriterProbe};
+use super::process::RecordedProcess;
 use super::{CloseReason, HeapCollector};
 use crate::diagnostics::Result;
 use crate::model::SECOND;
@@ -29,6 +30,7 @@ pub fn record_by_polling(
     notify: Notify<'_>,
 ) -> Result<()> {
     observer.read_changes_from_proc();
+    heap.attach(observer, notify)?;
     let mut sizes = RssTracker::default();
     let mut next_scan = 0;
     // The processes that the last scan found. It includes those that ended during the scan, since
@@ -49,16 +51,27 @@ pub fn record_by_polling(
             .pids()
             .filter(|&pid| is_scan_due && !procfs::is_running(pid))
             .collect();
+        let replaced = if is_scan_due {
+            heap.lost_to_exec()
+        } else {
+            Vec::new()
+        };
         heap.begin_round();
         heap.end_round(observer, now())?;
         if is_scan_due {
             next_scan = now() + SCAN_INTERVAL;
+            for pid in replaced {
+                let stamp = RecordStamp::new(TaskId::main(pid), now());
+                heap.close(observer, stamp, CloseReason::Exec)?;
+            }
             for pid in ended {
                 let stamp = RecordStamp::new(TaskId::main(pid), now());
                 heap.close(observer, stamp, CloseReason::Exit)?;
                 observer.take(stamp, &SamplerRecord::End { parent: stamp.task })?;
             }
             scanned = procfs::with_descendants([target.roots.clone(), target.orphans()].concat());
+            // The recorder may be a descendant of the process that it has attached to.
+            scanned.remove(&std::process::id());
             for &pid in &scanned {
                 if !heap.writer_numbers.contains_key(&pid) && procfs::is_running(pid) {
                     heap.programs.look_up(pid, now());
@@ -110,36 +123,72 @@ impl HeapCollector {
                 },
             )?;
         }
-        if is_exec {
-            observer.forget_process(pid)?;
-            observer.read_maps(stamp, &mut String::new())?;
-        } else {
-            observer.take(
-                stamp,
-                &SamplerRecord::Start {
-                    parent: TaskId::main(new_writer.parent.pid),
-                },
-            )?;
+        self.note_polled_start(observer, stamp, (!is_exec).then_some(new_writer.parent.pid))?;
+        Ok(pid)
+    }
+
+    /// Synthesises the records of a process that `parent` has forked, or else of a new program.
+    pub(super) fn note_polled_start(
+        &mut self,
+        observer: &mut Observer<'_>,
+        stamp: RecordStamp,
+        parent: Option<u32>,
+    ) -> Result<()> {
+        let pid = stamp.task.pid;
+        match parent.map(TaskId::main) {
+            Some(parent) => observer.take(stamp, &SamplerRecord::Start { parent })?,
+            None => {
+                observer.forget_process(pid)?;
+                observer.read_maps(stamp, &mut String::new())?;
+            }
         }
-        self.programs.look_up(pid, time);
-        self.programs.set_is_fork(pid, !is_exec);
+        self.programs.look_up(pid, stamp.time);
+        self.programs.set_is_fork(pid, parent.is_some());
         if let Some(words) = procfs::command_line(pid) {
             observer.take(stamp, &SamplerRecord::Command(&words))?;
         }
-        Ok(pid)
+        Ok(())
+    }
+
+    /// The processes with an injected library that have started another program, which brings no
+    /// library to say so.
+    fn lost_to_exec(&self) -> Vec<u32> {
+        let has_lost_library = |process: &&RecordedProcess| {
+            let RecordedProcess {
+                pid,
+                writer,
+                inherited,
+                ..
+            } = process;
+            inherited.was_attached
+                && WriterProbe::in_process(*pid, inherited.writer_address, *writer)
+                    == WriterProbe::Nothing
+                && procfs::resident(*pid).is_some_and(|size| size.total() > 0)
+        };
+        let processes = self.processes.values().map(|process| &**process);
+        processes
+            .filter(has_lost_library)
+            .map(|process| process.pid)
+            .collect()
     }
 
     /// Searches the live processes for the one that `new_writer` is. A process whose memory holds
     /// the writer's id is certain. If there is none, the best guess is returned, if there is one.
     fn find_running(&self, new_writer: &NewWriter, is_exec: bool) -> Option<u32> {
         // The process that has a thread with the writer's id, as our namespace numbers them. Only a
-        // descendant of ours can have written.
+        // descendant of ours, or of a process that we have hooked, can have written.
+        let ancestors =
+            Vec::from_iter(self.hooked_pids.iter().copied().chain([std::process::id()]));
         let by_id = procfs::process_of(new_writer.tid)
-            .filter(|&pid| procfs::descends_from(pid, std::process::id()));
+            .filter(|&pid| ancestors.iter().any(|&one| procfs::descends_from(pid, one)));
         // That process is tried first. It usually saves listing the others, and it keeps a writer
         // from being matched with its `vfork` child, which shares its memory.
-        let family =
-            std::iter::once_with(|| procfs::with_descendants(procfs::own_children())).flatten();
+        let roots = || {
+            procfs::own_children()
+                .into_iter()
+                .chain(self.hooked_pids.clone())
+        };
+        let family = std::iter::once_with(|| procfs::with_descendants(roots().collect())).flatten();
         let candidates = by_id
             .into_iter()
             .chain(family.filter(|&pid| Some(pid) != by_id));

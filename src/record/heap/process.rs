@@ -40,6 +40,8 @@ pub struct RecordedProcess {
     pub ancestors: Option<Vec<Arc<Ancestor>>>,
     /// The numbers of the stacks that pass through an allocator's library.
     pub allocators_stacks: Set<u32>,
+    /// The numbers of the stacks whose innermost frame is the C library's.
+    c_librarys_stacks: Set<u32>,
     /// Whether its blocks have been handed to a scan. That ends its log: a later block could be
     /// called neither lost nor reachable.
     pub is_log_ended: bool,
@@ -143,6 +145,7 @@ impl RecordedProcess {
             }),
             ancestors: inherited.ancestors.iter().map(Weak::upgrade).collect(),
             allocators_stacks: Set::default(),
+            c_librarys_stacks: Set::default(),
             is_log_ended: false,
             unscanned: Some(ScanObstacle::Killed),
             inherited,
@@ -224,9 +227,10 @@ impl RecordedProcess {
                     _ => MemoryOwner::Program,
                 };
                 self.inherited.owners.insert(first..second, owner);
-                if owner == MemoryOwner::AllocatorLibrary && self.inherited.allocator.is_none() {
-                    self.inherited.allocator = AllocatorModel::ALL.get(fourth as usize).copied();
-                    self.allocations.has_other_allocator = true;
+                if owner == MemoryOwner::AllocatorLibrary
+                    && let Some(&model) = AllocatorModel::ALL.get(fourth as usize)
+                {
+                    self.use_allocator(model);
                 }
             }
             kind::THREAD_LOCALS => {
@@ -235,6 +239,12 @@ impl RecordedProcess {
             }
             _ => {}
         }
+    }
+
+    /// Notes a well-known allocator besides the C library's.
+    pub fn use_allocator(&mut self, model: AllocatorModel) {
+        self.inherited.allocator.get_or_insert(model);
+        self.allocations.has_other_allocator = true;
     }
 
     /// Asks the kernel what is resident, as the process or the recording is about to end.
@@ -276,7 +286,7 @@ impl RecordedProcess {
         match entry.tag.kind {
             kind::ALLOCATE => has_ended_block = self.allocations.allocate(entry, packets),
             kind::FREE => has_ended_block = self.allocations.free(entry, packets),
-            kind::MAP => self.allocations.map(entry, packets),
+            kind::MAP => self.map(entry, packets),
             kind::UNMAP => {
                 self.allocations.unmap(entry, packets);
                 if let Some(end) = address
@@ -294,6 +304,29 @@ impl RecordedProcess {
             self.release_sampled(ring, address);
         }
         Ok(())
+    }
+
+    /// Handles an `mmap` that no hooked call of an allocator made. Hooks in the C library's own code
+    /// also see its threads' stacks, and an allocator maps memory as it starts and in its own
+    /// threads.
+    fn map(&mut self, entry: &RingEntry, packets: &mut PacketEncoder) {
+        let [address, stack, length, _] = entry.words;
+        let is_among = |stacks: &Set<u32>| {
+            self.allocations
+                .stack_number(stack)
+                .is_some_and(|number| stacks.contains(&number))
+        };
+        let is_allocators = is_among(&self.allocators_stacks);
+        if !is_allocators && !is_among(&self.c_librarys_stacks) {
+            return self.allocations.map(entry, packets);
+        }
+        let words = [address, length, 0, 0];
+        self.allocations
+            .unmap(&RingEntry { words, ..*entry }, packets);
+        let range = address..address.saturating_add(length);
+        if is_allocators && !range.is_empty() {
+            self.inherited.owners.insert(range, MemoryOwner::Allocator);
+        }
     }
 
     /// Tells the library that a sampled block is no longer live. See [`HeapRing::sampled_count`].
@@ -332,7 +365,7 @@ impl RecordedProcess {
         let Some(frames) = stack.frames.get(..stack.count) else {
             return Ok(());
         };
-        if !self.allocations.has_stack(hash) {
+        if self.allocations.stack_number(hash).is_none() {
             // Noting the stack may record new mappings, which must come before the packet that uses
             // them.
             observer.note_stack(RecordStamp::new(task, packets.start()), frames)?;
@@ -344,6 +377,12 @@ impl RecordedProcess {
                 .filter_map(|frame| self.inherited.owners.get(frame));
             if owners.any(|&owner| owner == MemoryOwner::AllocatorLibrary) {
                 self.allocators_stacks.insert(number);
+            }
+            let innermost = frames
+                .first()
+                .and_then(|frame| self.inherited.owners.get(frame));
+            if innermost == Some(&MemoryOwner::CLibrary) {
+                self.c_librarys_stacks.insert(number);
             }
         }
         self.arriving.remove(&key);

@@ -41,6 +41,10 @@ pub struct ProgramTracker {
     unrecorded: BTreeMap<HeapObstacle, BTreeSet<String>>,
     /// The programs that link an allocator in, each with the entry point that shows it.
     own_allocators: BTreeSet<(String, &'static str)>,
+    /// By program name, why an allocator that it links in was not hooked.
+    not_hooked: BTreeMap<String, String>,
+    /// Whether the recording is of processes that were running, and so preload nothing.
+    pub is_attached: bool,
 }
 
 /// One program in one process, from its fork or `exec` until it exits or calls `exec` again.
@@ -59,6 +63,8 @@ pub struct RunningProgram {
     /// Where the library's code and variables are, at most, if it has been loaded.
     library: Option<std::ops::Range<u64>>,
     has_writer: bool,
+    /// Whether an allocator in its executable has been hooked.
+    is_executable_hooked: bool,
     /// The process that it was forked from.
     parent: u32,
     /// Whether it has begun to load a plug-in that would call its own allocator, if it brings one.
@@ -147,6 +153,31 @@ impl ProgramTracker {
             },
         );
         self.processes.insert(pid, pid);
+    }
+
+    /// Notes a process that was running before the recording, and has these `threads` by now.
+    pub fn adopt(&mut self, pid: u32, threads: &[TaskId], since: u64) {
+        self.look_up(pid, since);
+        self.processes
+            .extend(threads.iter().map(|task| (task.tid, pid)));
+        let program = self.running.entry(pid).or_default();
+        (program.threads, program.max_threads) = (threads.len() as u32, threads.len() as u32);
+    }
+
+    /// Notes that the library has been injected, and keeps its writer's id at `address`.
+    pub fn mark_injected(&mut self, pid: u32, address: u64) {
+        let program = self.running.entry(pid).or_default();
+        program.library = Some(address..address + 1);
+        (program.has_writer, program.is_fork) = (true, false);
+    }
+
+    pub fn mark_executable_hooked(&mut self, pid: u32) {
+        self.running.entry(pid).or_default().is_executable_hooked = true;
+    }
+
+    pub fn note_not_hooked(&mut self, pid: u32, cause: String) {
+        let name = self.running.entry(pid).or_default().name.clone();
+        self.not_hooked.insert(name, cause);
     }
 
     /// Notes a mapping of code, which may be the executable, our library, or a plug-in's allocator.
@@ -329,16 +360,20 @@ impl ProgramTracker {
                 .library
                 .is_some()
                 .then_some(HeapObstacle::RingUnreachable);
-            let cause = executable
-                .obstacle
-                .or(loaded)
-                .or(self.left_out.get(&program.name).copied());
+            let cause = (self
+                .is_attached
+                .then_some(HeapObstacle::StartedAfterAttaching))
+            .or(executable.obstacle)
+            .or(loaded)
+            .or(self.left_out.get(&program.name).copied());
             self.note_unrecorded(program.name.clone(), cause.unwrap_or(HeapObstacle::Unknown));
         // A program's own `malloc` may be a wrapper that passes the calls on.
         } else if let Some(function) = executable
             .own_allocator
             .filter(|&function| function != "malloc" || !calls_malloc)
-            && executable.obstacle.is_none()
+            && !program.is_executable_hooked
+            && !self.not_hooked.contains_key(&program.name)
+            && executable.obstacle != Some(HeapObstacle::Sanitizer)
         {
             self.own_allocators.insert((program.name.clone(), function));
         }
@@ -359,6 +394,7 @@ impl ProgramTracker {
     /// Whether a gap already says why blocks of `program` were not seen.
     pub fn has_gap(&self, program: &str) -> bool {
         self.own_allocators.iter().any(|(name, _)| name == program)
+            || self.not_hooked.contains_key(program)
             || self
                 .unrecorded
                 .values()
@@ -389,9 +425,14 @@ impl ProgramTracker {
                 cause,
             });
         let own = self.own_allocators.into_iter();
-        unrecorded.chain(own.map(|(program, function)| Gap::OwnAllocator {
-            program,
-            function: function.to_owned(),
-        }))
+        let not_hooked = self.not_hooked.into_iter();
+        let not_hooked =
+            not_hooked.map(|(program, cause)| Gap::AllocatorNotHooked { program, cause });
+        unrecorded
+            .chain(not_hooked)
+            .chain(own.map(|(program, function)| Gap::OwnAllocator {
+                program,
+                function: function.to_owned(),
+            }))
     }
 }

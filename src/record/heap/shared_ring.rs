@@ -10,7 +10,7 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Deref;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use std::time::Duration;
 use memmap2::MmapRaw;
 use tempfile::TempDir;
 
-use super::protocol::HeapRing;
+use super::protocol::{HeapRing, TOKEN_BYTES};
 
 pub const FOLDER_PREFIX: &str = "trace-heap-ring-";
 
@@ -35,9 +35,9 @@ pub struct SharedRing {
     /// The thread that holds the ring's futex, until this end of its channel is dropped. The channel
     /// tells it whether to beat.
     holder: Option<(Sender<bool>, JoinHandle<()>)>,
-    _file: File,
+    file: File,
     /// The folder, and a lock on it that says that it is in use.
-    _folder: (TempDir, File),
+    folder: Option<(TempDir, File)>,
 }
 
 /// The mapped file, viewed as a [`HeapRing`].
@@ -65,6 +65,29 @@ impl Deref for SharedRing {
 impl SharedRing {
     pub fn new() -> io::Result<Self> {
         Self::new_in(Path::new("/dev/shm")).or_else(|_| Self::new_in(&std::env::temp_dir()))
+    }
+
+    /// Removes the file's name, for a recording in which no program opens it by that. Nothing is
+    /// then left if the recorder is killed.
+    pub fn unlink(&mut self) {
+        self.folder = None;
+    }
+
+    pub fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    /// A path to the file that holds without its name.
+    pub fn path(&self) -> PathBuf {
+        path_through_us(&self.file)
+    }
+
+    pub fn token(&self) -> [u8; TOKEN_BYTES] {
+        bytemuck::cast(
+            self.token
+                .each_ref()
+                .map(|word| word.load(Ordering::Relaxed)),
+        )
     }
 
     /// Starts or stops the heartbeat, which keeps writers waiting while nothing is read.
@@ -99,22 +122,19 @@ impl SharedRing {
 
         // The second path serves a child that has a `/dev` or a `/tmp` of its own.
         let mut setup = OsString::from(token + ":");
-        setup.extend([
-            path.into(),
-            OsString::from(format!(
-                ":/proc/{}/fd/{}",
-                std::process::id(),
-                file.as_raw_fd()
-            )),
-        ]);
+        setup.extend([path, ":".into(), path_through_us(&file)].map(PathBuf::into_os_string));
         Ok(Self {
             holder: Some(hold_futex(memory.clone())?),
             memory,
             setup,
-            _file: file,
-            _folder: (folder, lock),
+            file,
+            folder: Some((folder, lock)),
         })
     }
+}
+
+fn path_through_us(file: &File) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
 impl Drop for SharedRing {

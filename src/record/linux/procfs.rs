@@ -27,6 +27,8 @@ pub struct TaskStat {
     pub cpu_time: CpuTime,
     /// The CPU time of the children that its process has waited for, in steps of 10 ms.
     pub cpu_time_of_children: CpuTime,
+    /// The address at which the main stack starts, which is that of `argc`.
+    pub stack_start: u64,
 }
 
 /// What `/proc/PID/task/TID/schedstat` says, in nanoseconds.
@@ -69,6 +71,7 @@ impl TaskStat {
             cpu: field(36).unwrap_or(0) as u32,
             cpu_time: cpu_time_at(11)?,
             cpu_time_of_children: cpu_time_at(13)?,
+            stack_start: field(25).unwrap_or(0),
         })
     }
 

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
+use std::io::{PipeReader, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -38,6 +39,15 @@ pub struct CommandSpec {
     pub is_quiet: bool,
 }
 
+/// Pipes that make a command wait just before its `exec`. It writes its pid to `announce`, and goes
+/// on once `released` has a byte or has come to its end.
+pub struct StartGate {
+    pub announce: PipeWriter,
+    pub released: PipeReader,
+    /// The other end of `released`. The command closes its copy, so that it goes on if we die.
+    pub release: RawFd,
+}
+
 #[derive(Debug, Clone)]
 pub struct EnvVariable {
     pub name: &'static str,
@@ -69,7 +79,7 @@ impl CommandSpec {
             .find(|path| path.is_file())
     }
 
-    fn spawn(&self) -> Result<Child> {
+    fn spawn(&self, gate: Option<StartGate>) -> Result<Child> {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]);
         command.envs(
@@ -79,6 +89,23 @@ impl CommandSpec {
         );
         if self.is_quiet {
             command.stdin(Stdio::null()).stdout(Stdio::null());
+        }
+        if let Some(mut gate) = gate {
+            // SAFETY: the closure only makes system calls, and nothing else in the child uses the
+            // descriptor that it closes.
+            unsafe {
+                command.pre_exec(move || {
+                    libc::close(gate.release);
+                    if gate
+                        .announce
+                        .write_all(&std::process::id().to_ne_bytes())
+                        .is_ok()
+                    {
+                        gate.released.read_exact(&mut [0]).ok();
+                    }
+                    Ok(())
+                });
+            }
         }
         inherited::restore_in_child(&mut command, self.is_quiet);
         // If whoever started us ignored this signal, the kernel would throw the command's exit
@@ -141,7 +168,12 @@ impl TargetSpec {
     ///
     /// With `adopts_orphans`, a descendant of the command whose parent ends becomes our child, and
     /// not init's. Without perf events there is no other way to find a daemon.
-    pub fn start(&self, until: StopCondition, adopts_orphans: bool) -> Result<Target> {
+    pub fn start(
+        &self,
+        until: StopCondition,
+        adopts_orphans: bool,
+        gate: Option<StartGate>,
+    ) -> Result<Target> {
         let (started, started_at) = (Instant::now(), clock::now());
         let mut child = None;
         let mut earlier_children = None;
@@ -150,7 +182,7 @@ impl TargetSpec {
             Self::Command(launch) => {
                 let adopts = prctl::set_child_subreaper(adopts_orphans).is_ok() && adopts_orphans;
                 earlier_children = adopts.then(procfs::own_children);
-                vec![child.insert(launch.spawn()?).id()]
+                vec![child.insert(launch.spawn(gate)?).id()]
             }
         };
         Ok(Target {

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::BufRead;
 
 use binaries::MappedBinaries;
-pub use binaries::{LoadedImage, open_mapped_files};
+pub use binaries::{LoadedImage, open_mapped_files, path_of};
 use jit::JitFiles;
 
 use super::Notify;

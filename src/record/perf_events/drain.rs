@@ -62,7 +62,7 @@ impl PerfSampler {
         &self,
         target: &mut Target,
         observer: &mut Observer<'_>,
-        heap: Option<&mut HeapCollector>,
+        mut heap: Option<&mut HeapCollector>,
         notify: Notify<'_>,
     ) -> Result<()> {
         let overlap = self
@@ -76,6 +76,9 @@ impl PerfSampler {
         };
         if target.command().is_none() {
             self.attach(&target.roots, observer, &mut state, notify)?;
+        }
+        if let Some(heap) = &mut heap {
+            heap.attach(observer, notify)?;
         }
         let max_wait = if state.sleeps.is_some()
             || heap

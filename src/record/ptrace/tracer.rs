@@ -21,12 +21,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::sys::ptrace;
+use nix::sys::signal::Signal;
 use nix::unistd::{Pid, gettid};
 
 use super::guard::StopGuard;
 #[cfg(target_arch = "x86_64")]
 use super::repair::finish_call;
 use super::transfer::Transfer;
+use crate::record::linux::procfs::TaskStat;
 use crate::record::linux::registers::UserRegisters;
 use crate::record::linux::{procfs, registers};
 use crate::record::records::TaskId;
@@ -133,7 +135,7 @@ impl Reaper {
 
 /// What has become of a thread that was asked to stop.
 #[derive(PartialEq, Eq)]
-enum WaitState {
+pub enum WaitState {
     Running,
     /// With the signal that it was about to get, if that is what stopped it.
     Stopped(i32),
@@ -144,7 +146,7 @@ enum WaitState {
 
 /// Asks `waitid` for the state of a seized thread, without blocking. Without `WNOWAIT` among
 /// `flags`, a dead thread is reaped.
-fn wait_state(tid: u32, flags: i32) -> WaitState {
+pub fn wait_state(tid: u32, flags: i32) -> WaitState {
     let flags = flags | libc::WEXITED | libc::WNOHANG | libc::__WALL;
     // SAFETY: a `siginfo_t` may be all zeros, `waitid` only writes to it, and it always fills in
     // the fields read.
@@ -168,6 +170,16 @@ fn wait_state(tid: u32, flags: i32) -> WaitState {
 
 fn thread(tid: u32) -> Pid {
     Pid::from_raw(tid as i32)
+}
+
+fn is_stopped_in_exec(tid: u32) -> bool {
+    let info = ptrace::getsiginfo(thread(tid));
+    info.is_ok_and(|info| info.si_code >> 8 == libc::PTRACE_EVENT_EXEC)
+}
+
+/// False for a thread that has ended, and for one of io_uring's, which never leaves the kernel.
+fn runs_program_code(task: TaskId) -> bool {
+    TaskStat::of(task).is_some_and(|status| !status.has_ended() && !status.name.starts_with("iou-"))
 }
 
 #[cfg(not(target_arch = "x86_64"))]
@@ -251,6 +263,70 @@ impl Tracer<'_> {
         ptrace::interrupt(thread(task.tid)).ok();
         self.hold(task);
         Ok(())
+    }
+
+    /// Asks every thread of process `pid` to stop, and waits up to `timeout` for that. Fails with a
+    /// thread that may not be traced.
+    pub fn stop_process(&mut self, pid: u32, timeout: Duration) -> Result<(), TaskId> {
+        let deadline = Instant::now() + timeout;
+        // A thread can start another until it has stopped, so they are listed until none is new.
+        let mut has_new = true;
+        while std::mem::take(&mut has_new) {
+            for task in procfs::threads(pid) {
+                if self.holds(task) {
+                    continue;
+                }
+                match self.ask_to_stop(task) {
+                    Ok(()) => has_new = true,
+                    Err(_) if runs_program_code(task) => return Err(task),
+                    Err(_) => {}
+                }
+            }
+            while self.awaits_stop() && Instant::now() < deadline {
+                std::thread::sleep(self.poll_delay().unwrap_or_default());
+            }
+        }
+        Ok(())
+    }
+
+    /// Seizes process `pid`, which has one thread, has `release` let it go on to an `exec`, and
+    /// stops it at the first instruction of its new program. Returns false if it may not be traced,
+    /// or has ended.
+    pub fn hold_after_exec(&mut self, pid: u32, release: impl FnOnce()) -> bool {
+        if ptrace::seize(thread(pid), ptrace::Options::PTRACE_O_TRACEEXEC).is_err() {
+            return false;
+        }
+        self.hold(TaskId::main(pid));
+        release();
+        loop {
+            let resumed = match wait_state(pid, libc::WNOWAIT) {
+                WaitState::Running => {
+                    std::thread::sleep(self.poll_delay().unwrap_or_default());
+                    continue;
+                }
+                WaitState::Dead | WaitState::Gone => return false,
+                // It is still inside the call, whose result would be written over ours.
+                WaitState::Stopped(0) if is_stopped_in_exec(pid) => {
+                    let stop = ptrace::interrupt(thread(pid));
+                    return stop.and_then(|()| ptrace::cont(thread(pid), None)).is_ok();
+                }
+                WaitState::Stopped(signal) => {
+                    ptrace::cont(thread(pid), Signal::try_from(signal).ok())
+                }
+            };
+            if resumed.is_err() {
+                return false;
+            }
+        }
+    }
+
+    /// Repairs the calls of the threads that have stopped now, and not only as they are let go.
+    pub fn repair_calls(&mut self) {
+        for held in &mut self.held {
+            if held.state() == WaitState::Stopped(0) {
+                finish_call(held.task, &mut held.transfer);
+            }
+        }
     }
 
     /// Gives the threads that are yet to stop a moment to do so, since one of them may have a call

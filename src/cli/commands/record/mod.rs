@@ -147,7 +147,7 @@ pub struct RecordArgs {
 /// The value of `--locate`: the members that hold a file, a line and perhaps a column.
 type PositionMembers = Vec<String>;
 
-const CONFLICTS_WITH_HEAP: [&str; 6] = ["pid", "wall", "gdb", "busiest", "depth", "call_graph"];
+const CONFLICTS_WITH_HEAP: [&str; 5] = ["wall", "gdb", "busiest", "depth", "call_graph"];
 
 fn parse_seconds(text: &str) -> Result<Duration> {
     parse_duration(text, SECOND).map(Duration::from_nanos)

@@ -135,8 +135,9 @@ impl LiveAllocations {
         self.interval != 0
     }
 
-    pub fn has_stack(&self, hash: u64) -> bool {
-        self.stacks.contains_key(&hash)
+    /// The number in the recording of the stack with this hash.
+    pub fn stack_number(&self, hash: u64) -> Option<u32> {
+        self.stacks.get(&hash).copied()
     }
 
     /// Defines the stack with this hash, and returns its number.

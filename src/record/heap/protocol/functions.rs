@@ -75,6 +75,12 @@ pub struct HookedFunction {
 }
 
 impl Signature {
+    /// The signature as it lies in memory.
+    pub fn bytes(self) -> [u8; size_of::<Self>()] {
+        let [count, size, alignment] = [self.count, self.size, self.alignment].map(|one| one as u8);
+        [self.action as u8, self.function, count, size, alignment]
+    }
+
     /// The function that the hook calls in the place of an operator.
     ///
     /// `operator new` may call the program's new-handler and throw, and no exception may pass

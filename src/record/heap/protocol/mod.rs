@@ -142,8 +142,14 @@ pub struct HeapRing {
 impl HeapRing {
     /// Whether the recorder has finished or died.
     pub fn is_closed(&self) -> bool {
+        !Self::is_held(self.recorder.load(Ordering::Relaxed))
+    }
+
+    /// Whether this value of [`recorder`](Self::recorder) is that of a live recorder. It is 0 once
+    /// the ring has been replaced with empty pages.
+    pub fn is_held(recorder: u32) -> bool {
         const FUTEX_OWNER_DIED: u32 = 1 << 30;
-        self.recorder.load(Ordering::Relaxed) & FUTEX_OWNER_DIED != 0
+        recorder != 0 && recorder & FUTEX_OWNER_DIED == 0
     }
 
     /// A counter that the recorder increments once it has dealt with an entry of this writer that

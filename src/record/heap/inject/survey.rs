@@ -1,0 +1,210 @@
+//! Looks at a process through `/proc`: whether it may be hooked, and what it has loaded where.
+
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+
+use super::object::{CLibrary, ObjectPlan, PAGE};
+use super::refusal::Refusal;
+use crate::input::shared::maps::MapsLine;
+use crate::model::Map;
+use crate::record::heap::library::is_library;
+use crate::record::linux::{procfs, system_call};
+use crate::record::observer::open_mapped_files;
+use crate::record::records::{MmapRecord, TaskId};
+
+/// The plans for the binaries that have been seen, by path and inode. Making one can take long, so
+/// each is made before its process is stopped.
+#[derive(Default)]
+pub struct PlanCache {
+    plans: Map<(String, u64), Result<Option<Arc<ObjectPlan>>, Refusal>>,
+    /// Whether the libraries are left to the preloaded library.
+    skips_libraries: bool,
+}
+
+impl PlanCache {
+    pub fn of_executables() -> Self {
+        Self {
+            skips_libraries: true,
+            ..Self::default()
+        }
+    }
+}
+
+/// One line of a process's list of mappings.
+pub struct MappedRange {
+    pub range: Range<u64>,
+    pub is_code: bool,
+    pub is_writable: bool,
+    pub offset: u64,
+    pub path: String,
+}
+
+/// A binary where a process has loaded it.
+#[derive(Clone)]
+pub struct LoadedObject {
+    pub bias: u64,
+    pub plan: Arc<ObjectPlan>,
+    pub is_executable: bool,
+}
+
+pub struct Survey {
+    /// In order of address.
+    pub mappings: Vec<MappedRange>,
+    pub objects: Vec<LoadedObject>,
+    /// Why one of its binaries cannot be hooked. That one is not among the objects.
+    refusal: Option<Refusal>,
+}
+
+impl LoadedObject {
+    pub fn at(&self, linked: u64) -> u64 {
+        linked.wrapping_add(self.bias)
+    }
+
+    pub fn image(&self) -> Range<u64> {
+        let Range { start, end } = self.plan.image();
+        self.at(start)..self.at(end)
+    }
+}
+
+/// Refuses a thread that the system calls and jumps of hooking might kill. A descendant of ours may
+/// have our own seccomp filter, which lets us make the same calls.
+pub fn check_thread(task: TaskId) -> Result<(), Refusal> {
+    let status = procfs::read(task, "status").unwrap_or_default();
+    let field = |name| procfs::field(&status, name).unwrap_or_default();
+    let has_filter = !["", "0"].contains(&field("Seccomp"));
+    let is_descendant = || procfs::descends_from(task.pid, std::process::id());
+    if has_filter && (!is_descendant() || system_call::is_sandboxed(task)) {
+        return Err(Refusal::Seccomp);
+    }
+    match field("x86_Thread_features").contains("shstk") {
+        true => Err(Refusal::ShadowStack),
+        false => Ok(()),
+    }
+}
+
+impl Survey {
+    /// `task` is a thread that has not ended.
+    pub fn of(task: TaskId, cache: &mut PlanCache) -> Result<Self, Refusal> {
+        let Some(text) = procfs::read(task, "maps").filter(|text| !text.is_empty()) else {
+            return Err(match procfs::is_running(task.pid) {
+                true => Refusal::Forbidden,
+                false => Refusal::Ended,
+            });
+        };
+        let executable = procfs::path(task, "exe");
+        let executable_inode = executable.metadata().map_or(0, |metadata| metadata.ino());
+        let executable = executable.read_link().unwrap_or_default();
+        let (mut mappings, mut objects) = (Vec::new(), Vec::<LoadedObject>::new());
+        let mut refusal = None;
+        for line in text.lines().filter_map(MapsLine::parse) {
+            mappings.push(MappedRange {
+                range: line.start..line.end,
+                is_code: line.is_code(),
+                is_writable: line.permissions.contains('w'),
+                offset: line.offset,
+                path: line.path.to_owned(),
+            });
+            let is_known = objects
+                .last()
+                .is_some_and(|last| last.image().contains(&line.start));
+            if !line.is_code() || !line.path.starts_with('/') || is_library(line.path) || is_known {
+                continue;
+            }
+            let is_executable =
+                line.inode == executable_inode || executable.as_os_str() == line.path;
+            if cache.skips_libraries && !is_executable {
+                continue;
+            }
+            let plan = cache
+                .plans
+                .entry((line.path.to_owned(), line.inode))
+                .or_insert_with(|| {
+                    let mapping = MmapRecord {
+                        start: line.start,
+                        length: line.end - line.start,
+                        path: line.path,
+                        inode: line.inode,
+                        ..MmapRecord::default()
+                    };
+                    let Some(file) = open_mapped_files(task, &mapping).next() else {
+                        return Ok(None);
+                    };
+                    Ok(ObjectPlan::of(&file, line.path, is_executable)?.map(Arc::new))
+                });
+            refusal = refusal.or(plan.clone().err());
+            let Ok(Some(plan)) = plan.clone() else {
+                continue;
+            };
+            let linked = plan.segments.iter().find_map(|segment| {
+                let Range { start, end } = segment.offsets;
+                let is_it = segment.is_code() && (start - start % PAGE..end).contains(&line.offset);
+                is_it.then(|| {
+                    segment
+                        .addresses
+                        .start
+                        .wrapping_add(line.offset)
+                        .wrapping_sub(start)
+                })
+            });
+            objects.extend(linked.map(|linked| LoadedObject {
+                bias: line.start.wrapping_sub(linked),
+                plan,
+                is_executable,
+            }));
+        }
+        Ok(Self {
+            mappings,
+            objects,
+            refusal,
+        })
+    }
+
+    /// Fails if any of the binaries cannot be hooked.
+    pub fn check(&self) -> Result<&Self, Refusal> {
+        self.refusal.clone().map_or(Ok(self), Err)
+    }
+
+    /// The C library that the program started with. Another comes only with `dlmopen`, at a lower
+    /// address.
+    pub fn c_library(&self) -> Result<(&LoadedObject, CLibrary), Refusal> {
+        let libraries = self
+            .objects
+            .iter()
+            .filter_map(|one| Some((one, one.plan.c_library?)));
+        let first = libraries.max_by_key(|(object, _)| object.is_executable);
+        first.ok_or(Refusal::UnknownCLibrary)
+    }
+
+    pub fn mapping_at(&self, address: u64) -> Option<&MappedRange> {
+        let index = self
+            .mappings
+            .partition_point(|one| one.range.end <= address);
+        self.mappings
+            .get(index)
+            .filter(|one| one.range.contains(&address))
+    }
+
+    /// The highest place below `address` that has room for `bytes` more, apart from `taken`. Room
+    /// above a binary would be in the way of the heap, which grows up from an executable.
+    pub fn room_below(&self, address: u64, bytes: u64, taken: &[Range<u64>]) -> Option<u64> {
+        /// The default of `vm.mmap_min_addr`.
+        const LOWEST: u64 = 1 << 16;
+        let mut used: Vec<_> = self
+            .mappings
+            .iter()
+            .map(|one| &one.range)
+            .chain(taken)
+            .collect();
+        used.retain(|range| range.start < address);
+        used.sort_by_key(|range| range.start);
+        let mut end = address;
+        for range in used.into_iter().rev() {
+            if range.end + bytes <= end {
+                break;
+            }
+            end = range.start;
+        }
+        end.checked_sub(bytes).filter(|&start| start >= LOWEST)
+    }
+}
