@@ -356,8 +356,7 @@ impl std::fmt::Display for Gap {
             ),
             Self::AllocatorNotHooked { program, cause } => write!(
                 f,
-                "the blocks of the allocator that is linked into {program} were not recorded: \
-                 {cause}"
+                "blocks of an allocator that is linked into {program} are missing: {cause}"
             ),
             Self::UnexplainedMemory {
                 program,

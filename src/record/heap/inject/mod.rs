@@ -8,12 +8,14 @@
 //!    locks matter. `remote` has a thread of the process make the system calls for that.
 //! 3. `stubs` writes a jump over the first five bytes of each function, which `detour` makes room
 //!    for. That catches every call, however the caller came by the function's address.
+//! 4. `unwind_index` and `call_frames` supply the unwind tables that a static program lacks.
 //!
 //! The process must run on whenever we are killed, so every step leaves it in a state that it can
 //! run in for good. Hooks without a recorder only pass their calls on, and the next recorder takes
 //! them away. Leaving restores the five bytes, and unmaps no code.
 
 mod allocators;
+mod call_frames;
 mod detour;
 mod image;
 mod launch;

@@ -167,16 +167,17 @@ impl ObjectPlan {
         let lacks_symbols = is_stripped && debug_file.is_none();
         let is_static = info.is_some_and(|info| info.is_static);
         if is_static && lacks_symbols {
-            return Err(Refusal::Stripped(hidden.unwrap_or("its C library")));
+            return Err(Refusal::Stripped(hidden.unwrap_or("C library")));
         }
-        plan.add_symbols(&symbols, &binary.file.bytes, base_name(path), is_executable)
-            .map(|has_other_operators| {
-                // Without symbols, there is no telling whose the operators are.
-                let is_incomplete = plan.model.is_none() || has_other_operators;
-                plan.missed = hidden
-                    .filter(|_| lacks_symbols && is_incomplete)
-                    .map(Refusal::Stripped);
-            })?;
+        let has_other_operators =
+            plan.add_symbols(&symbols, &binary.file.bytes, base_name(path), is_executable)?;
+        // Without symbols, there is no telling whose the operators are.
+        let is_incomplete = lacks_symbols && (plan.model.is_none() || has_other_operators);
+        plan.missed = hidden.filter(|_| is_incomplete).map(Refusal::Stripped);
+        if plan.c_library == Some(CLibrary::Musl) {
+            let functions = symbols.iter().filter(|symbol| symbol.is_function);
+            plan.unwind_index = UnwindIndex::completed(&elf, functions.map(|one| one.address));
+        }
         Ok(Some(plan))
     }
 

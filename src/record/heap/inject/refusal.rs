@@ -28,7 +28,7 @@ pub enum Refusal {
     #[error("its C library is neither glibc nor musl, or its file cannot be read")]
     UnknownCLibrary,
     #[error(
-        "it has {0} linked in and is stripped, and hooking that needs its symbol table; use the \
+        "it is stripped, and its symbol table is needed to hook the {0} in it; use the \
          unstripped binary, or install its debug file under /usr/lib/debug/.build-id"
     )]
     Stripped(&'static str),

@@ -227,14 +227,14 @@ impl RingSender {
     #[inline(always)]
     pub fn put_call(self, tag: SlotTag, words: [u64; 4]) -> bool {
         let is_put = self.put(tag, words);
-        if !is_put {
+        if !is_put && mapped().is_some() {
             self.ring.dropped.0.fetch_add(1, Ordering::Relaxed);
         }
         is_put
     }
 
     /// Waits until the recorder has moved on from `tail`, has shown that it is busy with a scan, or
-    /// `is_done`. Returns false if it has stalled, or is gone.
+    /// `is_done`. Returns false if it has stalled, is gone, or wants no more calls.
     #[cold]
     fn wait_for_recorder(self, tail: u64, is_done: impl Fn() -> bool) -> bool {
         let ring = self.ring;
@@ -243,6 +243,8 @@ impl RingSender {
         for _ in 0..timeout / POLL_INTERVAL_NS {
             if ring.is_closed() {
                 STATE.ring.store(0, Ordering::Release);
+            }
+            if mapped().is_none() {
                 return false;
             }
             if ring.tail.0.load(Ordering::Acquire) != tail

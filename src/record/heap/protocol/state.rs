@@ -40,7 +40,7 @@ pub struct LibraryState {
 /// The functions of the C library, besides its allocator's, that an injected library hooks. It
 /// exports a function of each name.
 pub const PROCESS_FUNCTIONS: [&str; 9] = [
-    "mmap", "munmap", "mremap", "dlclose", "prctl", "syscall", "exit", "_exit", "fork",
+    "mmap", "munmap", "mremap", "dlclose", "prctl", "syscall", "exit", "_Exit", "fork",
 ];
 
 /// An injected library has no thread-local storage. It keeps each thread's state in a hash table,

@@ -29,8 +29,8 @@ static NEXT_EXIT: AtomicUsize = AtomicUsize::new(0);
 /// variables.
 pub fn install(static_bytes: usize) {
     note_own_memory(static_bytes);
-    ExportedFunction::_exit.send_to(hook_address!(exit_at_once));
-    ExportedFunction::_Exit.send_to(hook_address!(exit_at_once));
+    ExportedFunction::_exit.send_to(hook_address!(exit_at_once::<false>));
+    ExportedFunction::_Exit.send_to(hook_address!(exit_at_once::<true>));
     ExportedFunction::exit.send_to(hook_address!(exit));
     ExportedFunction::daemon.send_to(hook_address!(daemon));
 }
@@ -88,9 +88,14 @@ extern "C" fn after_handlers(call: &SavedCall) -> Decision {
     Decision::returning(0)
 }
 
-extern "C" fn exit_at_once(call: &SavedCall) -> Decision {
+extern "C" fn exit_at_once<const IS_ISO: bool>(call: &SavedCall) -> Decision {
     announce_exit(call);
-    Decision::jumping_to(ExportedFunction::_exit.next())
+    let export = if IS_ISO {
+        ExportedFunction::_Exit
+    } else {
+        ExportedFunction::_exit
+    };
+    Decision::jumping_to(export.next())
 }
 
 extern "C" fn exit(_: &SavedCall) -> Decision {
