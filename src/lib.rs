@@ -66,6 +66,7 @@ mod recording;
 #[cfg(feature = "cli")]
 mod render;
 mod reports;
+mod snapshot;
 mod symbols;
 #[cfg(feature = "cli")]
 mod ui;

@@ -15,7 +15,7 @@ const QUESTIONS: [(&str, &[&str]); 5] = [
         "Why does it wait?",
         &["locks", "critical-path", "processes"],
     ),
-    ("Who holds the memory?", &["memory"]),
+    ("Who holds the memory?", &["memory", "snapshot"]),
     ("What changed?", &["diff", "compare"]),
 ];
 

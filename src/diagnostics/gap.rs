@@ -7,6 +7,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::heap_walk::{self, HeapFault, OtherAllocator};
 use super::{counted, listed};
 
 /// A part of the program that is missing from a recording.
@@ -67,6 +68,19 @@ pub enum Gap {
         bytes: u64,
         is_mapped: bool,
     },
+    /// Anonymous memory that a snapshot could not look into, since it is not glibc's.
+    HeapNotWalked {
+        process: ProcessName,
+        allocator: OtherAllocator,
+        bytes: u64,
+    },
+    /// glibc's heap did not add up as a snapshot walked it.
+    HeapInconsistent {
+        process: ProcessName,
+        cause: HeapFault,
+        address: u64,
+        skipped_bytes: u64,
+    },
     /// A kind of gap that a later version of trace wrote.
     #[serde(other)]
     Unknown,
@@ -75,7 +89,7 @@ pub enum Gap {
 /// The function by which [`Gap::OwnAllocator`] knows a Go program.
 pub const GO_ALLOCATOR: &str = "runtime.mallocgc";
 /// Page faults are no help with Go, whose runtime reuses and clears pages for other callers.
-const GO_ADVICE: &str = "write its own heap profile with `pprof.WriteHeapProfile`, `go test \
+pub(super) const GO_ADVICE: &str = "write its own heap profile with `pprof.WriteHeapProfile`, `go test \
                          -memprofile` or /debug/pprof/heap, and give that file to `trace`";
 
 /// A process as messages name it.
@@ -205,6 +219,8 @@ impl Gap {
             Self::HeapNotScanned { .. } => "not_scanned",
             Self::OwnAllocator { .. } => "own_allocator",
             Self::UnexplainedMemory { .. } => "unexplained_memory",
+            Self::HeapNotWalked { .. } => "not_walked",
+            Self::HeapInconsistent { .. } => "inconsistent_heap",
             Self::Unknown => "unknown_gap",
         }
     }
@@ -221,6 +237,7 @@ impl Gap {
             Self::KernelNotSampled { .. } => GapScope::KernelTime,
             Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => GapScope::Heap,
             Self::OwnAllocator { .. } | Self::UnexplainedMemory { .. } => GapScope::Blocks,
+            Self::HeapNotWalked { .. } | Self::HeapInconsistent { .. } => GapScope::Blocks,
             Self::HeapNotScanned { .. } => GapScope::Scan,
         }
     }
@@ -239,8 +256,8 @@ pub(super) fn process_list(processes: &[ProcessName]) -> String {
 /// What would tell who uses the memory that `program` manages itself. The first to touch a page of
 /// a garbage collector's is often the collector, so a runtime's own profiler is named where it is
 /// known.
-fn advice_on_own_memory(program: &str, is_mapped: bool) -> &'static str {
-    match program {
+pub(super) fn advice_on_own_memory(program: &str, is_mapped: bool) -> Option<&'static str> {
+    Some(match program {
         "java" => {
             "for Java's objects, record with `-XX:StartFlightRecording=settings=profile,\
              filename=app.jfr` and give that file to `trace`"
@@ -251,8 +268,8 @@ fn advice_on_own_memory(program: &str, is_mapped: bool) -> &'static str {
         _ if is_mapped && program.starts_with("python") => {
             "with PYTHONMALLOC=malloc, Python's small objects are blocks too"
         }
-        _ => "`trace top --weight touched` shows who first touched it",
-    }
+        _ => return None,
+    })
 }
 
 /// What is missing, why, and what would see it.
@@ -358,7 +375,19 @@ impl std::fmt::Display for Gap {
                     "static variables, deep stacks or an allocator of its own"
                 },
                 advice_on_own_memory(program, *is_mapped)
+                    .unwrap_or("`trace top --weight touched` shows who first touched it")
             ),
+            Self::HeapNotWalked {
+                process,
+                allocator,
+                bytes,
+            } => heap_walk::write_not_walked(f, process, *allocator, *bytes),
+            Self::HeapInconsistent {
+                process,
+                cause,
+                address,
+                skipped_bytes,
+            } => heap_walk::write_inconsistent(f, process, (*cause, *address), *skipped_bytes),
             Self::Unknown => {
                 f.write_str("a part of the program was not recorded; a newer trace says which")
             }

@@ -9,6 +9,7 @@ mod comparing;
 mod empty_reason;
 mod error;
 mod gap;
+mod heap_walk;
 mod java;
 mod notice;
 mod perf;
@@ -33,6 +34,7 @@ pub use error::{Error, ErrorKind, Result};
 pub(crate) use gap::{
     CallLoss, GO_ALLOCATOR, Gap, GapScope, HeapObstacle, ProcessName, ScanObstacle,
 };
+pub(crate) use heap_walk::{HeapFault, OtherAllocator};
 pub(crate) use java::JavaNotice;
 use notice::notices;
 pub(crate) use perf::PerfNotice;

@@ -1,6 +1,6 @@
 //! What readers find wrong with an input, or worth knowing about it.
 
-use super::{counted, notices};
+use super::{WhyUnnamed, counted, listed, notices};
 use crate::model::seconds;
 
 notices! {
@@ -18,6 +18,11 @@ notices! {
             "a CPU's ring buffer looks full, so it wrapped and lost its oldest events; --since {} \
              keeps to the time that every CPU covers",
             seconds(complete_from)
+        ),
+        Warning "core_binaries" CoreLacksBinaries { names: Vec<String>, why: WhyUnnamed } => format!(
+            "the variables and C++ types of {} have no names, and a stack that passes through \
+             there counts as a root in full, which can hide a leak: {why}",
+            listed(&names)
         ),
         Note "estimates" ScaledHeapSamples { interval: u64 } => format!(
             "the figures are estimates, scaled up from one sample in every {interval} bytes"

@@ -15,6 +15,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use formats::core::CoreAnalysis;
 pub(crate) use formats::text::FOLDED;
 pub(crate) use io::origin::{Origin, ReadProgress};
 use io::source::ByteWindow;
@@ -40,9 +41,10 @@ pub(crate) struct InputFormat {
     read: fn(ReadContext<'_>) -> Result<()>,
 }
 
-/// The names of the formats that `trace record` writes. It writes the last two when it samples
-/// through gdb.
-pub(crate) const RECORDER_FORMATS: [&str; 3] = [
+/// The names of the formats that `trace snapshot` and `trace record` write. The last two are for
+/// samples through gdb.
+pub(crate) const RECORDER_FORMATS: [&str; 4] = [
+    formats::perf::SNAPSHOT_FORMAT.name,
     formats::perf::FORMAT.name,
     formats::json::GPROF2DOT.name,
     formats::pprof::FORMAT.name,
@@ -56,6 +58,7 @@ struct ReadContext<'a> {
     catalog: &'a mut Catalog,
     sink: &'a mut dyn Sink,
     unwinder: &'a dyn Unwind,
+    cores: &'a dyn CoreAnalysis,
     /// The input's path, if it has one, for finding the files beside it.
     path: Option<&'a Path>,
     /// The file behind `source`, if it is not compressed and can be read at any offset.
@@ -106,7 +109,12 @@ impl Input {
     }
 
     /// Pushes every event into `sink`, and returns the tables that they refer to.
-    pub fn read(mut self, unwinder: &dyn Unwind, sink: &mut dyn Sink) -> Result<Catalog> {
+    pub fn read(
+        mut self,
+        unwinder: &dyn Unwind,
+        cores: &dyn CoreAnalysis,
+        sink: &mut dyn Sink,
+    ) -> Result<Catalog> {
         let mut catalog = Catalog::new(self.format.conventions);
         catalog.host.pack = self.pack;
         let source = &mut self.source;
@@ -118,6 +126,7 @@ impl Input {
             catalog: &mut catalog,
             sink,
             unwinder,
+            cores,
             path,
             file,
             progress,

@@ -1,7 +1,7 @@
 //! Decides which format an input is in. Every format needs evidence of its own: none is a fallback
 //! for input that matches nothing else.
 
-use super::formats::{ftrace, go, gperftools, heap, jfr, json, osv, perf, pprof, text};
+use super::formats::{core, ftrace, go, gperftools, heap, jfr, json, osv, perf, pprof, text};
 use super::io::source::ByteWindow;
 use super::{HEAD_BYTES, InputFormat, foreign};
 use crate::diagnostics::{Error, Result};
@@ -10,8 +10,10 @@ use crate::model::limits;
 /// The formats that have a magic number or another unmistakable sign, in the order in which they
 /// are tried.
 const BY_SIGNATURE: &[InputFormat] = &[
+    perf::SNAPSHOT_FORMAT,
     perf::HEAP_FORMAT,
     perf::FORMAT,
+    core::FORMAT,
     osv::V3,
     osv::DUMP,
     gperftools::FORMAT,

@@ -174,6 +174,12 @@ impl Catalog {
         }))
     }
 
+    /// Interns a stack of one frame, which has a name and nothing else.
+    pub fn named_stack(&mut self, name: &str) -> Result<StackId> {
+        let frame = self.named_frame(name);
+        self.stack(&[frame])
+    }
+
     /// Interns a stack, innermost frame first.
     pub fn stack(&mut self, frames: &[FrameId]) -> Result<StackId> {
         self.stacks.add_whole(frames)

@@ -16,6 +16,15 @@ pub struct Conventions {
     pub recorder: RecorderFamily,
     /// Whether its main events are the calls to an allocator, though it may have others.
     pub is_mainly_heap: bool,
+    /// What it was taken from, if all that it has is the heap of a process at one moment.
+    pub snapshot: Option<SnapshotSource>,
+}
+
+/// What a walk of the heap was made in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SnapshotSource {
+    Process,
+    Core,
 }
 
 /// How far the times of events can be compared, where there are times.
@@ -95,6 +104,11 @@ impl Conventions {
         conventions
     };
 
+    /// For what `trace snapshot` writes. Its blocks have no stacks, so their holders come first.
+    pub const SNAPSHOT: Self = Self::of_snapshot(SnapshotSource::Process);
+
+    pub const CORE: Self = Self::of_snapshot(SnapshotSource::Core);
+
     /// For Java Flight Recorder's events, which give the same weights as Linux's.
     pub const JAVA_EVENTS: Self = {
         let mut conventions = Self::LINUX_EVENTS;
@@ -118,6 +132,7 @@ impl Conventions {
         merges_names: true,
         recorder: RecorderFamily::Osv,
         is_mainly_heap: false,
+        snapshot: None,
     };
 
     const fn of(default_weight: Weight, weights: &'static [Weight]) -> Self {
@@ -129,7 +144,14 @@ impl Conventions {
             merges_names: false,
             recorder: RecorderFamily::Linux,
             is_mainly_heap: false,
+            snapshot: None,
         }
+    }
+
+    const fn of_snapshot(source: SnapshotSource) -> Self {
+        let mut conventions = Self::of(Weight::Retained, &[]);
+        conventions.snapshot = Some(source);
+        conventions
     }
 
     /// Whether the format can give `weight`. One weight of the heap stands for all of them.

@@ -54,7 +54,7 @@ pub(crate) use code::{
     AddressSpace, Addressing, Code, Declaration, Frame, FramePointerUse, FunctionDetails,
     FunctionIdentity, FunctionLine, Location, Mapping, Module, NamedFrame, Symbol, base_name,
 };
-pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, Stripping};
+pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, SnapshotSource, Stripping};
 pub(crate) use event::{
     AllocationLayer, CpuContext, DataAddress, DeadlockWait, Decode, Event, EventKind, EventName,
     FieldValue, HeapScan, HeapTotals, Holder, HolderId, Lifetime, Lock, LockId, LockKind, Locks,

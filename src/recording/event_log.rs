@@ -127,6 +127,7 @@ fn to_kept(meaning: Meaning<'_>) -> KeptMeaning {
             address,
             layer,
         },
+        Meaning::FoundBlocks(site) => Meaning::FoundBlocks(site),
         Meaning::Free(address) => Meaning::Free(address),
         Meaning::FreeFromSite(site, lifetime) => Meaning::FreeFromSite(site, lifetime),
     })

@@ -6,6 +6,7 @@ use crate::analysis::EventSource;
 use crate::diagnostics::{Result, SymbolNotice, Warning};
 use crate::input::{Input, InputFormat, Origin, ReadProgress};
 use crate::model::{Catalog, Conventions, Sink};
+use crate::snapshot::CoreSnapshots;
 use crate::symbols::Locator;
 use crate::unwind::Unwinder;
 
@@ -74,7 +75,9 @@ impl EventSource for FileEvents<'_> {
             Some(input) => input,
             None => Input::open(&self.origin, self.progress)?,
         };
-        self.catalog = input.read(&Unwinder::new(self.locator, self.origin.path()), sink)?;
+        let (locator, path) = (self.locator, self.origin.path());
+        let cores = CoreSnapshots { locator, path };
+        self.catalog = input.read(&Unwinder::new(locator, path), &cores, sink)?;
         Ok(&self.catalog)
     }
 }

@@ -71,13 +71,19 @@ fn heading_lines(overview: &Overview, line: &CommandLine, paint: Paint) -> Vec<S
     if let count @ 1.. = overview.thread_count() {
         facts.push(counted(count, "thread"));
     }
-    if let Some(length @ 1..) = overview.length() {
+    if let Some(pause) = overview.snapshot().and_then(|it| it.pause_nanoseconds) {
+        facts.push(format!("stopped for {}", duration(pause)));
+    } else if let Some(length @ 1..) = overview.length() {
         facts.push(format!("recorded for {}", duration(length)));
     }
     let first = match facts.is_empty() {
         true => name,
         false => format!("{name}: {}", facts.join(", ")),
     };
+
+    if overview.snapshot().is_some() {
+        return vec![paint.bold(truncated(&first, WIDTH))];
+    }
 
     let mut kinds: Vec<_> = summary.event_counts().collect();
     kinds.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
@@ -390,6 +396,10 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
         .field("formats", overview.summary.formats())?
         .field("command", &overview.command)?
         .field("duration_ns", overview.length())?
+        .field(
+            "pause_ns",
+            overview.snapshot().and_then(|it| it.pause_nanoseconds),
+        )?
         .field("threads", overview.thread_count())?
         .field("events", streamed(events))?
         .field("trusted", overview.is_trusted())?

@@ -61,6 +61,11 @@ impl<'p> FunctionWeight<'p> {
     pub fn total_weight(&self) -> u64 {
         self.sums.total.weight
     }
+
+    /// The number of events or blocks behind its self weight.
+    pub(crate) fn self_hits(&self) -> u64 {
+        self.sums.own.hits
+    }
 }
 
 /// Which frames of a stack a table counts.

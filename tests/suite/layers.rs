@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::support::root;
 
 /// From the top down. The modules of one layer may use each other.
-const LAYERS: [&[&str]; 14] = [
+const LAYERS: [&[&str]; 15] = [
     &["api"],
     &["cli"],
     &["ui"],
@@ -14,6 +14,7 @@ const LAYERS: [&[&str]; 14] = [
     &["profile"],
     &["recording"],
     &["record"],
+    &["snapshot"],
     &["analysis"],
     &["unwind"],
     &["symbols"],

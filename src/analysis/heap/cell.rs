@@ -21,6 +21,8 @@ pub struct SiteCell {
     /// Blocks from before the time slice that were live at its start. A cell that has any has no
     /// `allocations`.
     pub carried: u64,
+    /// Blocks that a walk of the heap found, unless they are `carried`. They are no `allocations`.
+    pub found: u64,
     /// How long its blocks lived, if it is a cell for those of one lifetime.
     pub lifetime: Lifetime,
     /// Blocks that have not been freed so far.
@@ -58,6 +60,11 @@ impl SiteCell {
             0 => self.open + self.abandoned,
             _ => 0,
         }
+    }
+
+    /// The blocks that it added to the heap in its bin, freed or not.
+    pub fn added(&self) -> u64 {
+        self.allocations + self.carried + self.found
     }
 
     /// The blocks that were live at the end of the slice.

@@ -44,7 +44,7 @@ impl HeapAggregator {
                 allocations: cell.allocations,
                 temporary: cell.temporary,
                 short_lived: cell.short_lived,
-                kept: cell.allocations + cell.carried - cell.frees_in_bin,
+                kept: cell.added() - cell.frees_in_bin,
                 live: cell.live(),
                 leaked: cell.unfreed(),
                 reachable: 0,
@@ -71,6 +71,8 @@ impl HeapAggregator {
             .iter_mut()
             .for_each(|cell| cell.catch_up_with_peak(peaks));
         let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
+        let found_bytes = self.add_found(catalog, selector);
+        let is_log = catalog.conventions.snapshot.is_none();
         let has_usable_sizes = self
             .cells
             .iter()
@@ -80,6 +82,9 @@ impl HeapAggregator {
             self.bins.map_or(0, |bins| bins.count),
             self.level.live_bytes,
         );
+        for bytes in &mut self.timeline {
+            *bytes = bytes.saturating_add(found_bytes);
+        }
         let usable_size = |site: &AllocationSite| {
             site.allocated
                 .or(model.map(|model| model.usable_size(site.requested)))
@@ -117,15 +122,18 @@ impl HeapAggregator {
             !is_of_mappings && !self.options.born_in_slice && !self.options.by_lifetime
         });
         let facts = HeapFacts {
-            has_calls: true,
-            has_totals: true,
-            has_peaks: catalog.has_frees,
+            has_calls: is_log,
+            has_totals: is_log,
+            has_peaks: catalog.has_frees && is_log,
+            is_walked: !is_log,
+            found_bytes,
             lacks_blocks: false,
             has_frees: catalog.has_frees,
-            has_usable_sizes: has_usable_sizes || model.is_some(),
+            // A walk has only usable sizes, and so nothing to set them against.
+            has_usable_sizes: is_log && (has_usable_sizes || model.is_some()),
             has_scan: scan.is_some(),
             has_pins: pins.is_some(),
-            has_lifetimes: self.has_lifetimes,
+            has_lifetimes: self.has_lifetimes && is_log,
             has_copies: catalog.describes_churn && sample_interval(catalog) == 0 && !is_of_mappings,
             is_born_in_slice: self.options.born_in_slice,
             peak_margins: sampled_peak.as_ref().map(|peak| peak.margins),
@@ -196,8 +204,7 @@ impl HeapAggregator {
                 ..HeapUsage::default()
             };
             let in_history = keeps_history.then_some(index);
-            let change = bytes(cell.allocations + cell.carried)
-                .wrapping_sub(bytes(cell.frees_in_bin)) as i64;
+            let change = bytes(cell.added()).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
             let growth = if keeps_history { 0 } else { change };
             let time = bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
             let row = StackRow {

@@ -16,11 +16,12 @@
 //! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
 //! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how
 //! long their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability`
-//! adds what a scan for pointers found, and `resident` what was in memory. `snapshots` handles the
-//! inputs that have sums instead of calls.
+//! adds what a scan for pointers found, `found` what a walk of the heap did, and `resident` what was
+//! in memory. `snapshots` handles the inputs that have sums instead of calls.
 
 mod cell;
 mod finish;
+mod found;
 pub(crate) mod history;
 mod ledger;
 mod lifetimes;
@@ -33,6 +34,8 @@ mod snapshots;
 mod tests;
 pub(crate) mod usage;
 pub(crate) mod weights;
+
+use std::collections::BTreeMap;
 
 use cell::SiteCell;
 pub use finish::HeapResult;
@@ -113,6 +116,8 @@ pub struct HeapAggregator {
     timeline: Vec<u64>,
     releases: Vec<CohortRelease>,
     snapshots: SnapshotAggregator,
+    /// How many blocks of each site a walk of the heap found.
+    found: BTreeMap<SiteId, u64>,
     /// Frees of blocks whose allocations are not in the input.
     unmatched_frees: u64,
     /// Allocations at the address of a live block, whose free must therefore be missing.
@@ -161,6 +166,7 @@ impl Analysis for HeapAggregator {
             Meaning::ProcessEnd if event.time < selector.range.end => {
                 self.abandon(catalog[event.thread].pid)
             }
+            Meaning::FoundBlocks(site) => self.note_found(catalog, selector, event, site),
             Meaning::Heap(totals) => self.snapshots.event(catalog, selector, event, totals),
             _ => {}
         }
@@ -227,6 +233,7 @@ impl HeapAggregator {
             timeline: Vec::new(),
             releases: Vec::new(),
             snapshots: SnapshotAggregator::new(bins, options.born_in_slice),
+            found: BTreeMap::new(),
             unmatched_frees: 0,
             lost_frees: 0,
         }

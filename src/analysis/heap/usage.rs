@@ -210,6 +210,10 @@ pub struct HeapRow {
 pub struct HeapFacts {
     /// Whether the input is a log of calls, as opposed to a snapshot of sums.
     pub has_calls: bool,
+    /// Whether all its blocks come from a walk of the heap, which gives their exact usable sizes.
+    pub is_walked: bool,
+    /// The bytes of the blocks that such a walk found, and that no log has.
+    pub found_bytes: u64,
     /// Whether allocations were counted even if they were later freed.
     pub has_totals: bool,
     pub has_frees: bool,
@@ -331,6 +335,8 @@ impl HeapFacts {
     /// Combines the facts of two inputs. A weight is then available only if both can give it.
     pub fn merge(&mut self, other: &Self) {
         self.has_calls &= other.has_calls;
+        self.is_walked &= other.is_walked;
+        self.found_bytes = self.found_bytes.saturating_add(other.found_bytes);
         self.has_totals &= other.has_totals;
         self.has_frees &= other.has_frees;
         self.has_peaks &= other.has_peaks;

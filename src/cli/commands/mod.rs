@@ -6,6 +6,7 @@ mod interactive;
 mod osv;
 mod record;
 mod reports;
+mod snapshot;
 mod tools;
 
 use comparing::{compare, diff};
@@ -108,6 +109,12 @@ pub enum Command {
   trace record --off-cpu -- ./my-server
   trace record --gdb --locate loc.filename:loc.linnum:loc.charnum -- ./compiler big.src")]
     Record(record::RecordArgs),
+    /// Show what holds the heap of a running process, which needs no preparation
+    #[command(after_help = "Examples:
+  trace snapshot --pid 1234 -o before.data
+  trace snapshot --pid my-server -o after.data
+  trace diff before.data after.data")]
+    Snapshot(snapshot::SnapshotArgs),
     /// Make one archive of a recording and all that is needed to read it elsewhere
     Pack(pack::PackArgs),
     /// List or clear the binaries kept for old recordings
@@ -210,6 +217,7 @@ impl Command {
             Self::Report(args) => args.run(console),
             Self::Convert(args) => args.run(console),
             Self::Record(args) => args.run(console),
+            Self::Snapshot(args) => args.run(console),
             Self::Summary(args) => args.run(console),
             Self::Symbolize(args) => args.run(console),
             Self::Completions(args) => args.run(console),

@@ -1,5 +1,6 @@
 //! One folder or file for each format.
 
+pub(crate) mod core;
 pub(crate) mod ftrace;
 pub(crate) mod go;
 pub(crate) mod gperftools;

@@ -51,6 +51,16 @@ pub struct Event<'a> {
 }
 
 impl Event<'_> {
+    /// The event for `count` [found blocks](Meaning::FoundBlocks). Its kind is a side band.
+    pub fn of_found_blocks(kind: KindId, thread: ThreadId, site: SiteId, count: u64) -> Self {
+        Self {
+            thread,
+            count,
+            meaning: Meaning::FoundBlocks(site),
+            ..Self::new(kind, StackId::default())
+        }
+    }
+
     /// One sample with nothing but a kind and a stack.
     pub fn new(kind: KindId, stack: StackId) -> Self {
         let thread = ThreadId::default();
@@ -132,6 +142,9 @@ pub enum Meaning<'a> {
         address: Option<u64>,
         layer: AllocationLayer,
     },
+    /// A walk of the heap found as many live blocks of this site as the event's count. They are
+    /// older than any that the input logs, and their stack is only a name.
+    FoundBlocks(SiteId),
     /// The block at this address was freed.
     Free(u64),
     /// One block from this site was freed. The input does not say which, but may say how long it

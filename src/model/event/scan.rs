@@ -34,6 +34,23 @@ pub enum Holder<S = StackId> {
 }
 
 impl<S> Holder<S> {
+    /// The same holder, with any stack that it has converted.
+    pub fn map_stack<T, E>(self, convert: impl FnOnce(S) -> Result<T, E>) -> Result<Holder<T>, E> {
+        Ok(match self {
+            Self::Variable(name) => Holder::Variable(name),
+            Self::Globals(name) => Holder::Globals(name),
+            Self::ThreadStack(stack) => Holder::ThreadStack(convert(stack)?),
+            Self::ThreadLocals => Holder::ThreadLocals,
+            Self::Mapping(stack) => Holder::Mapping(convert(stack)?),
+            Self::OtherMemory(name) => Holder::OtherMemory(name),
+            Self::SeveralRoots(roots) => Holder::SeveralRoots(roots),
+            Self::Blocks { parent, stack } => Holder::Blocks {
+                parent,
+                stack: stack.map(convert).transpose()?,
+            },
+        })
+    }
+
     pub fn stack_mut(&mut self) -> Option<&mut S> {
         match self {
             Self::ThreadStack(stack) | Self::Mapping(stack) => Some(stack),

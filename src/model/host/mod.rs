@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use cpu_counters::{CounterReading, CpuTime, ThreadCounters};
 pub use guest::{Guest, GuestModule, GuestSymbol};
 pub use packed::{PackManifest, PackedFile, PackedFiles, ReplacedFile};
-pub use subject::{DeadlockedThread, RecordedSubject};
+pub use subject::{DeadlockedThread, RecordedSubject, SnapshotFacts};
 
 /// The Linux machine that made a recording.
 #[derive(Debug, Default)]

@@ -19,6 +19,17 @@ pub struct RecordedSubject {
     pub stops_threads: bool,
     /// Whether the time for which a thread was ready but had no CPU could be counted.
     pub counts_runnable: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<SnapshotFacts>,
+}
+
+/// What is known of a process of which there is only a snapshot.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SnapshotFacts {
+    pub threads: u64,
+    /// How long it was stopped for, over all attempts. A core does not say.
+    pub pause_nanoseconds: Option<u64>,
 }
 
 /// One thread of a deadlock. A deadlock is a list of these, in which each waits for the next, and

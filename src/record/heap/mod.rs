@@ -40,8 +40,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use forks::EndedAncestors;
 use library::PreloadLibrary;
-use output::PacketOutput;
-pub use output::heap_event;
+pub use output::{PacketOutput, heap_event};
 use packets::PacketEncoder;
 pub use polling::record_by_polling;
 use process::{InheritedState, PidAnchor, RecordedProcess};

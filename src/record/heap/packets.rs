@@ -161,6 +161,29 @@ impl PacketEncoder {
         self.sites - 1
     }
 
+    /// Defines a stack of one frame that is called `name`, and returns its number.
+    pub fn add_name(&mut self, name: &str) -> u32 {
+        self.step(step::NAME, &[]);
+        self.put_name(name);
+        self.stacks += 1;
+        self.stacks - 1
+    }
+
+    /// Defines the site of `count` blocks that a walk of the heap found, and returns its number.
+    pub fn add_found(&mut self, stack: u32, size: u64, count: u64) -> u32 {
+        self.step(step::FOUND, &[stack.into(), size, count]);
+        self.sites += 1;
+        self.sites - 1
+    }
+
+    fn put_name(&mut self, name: &str) {
+        /// It must fit in a packet, and the names of Rust's statics can be very long.
+        const MAX_NAME_BYTES: usize = 4 << 10;
+        let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+        put(&mut self.steps, name.len() as u64);
+        self.steps.extend_from_slice(name.as_bytes());
+    }
+
     pub fn end_process(&mut self) {
         self.step(step::PROCESS_END, &[]);
     }
@@ -172,8 +195,6 @@ impl PacketEncoder {
 
     /// Defines the next holder of the scan. `stack` is the number of its stack, if it has one.
     pub fn add_holder<S>(&mut self, added: &Holder<S>, stack: Option<u32>) {
-        /// It must fit in a packet, and the names of Rust's statics can be very long.
-        const MAX_NAME_BYTES: usize = 4 << 10;
         let (code, holders, name): (_, &[_], _) = match added {
             Holder::Variable(name) => (holder::VARIABLE, &[], Some(name)),
             Holder::Globals(name) => (holder::GLOBALS, &[], Some(name)),
@@ -195,10 +216,7 @@ impl PacketEncoder {
         for number in holders.iter().map(|id| id.0).chain(stack) {
             put(&mut self.steps, number.into());
         }
-        if let Some(name) = name.map(|name| &name[..name.floor_char_boundary(MAX_NAME_BYTES)]) {
-            put(&mut self.steps, name.len() as u64);
-            self.steps.extend_from_slice(name.as_bytes());
-        }
+        name.into_iter().for_each(|name| self.put_name(name));
     }
 
     /// Says what the scan found of the newest `count` live blocks of `site` that it has not

@@ -1,4 +1,4 @@
-//! Takes a [snapshot](crate::record::snapshot) of a recorded process, as that or the recording
+//! Takes a [snapshot](crate::snapshot) of a recorded process, as that or the recording
 //! ends, and stores what it shows.
 //!
 //! A snapshot needs the live blocks as they are at the moment when the threads stand still. The
@@ -14,14 +14,12 @@ use super::process::RecordedProcess;
 use super::protocol::{ResizeState, kind};
 use super::ring_reader::RingEntry;
 use crate::diagnostics::{Error, Result, ScanObstacle};
-use crate::model::{Reachability, SiteId};
+use crate::model::SiteId;
 use crate::record::linux::procfs;
 use crate::record::observer::Observer;
 use crate::record::records::{RecordStamp, TaskId};
-use crate::record::snapshot::{
-    self, Activity, Block, BlockOrigin, HolderStack, ProcessLayout, ProcessReader, Snapshot,
-    ThreadState,
-};
+use crate::record::snapshot::{self, ProcessReader, ProcessState, ThreadState};
+use crate::snapshot::{Activity, Block, BlockOrigin, ProcessLayout, Snapshot};
 
 /// With less anonymous memory than this, a scan takes no more than a few milliseconds.
 const MAX_BRIEF_BYTES: u64 = 4 << 20;
@@ -247,6 +245,12 @@ impl HeapCollector {
         };
         process.pass_on_blocks(&mut self.ended_ancestors);
         blocks.extend(process.allocations.take_blocks());
+        let unwound = if blocks.is_empty() { &[] } else { threads };
+        let state = ProcessState::read(memory, unwound, observer);
+        let has_inherited = blocks.iter().any(|block| block.origin.is_inherited());
+        if has_inherited && !process.allocations.forks.has_forked() {
+            snapshot::skip_shared_pages(memory, &state.mappings, &mut blocks);
+        }
         let resized = threads.iter().filter_map(|thread| {
             let state = resize_state(memory, thread, process.inherited.resize_state_offset);
             let start = Some(state.address.into_inner()).filter(|&start| start != 0)?;
@@ -266,9 +270,12 @@ impl HeapCollector {
                     .contains(&sites[site as usize].stack)
             },
             resized: resized.collect(),
-            has_forked: process.allocations.forks.has_forked(),
+            allocators_variables: Vec::new(),
+            may_be_in_allocator: false,
+            skips_inherited: memory.skips_inherited,
         };
-        let snapshot = snapshot::capture(memory, &layout, threads, blocks, observer, progress)?;
+        let (snapshot, _) =
+            crate::snapshot::capture(&state.with(memory), &layout, blocks, progress)?;
         // If it was killed meanwhile, the pointers in the rest of its memory were missed.
         self.check_writer(number, memory)?;
         Ok(snapshot)
@@ -322,32 +329,11 @@ impl HeapCollector {
         let process = &self.processes[&number];
         let (task, sites) = (TaskId::main(process.pid), process.allocations.sites());
         let progress = self.scan_progress.clone().unwrap_or_default();
-        let mut scan = snapshot.analyse(|site| sites[site as usize].stack, &progress);
-        self.out.enter(observer, task, time)?.begin_scan();
-        for holder in &mut scan.holders {
-            let packets = self.out.enter(observer, task, time)?;
-            let stack = match holder.stack_mut().copied() {
-                Some(HolderStack::Frame(address)) => {
-                    observer.note_stack(RecordStamp::new(task, packets.start()), &[address])?;
-                    Some(packets.add_stack(&[address], false))
-                }
-                Some(HolderStack::Recorded(number)) => Some(number),
-                None => None,
-            };
-            packets.add_holder(holder, stack);
-        }
+        let scan = snapshot.analyse(|site| sites[site as usize].stack, &progress);
         let number_of = |site: SiteId| sites[site.index()].number;
-        for group in scan.blocks {
-            let reachability = match group.reachability {
-                Reachability::IndirectlyLost(head) => {
-                    Reachability::IndirectlyLost(SiteId(number_of(head)))
-                }
-                same @ (Reachability::Held(_) | Reachability::Lost) => same,
-            };
-            let packets = self.out.enter(observer, task, time)?;
-            packets.add_scanned(number_of(group.site), group.count, reachability);
-        }
-        self.out.flush(observer)
+        let stamp = RecordStamp::new(task, time);
+        self.out
+            .store_scan(observer, stamp, scan, number_of, |stack| stack)
     }
 }
 

@@ -12,19 +12,10 @@ use super::procfs;
 use crate::input::shared::maps::MapsLine;
 use crate::record::heap::is_recorders_file;
 use crate::record::records::{ResidentSize, TaskId};
+use crate::snapshot::ProcessMapping;
 
 /// The zeroed variables of the preloaded library take less than this.
 const MAX_LIBRARY_VARIABLES: u64 = 2 << 20;
-
-/// One line of `/proc/PID/maps`.
-pub struct ProcessMapping {
-    pub range: Range<u64>,
-    pub path: String,
-    /// Such as `r-xp`.
-    pub permissions: String,
-    /// Whether it is the ring or the library that `--heap` adds to a process.
-    pub is_recorders: bool,
-}
 
 /// What one walk of a process's page tables found.
 #[derive(Clone, Copy)]

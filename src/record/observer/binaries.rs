@@ -3,11 +3,9 @@
 //! one that ran.
 
 use std::fs::File;
-use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use crate::diagnostics::RecordNotice;
@@ -15,9 +13,9 @@ use crate::model::{AddressSpace, Map, Mapping, ModuleId};
 use crate::record::Notify;
 use crate::record::linux::procfs;
 use crate::record::records::{MmapRecord, TaskId};
+use crate::snapshot::LoadedImage;
+use crate::symbols::BuildIdCache;
 use crate::symbols::formats::build_id;
-use crate::symbols::locate::binary::Binary;
-use crate::symbols::{BuildIdCache, SymbolOptions};
 use crate::unwind::UnwindTables;
 
 const VDSO: &str = "[vdso]";
@@ -50,23 +48,6 @@ enum BinaryKey {
         inode: u64,
         changed: [i64; 2],
     },
-}
-
-/// A binary where one process has loaded it.
-pub struct LoadedImage {
-    pub path: String,
-    /// Its addresses in the process, zeroed variables included.
-    pub range: Range<u64>,
-    binary: Arc<Binary>,
-}
-
-impl LoadedImage {
-    /// The linker name of the variable at `address`, which is in `range`.
-    pub fn variable(&self, address: u64) -> Option<&str> {
-        let linked = address - self.range.start + self.binary.file.image.start;
-        let (name, _) = self.binary.variable(linked, &SymbolOptions::default())?;
-        Some(name)
-    }
 }
 
 pub fn path_of(file: &File) -> PathBuf {
@@ -234,7 +215,7 @@ impl MappedBinaries {
         Some(LoadedImage {
             path: mapped.path.clone(),
             range: image.start.wrapping_add(bias)..image.end.wrapping_add(bias),
-            binary: binary.clone(),
+            binary: Some(binary.clone()),
         })
     }
 

@@ -10,7 +10,7 @@ use std::fs::File;
 use std::io::BufRead;
 
 use binaries::MappedBinaries;
-pub use binaries::{LoadedImage, open_mapped_files};
+pub use binaries::open_mapped_files;
 use jit::JitFiles;
 
 use super::Notify;
@@ -29,6 +29,7 @@ use crate::model;
 use crate::model::{
     AddressSpace, Attachment, AttachmentKind, CounterReading, CpuTime, RecordedSubject, Set,
 };
+use crate::snapshot::LoadedImage;
 use crate::symbols::{running_kernel_build_id, running_kernel_symbols};
 use crate::unwind::{continue_by_frame_pointers, walk_stack};
 
@@ -132,9 +133,14 @@ impl<'a> Observer<'a> {
 
     /// Stores what is being recorded, and from now on what a monitor finds out about it.
     pub fn begin(&mut self, subject: &RecordedSubject, time: u64, monitor: MonitorFeed) {
+        self.describe(subject, time);
+        self.monitor = Some(monitor);
+    }
+
+    /// Stores what is being recorded from `time` on.
+    pub fn describe(&mut self, subject: &RecordedSubject, time: u64) {
         self.writer
             .attach(Attachment::json(AttachmentKind::Subject, time, subject));
-        self.monitor = Some(monitor);
     }
 
     /// Notes that the sampler has kept a thread from running for this many nanoseconds.

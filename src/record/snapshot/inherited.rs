@@ -7,9 +7,8 @@
 
 use std::ops::Range;
 
-use super::areas::Mapping;
-use super::blocks::Block;
-use super::memory::{Pages, ProcessReader};
+use super::memory::ProcessReader;
+use crate::snapshot::{Block, Memory, Pages, ProcessMapping};
 
 /// Less than this takes only some milliseconds to read.
 const MIN_SKIPPED_BYTES: u64 = 16 << 20;
@@ -19,14 +18,14 @@ const MIN_SKIPPED_BYTES: u64 = 16 << 20;
 /// it has written.
 pub fn skip_shared_pages(
     memory: &mut ProcessReader,
-    mappings: &[Mapping],
+    mappings: &[ProcessMapping],
     blocks: &mut Vec<Block>,
 ) {
     let mut written = |skips_inherited| {
         memory.skips_inherited = skips_inherited;
         let private = mappings
             .iter()
-            .filter(|mapping| mapping.pages == Some(Pages::Written));
+            .filter(|mapping| mapping.pages() == Some(Pages::Written));
         Vec::from_iter(
             private.flat_map(|mapping| memory.runs(mapping.range.clone(), Pages::Written)),
         )

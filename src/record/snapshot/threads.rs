@@ -9,22 +9,13 @@ use crate::record::linux::procfs::{self, TaskStat};
 use crate::record::linux::registers::{self, UserRegisters};
 use crate::record::ptrace::tracer::{self, Tracer};
 use crate::record::records::TaskId;
+use crate::snapshot::Activity;
 
 /// A thread that has not stopped by now is in an uninterruptible sleep. It runs no code of the
 /// program's before it does stop, so the scan goes ahead, with all of that thread's stack as a root.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often the threads are let go and stopped again, in the hope of a better moment.
 const MAX_RETRIES: u32 = 20;
-
-/// What a thread was doing, which decides how much of its state may hold pointers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Activity {
-    /// It has called a function that ends the process.
-    Exiting,
-    InSystemCall,
-    /// It was stopped at any instruction, so the red zone below its stack pointer is in use.
-    Running,
-}
 
 /// A thread that stands still.
 #[derive(Clone)]
@@ -57,14 +48,14 @@ pub fn while_stopped<T: Send>(
     work: impl FnOnce(Vec<ThreadState>) -> T + Send,
 ) -> Result<T, ScanObstacle> {
     tracer::trace(Some(command), move |tracer| {
-        let mut threads = stop_all(tracer, pid)?;
+        let mut threads = states(stop_all(tracer, pid)?);
         for _ in 0..MAX_RETRIES {
             if threads.iter().all(&is_settled) {
                 break;
             }
             tracer.detach_all();
             std::thread::sleep(Duration::from_micros(200));
-            threads = stop_all(tracer, pid)?;
+            threads = states(stop_all(tracer, pid)?);
         }
         let result = work(threads);
         if is_exiting {
@@ -74,7 +65,14 @@ pub fn while_stopped<T: Send>(
     })
 }
 
-fn stop_all(tracer: &mut Tracer<'_>, pid: u32) -> Result<Vec<ThreadState>, ScanObstacle> {
+pub(super) fn states(threads: Vec<(TaskId, ThreadState)>) -> Vec<ThreadState> {
+    threads.into_iter().map(|(_, state)| state).collect()
+}
+
+pub(super) fn stop_all(
+    tracer: &mut Tracer<'_>,
+    pid: u32,
+) -> Result<Vec<(TaskId, ThreadState)>, ScanObstacle> {
     let deadline = Instant::now() + STOP_TIMEOUT;
     // A thread can start another until it has stopped, so they are listed until none is new.
     let mut has_new = true;
@@ -93,7 +91,10 @@ fn stop_all(tracer: &mut Tracer<'_>, pid: u32) -> Result<Vec<ThreadState>, ScanO
             std::thread::sleep(tracer.poll_delay().unwrap_or_default());
         }
     }
-    Ok(tracer.stopped().filter_map(state_of).collect())
+    Ok(tracer
+        .stopped()
+        .filter_map(|task| Some((task, state_of(task)?)))
+        .collect())
 }
 
 /// False for a thread that has ended, and for one of io_uring's, which never leaves the kernel.

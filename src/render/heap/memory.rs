@@ -112,6 +112,18 @@ pub fn write_totals(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Res
                 .map(size_text),
         ),
         (
+            "live",
+            facts
+                .is_walked
+                .then(|| in_blocks(used.live, used.live_blocks)),
+        ),
+        (
+            "older",
+            (facts.found_bytes > 0 && !facts.is_walked).then(|| {
+                size_text(facts.found_bytes) + " from before the recording, named by type or size"
+            }),
+        ),
+        (
             "leaked",
             shows_lost.then(|| in_blocks(used.lost, used.lost_blocks) + &indirect),
         ),

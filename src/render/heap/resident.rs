@@ -6,7 +6,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::analysis::{AllocatorAdvice, ReadingDetail, Remedy, ResidentAccount, ResidentMemory};
 use crate::diagnostics::Result;
-use crate::model::{AllocatorModel, ResidentPart};
+use crate::model::{AllocatorModel, ResidentPart, SnapshotSource};
 use crate::profile::Profile;
 use crate::render::object;
 use crate::render::text::{Paint, bytes, duration, percent};
@@ -19,7 +19,31 @@ struct PartText {
 }
 
 fn text_of(part: ResidentPart, detail: ReadingDetail) -> PartText {
+    let is_snapshot = matches!(detail, ReadingDetail::Snapshot(_));
     let (key, name, meaning) = match part {
+        ResidentPart::Live if is_snapshot => {
+            ("live_bytes", "live blocks", "--weight live or retained")
+        }
+        ResidentPart::Mapped if is_snapshot => (
+            "mapped_bytes",
+            "own mappings",
+            "anonymous memory outside glibc's heap",
+        ),
+        ResidentPart::Unexplained if is_snapshot => (
+            "unexplained_bytes",
+            "unexplained",
+            "counted by the kernel, but in no page that was found",
+        ),
+        ResidentPart::Undivided if is_snapshot => (
+            "undivided_bytes",
+            "not divided",
+            "anonymous memory that could not be looked into",
+        ),
+        ResidentPart::Undivided if detail == ReadingDetail::LateHeap => (
+            "undivided_bytes",
+            "not divided",
+            "blocks from before the recording, free memory and overhead",
+        ),
         ResidentPart::Live => (
             "live_bytes",
             "live blocks",
@@ -115,7 +139,20 @@ fn peak_text(resident: &ResidentMemory) -> String {
     let peak = resident.peak.total();
     let measure = match resident.detail {
         ReadingDetail::Total => "RSS",
-        ReadingDetail::Kinds | ReadingDetail::Heap => "PSS",
+        ReadingDetail::Kinds | ReadingDetail::Heap | ReadingDetail::LateHeap => "PSS",
+        ReadingDetail::Snapshot(SnapshotSource::Process) => {
+            let highest = resident.kernel_peak_bytes;
+            return match highest.saturating_sub(peak) > (peak / 10).max(1 << 20) {
+                true => format!("{} (RSS; it has been {})", bytes(peak), bytes(highest)),
+                false => format!("{} (RSS)", bytes(peak)),
+            };
+        }
+        ReadingDetail::Snapshot(SnapshotSource::Core) => {
+            return format!(
+                "about {} (the core's pages that are not all zeros)",
+                bytes(peak)
+            );
+        }
     };
     let text = format!("{} at most ({measure})", bytes(peak));
     // The recorder only polls resident memory, while the kernel keeps the true peak.
@@ -145,7 +182,12 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Resul
         .at_widest_gap
         .as_ref()
         .filter(|_| resident.has_wider_gap());
-    columns.extend(widest.map(|account| ("widest gap", account)));
+    let moment = if resident.has_walk_at_end() {
+        "end"
+    } else {
+        "widest gap"
+    };
+    columns.extend(widest.map(|account| (moment, account)));
     let row = |name: &str, cell: &dyn Fn(&str, &ResidentAccount) -> String| {
         let cells = columns
             .iter()
@@ -155,7 +197,9 @@ pub fn write_text(out: &mut dyn Write, profile: &Profile, paint: Paint) -> Resul
     let heading = row("", &|moment, account| {
         format!("{moment}, +{}", duration(account.offset))
     });
-    writeln!(out, "{}", paint.dim(heading))?;
+    if !matches!(resident.detail, ReadingDetail::Snapshot(_)) {
+        writeln!(out, "{}", paint.dim(heading))?;
+    }
     for part in ResidentPart::ALL {
         if columns.iter().any(|(_, account)| account.parts[part] > 0) {
             let PartText { name, meaning, .. } = text_of(part, resident.detail);
@@ -188,11 +232,14 @@ pub fn overview_lines(resident: &ResidentMemory, is_sampled: bool, paint: Paint)
     if resident.detail == ReadingDetail::Total {
         return vec![heading];
     }
-    heading += &format!(
-        "; {} at +{}, of which",
-        bytes(parts.total()),
-        duration(*offset)
-    );
+    heading += &match resident.detail {
+        ReadingDetail::Snapshot(_) => ", of which".to_owned(),
+        _ => format!(
+            "; {} at +{}, of which",
+            bytes(parts.total()),
+            duration(*offset)
+        ),
+    };
     let mut present: Vec<_> = ResidentPart::ALL
         .into_iter()
         .filter(|&part| parts[part] > 0)
@@ -259,7 +306,7 @@ impl Serialize for AccountJson<'_> {
 }
 
 pub fn json(resident: &ResidentMemory) -> impl Serialize {
-    let has_heap = resident.detail == ReadingDetail::Heap;
+    let has_heap = resident.is_of_heap();
     let has_kinds = resident.detail != ReadingDetail::Total;
     let advice = resident.advice.iter().map(|advice| {
         let kind = match advice.remedy {

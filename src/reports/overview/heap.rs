@@ -20,6 +20,7 @@ const CONTAINER_GROWTH: &str = concat!(
 const MIN_SHORT_LIVED: u64 = 10_000;
 /// Copying fewer bytes than this costs about as little.
 const MIN_COPIED_BYTES: u64 = 4 << 20;
+pub(super) const PINNED_TITLE: &str = "Free memory that stays resident, by the blocks that keep it";
 
 impl OverviewBuilder<'_, '_> {
     /// Adds the topics that the input has the data for, and the size of its processes.
@@ -41,13 +42,11 @@ impl OverviewBuilder<'_, '_> {
             return Ok(());
         };
         self.keep_warnings(&requested);
-        let is_notable = |pinned: u64| {
-            let mut sizes = facts.resident.iter().map(|one| one.peak.total());
-            sizes.any(|peak| pinned >= notable_bytes(peak))
-        };
-        if totals.pinned_bytes.is_some_and(is_notable) {
-            let title = "Free memory that stays resident, by the blocks that keep it";
-            self.heap_topic("pinned", title, Weight::Pinned)?;
+        if facts.found_bytes > 0 {
+            self.new_and_old()?;
+        }
+        if self.pins_much(&totals) {
+            self.heap_topic("pinned", PINNED_TITLE, Weight::Pinned)?;
             self.suggest(
                 &["memory", "--weight", "pinned"],
                 "resident memory in full, and what pins it",
@@ -63,9 +62,11 @@ impl OverviewBuilder<'_, '_> {
             self.suggest(&["memory", "--weight", "live"], "all of it, as a tree");
         }
         if totals.reachable_bytes.is_some_and(|bytes| bytes > 0) {
-            self.holders()?;
+            self.holders("Reachable at the end, by what holds it")?;
         }
+        // Beside older blocks, the peak would only repeat them.
         if totals.peak_bytes.is_some()
+            && facts.found_bytes == 0
             && self.heap_topic("peak", "Held at the peak", Weight::Peak)?
         {
             self.suggest(
@@ -77,6 +78,37 @@ impl OverviewBuilder<'_, '_> {
         if totals.allocations.is_some() {
             self.heap_topic("allocations", "Allocations", Weight::Allocations)?;
         }
+        Ok(())
+    }
+
+    pub(super) fn pins_much(&self, totals: &HeapFigures) -> bool {
+        let peak = self.overview.resident.as_ref().map(|one| one.peak.total());
+        (totals.pinned_bytes.zip(peak)).is_some_and(|(pinned, peak)| pinned >= notable_bytes(peak))
+    }
+
+    /// Sets the live blocks that the log has apart from the older ones that a walk found.
+    fn new_and_old(&mut self) -> Result<()> {
+        let mut view = self.allocating_view(Weight::Live)?;
+        let all = self.profile(&view)?;
+        view.events.heap.born_in_slice = true;
+        let new = self.recording.view(&view)?;
+        let findings = match new.total() {
+            0 => Vec::new(),
+            _ => self.hot_functions(&view, &new)?.findings,
+        };
+        self.add(
+            "new",
+            "Allocated while recording, and still live",
+            &new,
+            findings,
+        );
+        let title = "Live from before the recording, and so named by type or size";
+        let old = self.add("older", title, &all, Vec::new());
+        old.total = all.total().saturating_sub(new.total());
+        self.suggest(
+            &["memory", "--weight", "live", "--born-in-slice"],
+            "the new blocks, as a tree",
+        );
         Ok(())
     }
 

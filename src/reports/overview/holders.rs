@@ -7,7 +7,7 @@ use crate::model::Weight;
 use crate::profile::{Orientation, ProfNode};
 
 impl OverviewBuilder<'_, '_> {
-    pub(super) fn holders(&mut self) -> Result<()> {
+    pub(super) fn holders(&mut self, title: &str) -> Result<()> {
         let profile = self.profile(&self.view.clone().weight(Weight::Retained))?;
         // A filter on the functions that allocated may match no holder.
         if profile.total() == 0 {
@@ -40,12 +40,7 @@ impl OverviewBuilder<'_, '_> {
             }
         };
         let findings = roots.map(finding).collect();
-        self.add(
-            "holders",
-            "Reachable at the end, by what holds it",
-            &profile,
-            findings,
-        );
+        self.add("holders", title, &profile, findings);
         self.suggest(
             &["prof", "-r", "--weight", "retained"],
             "what holds what, as a tree",

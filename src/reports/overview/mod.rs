@@ -6,6 +6,7 @@ mod heap;
 mod holders;
 mod interpreters;
 mod not_seen;
+mod snapshot;
 mod waits;
 
 use std::borrow::Cow;
@@ -22,7 +23,9 @@ use crate::analysis::{AnalysisResult, ResidentMemory, TimeAccount};
 use crate::diagnostics::{Result, Warning};
 use crate::input::formats::perf::FORMAT as PERF_DATA;
 use crate::input::shared::linux::POLLED_SWITCH;
-use crate::model::{EventKind, RecordedSubject, Set, ThreadId, Unit, UnitKind, Weight};
+use crate::model::{
+    EventKind, RecordedSubject, Set, SnapshotFacts, ThreadId, Unit, UnitKind, Weight,
+};
 use crate::profile::build::assemble::evaluate_with_heap;
 use crate::profile::{Pattern, Profile, View};
 use crate::recording::Recording;
@@ -99,7 +102,8 @@ pub(crate) struct NextCommand {
 }
 
 /// Builds an overview by evaluating several views of one recording. `code.rs`, `heap.rs`,
-/// `holders.rs` and `waits.rs` each add their topics, and `not_seen.rs` lists what is missing.
+/// `holders.rs`, `snapshot.rs` and `waits.rs` each add their topics, and `not_seen.rs` lists what is
+/// missing.
 struct OverviewBuilder<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
     has_kept_warnings: bool,
@@ -160,7 +164,10 @@ impl Overview {
             annotator,
             overview,
         };
-        builder.run(of_samples, sampled?)?;
+        match builder.snapshot_source() {
+            Some(source) => builder.snapshot(source)?,
+            None => builder.run(of_samples, sampled?)?,
+        }
         let events = builder.overview.summary.events();
         let warnings = &mut builder.overview.warnings;
         // A few page faults may have cut stacks beside a million calls to the allocator.
@@ -187,7 +194,15 @@ impl Overview {
         self.not_seen.is_empty() && self.warnings.iter().all(Warning::is_note)
     }
 
+    /// What is known of the process, if the one input is a snapshot.
+    pub fn snapshot(&self) -> Option<SnapshotFacts> {
+        self.subject.as_ref()?.snapshot
+    }
+
     pub fn thread_count(&self) -> u64 {
+        if let Some(snapshot) = self.snapshot() {
+            return snapshot.threads;
+        }
         let with_events = self.summary.thread_counts().map(|(id, ..)| id);
         let counted = self.account().into_iter().flat_map(|all| &all.threads);
         let ids = with_events.chain(counted.map(|thread| thread.tid.into()));

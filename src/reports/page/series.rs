@@ -421,7 +421,7 @@ impl SeriesBuilder<'_> {
         }
         series
             .warnings
-            .extend((!facts.has_calls).then(|| ReportNotice::MeanSizes.into()));
+            .extend((!facts.has_calls && !facts.is_walked).then(|| ReportNotice::MeanSizes.into()));
         self.all_series.push(series);
         Ok(())
     }

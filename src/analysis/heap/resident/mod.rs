@@ -13,7 +13,7 @@ use moments::{Moment, ResidentLog, word_at};
 use crate::analysis::Bins;
 use crate::model::{
     AllocatorModel, Catalog, PageAccount, PinningBlocks, ResidentPart, ResidentParts, Set,
-    TimeRange,
+    SnapshotSource, TimeRange,
 };
 
 /// The resident memory of some processes together, in which a page counts once.
@@ -46,6 +46,10 @@ pub enum ReadingDetail {
     Kinds,
     /// Also the live blocks and the program's own mappings.
     Heap,
+    /// The same, but the recording began while the process ran. Its older blocks are in no reading.
+    LateHeap,
+    /// One reading of every part, in which a shared page counts in full.
+    Snapshot(SnapshotSource),
 }
 
 /// All the resident memory at one moment, in parts.
@@ -151,7 +155,11 @@ impl ResidentMemory {
             .max_by_key(|(one, _)| in_use(&one.read));
         let near = log.moments().filter(|one| is_near_peak(&one.read));
         let fullest = near.max_by_key(|one| in_use(&one.read)).unwrap_or(highest);
-        let at_peak = from_accounts
+        // A snapshot has one moment, whose account is the best there is even if it leaves a rest.
+        let only = Some(&highest).filter(|_| catalog.conventions.snapshot.is_some());
+        let at_peak = only
+            .and_then(|one| Some((*one, accounted(one)?)))
+            .or(from_accounts)
             .filter(|(one, _)| in_use(&one.read) >= in_use(&fullest.read).saturating_sub(peak / 8))
             .map_or_else(
                 || account(fullest.time.max(range.start), fullest.parts_by_readings()),
@@ -166,6 +174,12 @@ impl ResidentMemory {
         Some(Self {
             peak: highest.read,
             detail: match (has_word(5), has_word(1)) {
+                _ if let Some(source) = catalog.conventions.snapshot => {
+                    ReadingDetail::Snapshot(source)
+                }
+                (true, _) if catalog.host.subject().is_some_and(|it| !it.pids.is_empty()) => {
+                    ReadingDetail::LateHeap
+                }
                 (true, _) => ReadingDetail::Heap,
                 (_, true) => ReadingDetail::Kinds,
                 _ => ReadingDetail::Total,
@@ -182,12 +196,19 @@ impl ResidentMemory {
     }
 
     pub fn is_of_heap(&self) -> bool {
-        self.detail == ReadingDetail::Heap
+        !matches!(self.detail, ReadingDetail::Total | ReadingDetail::Kinds)
+    }
+
+    /// Whether the account at the widest gap is the last one, and the only one with the blocks that
+    /// are older than the recording.
+    pub fn has_walk_at_end(&self) -> bool {
+        self.detail == ReadingDetail::LateHeap && self.held_free > 0
     }
 
     /// Whether the widest gap has enough more free memory than the peak to be shown beside it.
     pub fn has_wider_gap(&self) -> bool {
-        self.held_free.saturating_sub(self.at_peak.parts.free()) > self.peak.total() / 32
+        let more = self.held_free.saturating_sub(self.at_peak.parts.free());
+        more > self.peak.total() / 32 || (more > 0 && self.has_walk_at_end())
     }
 
     /// The account to show where there is room for one: that of the widest gap, if its free memory
@@ -195,8 +216,9 @@ impl ResidentMemory {
     pub fn main_account(&self) -> &ResidentAccount {
         let peak = self.peak.total();
         let is_wide = |account: &&ResidentAccount| {
-            self.held_free >= notable_bytes(peak)
-                && (account.parts.total() >= peak / 2 || self.held_free >= peak / 4)
+            self.has_walk_at_end()
+                || self.held_free >= notable_bytes(peak)
+                    && (account.parts.total() >= peak / 2 || self.held_free >= peak / 4)
         };
         self.at_widest_gap
             .as_ref()

@@ -184,7 +184,7 @@ impl RecordArgs {
     }
 }
 
-fn scan_bar(progress: &ScanProgress) -> Option<BarState> {
+pub fn scan_bar(progress: &ScanProgress) -> Option<BarState> {
     let (stage, done, total) = progress.get()?;
     let template = match stage {
         ScanStage::Reading => "{spinner} scanning the heap [{bar:30}] {bytes} of {total_bytes}",
@@ -199,6 +199,6 @@ fn scan_bar(progress: &ScanProgress) -> Option<BarState> {
 
 /// Makes a recording readable by its owner alone. It holds command lines and kernel addresses, and
 /// its copies of stacks hold whatever the program held.
-fn keep_private(file: &File) -> std::io::Result<()> {
+pub fn keep_private(file: &File) -> std::io::Result<()> {
     file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))
 }

@@ -14,6 +14,10 @@ use std::time::Duration;
 
 use owo_colors::Style;
 
+#[cfg(target_os = "linux")]
+pub(super) use linux::{keep_private, scan_bar};
+pub(super) use summary::summarise;
+
 use crate::cli::console::Console;
 use crate::cli::guard;
 use crate::cli::replacement::Replacement;
@@ -41,7 +45,7 @@ enum CallGraph {
 
 /// The value of `--pid`.
 #[derive(Clone)]
-enum ProcessSelector {
+pub(super) enum ProcessSelector {
     Id(u32),
     Name(String),
 }
@@ -166,7 +170,7 @@ fn parse_size(text: &str) -> Result<u64> {
         .ok_or_else(refusal)
 }
 
-fn parse_process(text: &str) -> Result<ProcessSelector> {
+pub(super) fn parse_process(text: &str) -> Result<ProcessSelector> {
     match text.parse::<i128>() {
         Ok(id @ 1..=0x7fff_ffff) => Ok(ProcessSelector::Id(id as u32)),
         Err(_) if !text.is_empty() => Ok(ProcessSelector::Name(text.to_owned())),
@@ -210,6 +214,33 @@ fn parse_position_members(text: &str) -> Result<PositionMembers> {
     })
 }
 
+/// Refuses a `path` that a recording cannot or must not be written to. The default file, which
+/// `is_given` says it is not, is moved aside rather than replaced.
+pub(super) fn check_output(path: &Path, is_given: bool) -> Result<()> {
+    if path == Path::new("-") || path.metadata().is_ok_and(|about| !about.is_file()) {
+        return Err(Error::usage(
+            "a recording needs a regular file; name one with -o",
+        ));
+    }
+    if is_given {
+        guard::refuse_overwriting_recordings(path, &[Origin::Stdin])?;
+        guard::refuse_overwriting_other_work(path, |old| {
+            crate::input::RECORDER_FORMATS.contains(&old)
+        })?;
+    }
+    Ok(())
+}
+
+/// Moves the default file aside, as perf does, since nobody asked for it to be replaced.
+#[cfg(any(target_os = "linux", all(windows, target_arch = "x86_64")))]
+pub(super) fn set_aside(path: &Path) -> Result<()> {
+    let old = path.with_added_extension("old");
+    match path.exists() {
+        true => std::fs::rename(path, &old).map_err(|error| Error::unwritable(&old, error)),
+        false => Ok(()),
+    }
+}
+
 /// How a recorded command or process ended.
 pub struct RecordedRun {
     /// The status to exit with.
@@ -250,7 +281,7 @@ impl RecordArgs {
         console.set_status(finished.status);
         // Under --strict, gdb's samples may have been refused.
         if path.exists() {
-            summary::summarise(console, &path);
+            summarise(console, &path);
         }
         Ok(())
     }
@@ -264,18 +295,9 @@ impl RecordArgs {
         if self.heap_interval().is_some() && !cfg!(target_os = "linux") {
             return Err(Error::usage("the heap can be recorded on Linux only"));
         }
-        if path == Path::new("-") || path.metadata().is_ok_and(|about| !about.is_file()) {
-            return Err(Error::usage(
-                "a recording needs a regular file; name one with -o",
-            ));
-        }
-        // The default file is moved aside rather than replaced.
+        check_output(path, self.output.is_some())?;
         if self.output.is_some() {
-            guard::refuse_overwriting_recordings(path, &[Origin::Stdin])?;
             guard::refuse_overwriting_files(path, self.command.iter().map(Path::new))?;
-            guard::refuse_overwriting_other_work(path, |old| {
-                crate::input::RECORDER_FORMATS.contains(&old)
-            })?;
         }
         crate::platform::signals::catch_interrupts();
         let finished = self.capture(console, path);
@@ -365,10 +387,8 @@ impl RecordArgs {
                 return Err(error.writing_to(path));
             }
         };
-        // The default file is moved aside, as perf does, since nobody asked for it to be replaced.
-        if self.output.is_none() && path.exists() {
-            let old = path.with_added_extension("old");
-            std::fs::rename(path, &old).map_err(|error| Error::unwritable(&old, error))?;
+        if self.output.is_none() {
+            set_aside(path)?;
         }
         draft.commit().map(|()| recorded)
     }

@@ -14,7 +14,7 @@ use crate::ui::flags::CommandLine;
 
 /// Prints the overview to standard error, since standard output belongs to the recorded command. A
 /// failure is only noted, so that it does not hide that command's status.
-pub(super) fn summarise(console: &mut Console, path: &Path) {
+pub fn summarise(console: &mut Console, path: &Path) {
     match overview_text(console, path) {
         Ok(text) => drop(std::io::stderr().write_all(&text)),
         Err(error) => console.note(RecordNotice::NoSummary {

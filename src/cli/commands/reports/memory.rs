@@ -268,12 +268,10 @@ impl MemoryArgs {
                  --heap` records",
             ));
         }
-        if !counted.is_empty() && !facts.has_calls && facets.iter().any(|facet| facet.is_size()) {
+        let may_mislead = !counted.is_empty() && !facts.is_walked;
+        if may_mislead && !facts.has_calls && facets.iter().any(|facet| facet.is_size()) {
             notes.push(ReportNotice::MeanSizes);
-        } else if !counted.is_empty()
-            && !facts.has_usable_sizes
-            && facets.contains(&Facet::UsableSize)
-        {
+        } else if may_mislead && !facts.has_usable_sizes && facets.contains(&Facet::UsableSize) {
             notes.push(ReportNotice::GroupedBySizesAskedFor);
         }
         if counted.len() > MAX_UNPRUNED_SITES

@@ -241,7 +241,7 @@ impl<'a> EventBuilder<'a> {
                 .clone()
                 .or(layout.map(|layout| layout.name.clone()))
                 .unwrap_or_else(|| attr.standard_name());
-            if name == heap_calls::EVENT {
+            if [heap_calls::EVENT, heap_calls::SNAPSHOT_EVENT].contains(&&*name) {
                 self.kinds.push(
                     self.heap
                         .insert(HeapCallDecoder::new(catalog, &mut self.translator))

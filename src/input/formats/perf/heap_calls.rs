@@ -22,10 +22,13 @@ use crate::model::{
 
 /// The name of the event whose samples carry the packets.
 pub const EVENT: &str = "trace-heap";
+/// Its name in a file from `trace snapshot`.
+pub const SNAPSHOT_EVENT: &str = "trace-snapshot";
 /// That event's `config`, which is that of perf's software event that counts nothing.
 pub const DUMMY: u64 = 9;
-/// The version of the layout of packets. Version 2 added the steps of a scan.
-pub const VERSION: u64 = 3;
+/// The version of the layout of packets. Version 2 added the steps of a scan, and version 4 those
+/// of a walk of the heap.
+pub const VERSION: u64 = 4;
 /// The version that added accounts, lifetimes, and the bytes that `realloc` copied.
 const CHURN_VERSION: u64 = 3;
 /// In a packet's header, says that its steps are not compressed.
@@ -69,6 +72,10 @@ pub mod step {
     pub const ACCOUNT: u64 = 7;
     /// Says how much free memory the blocks of one site pin in that account.
     pub const PIN: u64 = 8;
+    /// Defines the next stack as one frame with a name.
+    pub const NAME: u64 = 9;
+    /// Defines the next site, and says how many of its blocks a walk of the heap found.
+    pub const FOUND: u64 = 10;
     /// This plus the number of a lifetime says how long the block of the next free lived, and those
     /// of its site's later frees.
     pub const LIFETIME: u64 = 16;
@@ -85,9 +92,9 @@ const FUNCTIONS: [&str; 6] = [
     MAPPING_ALLOCATOR,
 ];
 
-/// Whether the perf.data that starts with `head` has [`EVENT`] as its first event. The recorder puts
-/// its attributes and a copy of its name before the data.
-pub fn is_first_event(head: &[u8]) -> bool {
+/// Whether the perf.data that starts with `head` has the event `name` as its first. The recorder
+/// puts its attributes and a copy of its name before the data.
+pub fn is_first_event(head: &[u8], name: &str) -> bool {
     let word = |at: u64| {
         let bytes = head.get(usize::try_from(at).ok()?..)?.first_chunk()?;
         Some(u64::from_le_bytes(*bytes))
@@ -95,8 +102,15 @@ pub fn is_first_event(head: &[u8]) -> bool {
     let is_dummy = |attr: u64| Some((word(attr)? as u32, word(attr + 8)?) == (SOFTWARE, DUMMY));
     const ATTRS_OFFSET_AT: u64 = 24;
     const SOFTWARE: u32 = 1;
+    // The name follows the number of the event's ids, which is 1, and its own length. The same word
+    // in the recorder's command line does not.
+    let is_name = |at: usize| {
+        head[..at]
+            .last_chunk::<8>()
+            .is_some_and(|it| it[..4] == [1, 0, 0, 0])
+    };
     word(ATTRS_OFFSET_AT).and_then(is_dummy) == Some(true)
-        && memchr::memmem::find(head, EVENT.as_bytes()).is_some()
+        && memchr::memmem::find_iter(head, name).any(is_name)
 }
 
 /// Decodes the payload of a call's event, which is the size of its block.
@@ -381,6 +395,10 @@ impl HeapCallDecoder {
             }
             (_, step::STACK) => self.read_stack(steps, context)?,
             (_, step::SITE) => self.read_site(steps, context.catalog)?,
+            (_, step::NAME) => self
+                .stacks
+                .push(context.catalog.named_stack(&steps.text()?)?),
+            (_, step::FOUND) => self.read_found(steps, context)?,
             (_, step::SCAN) => self.scans.get_or_insert_default().begin_scan(),
             (_, step::HOLDER) => {
                 let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
@@ -487,6 +505,36 @@ impl HeapCallDecoder {
         Ok(())
     }
 
+    fn read_found(
+        &mut self,
+        steps: &mut Leb128Reader<'_>,
+        context: &mut HeapContext<'_>,
+    ) -> Result<(), PacketError> {
+        let (stack, size) = (look_up(&self.stacks, steps.next()?)?, steps.next()?);
+        let allocator = context.catalog.strings.intern(FUNCTIONS[0]);
+        let site = context.catalog.site(AllocationSite {
+            stack,
+            thread: self.thread,
+            cpu: NO_CPU,
+            allocator,
+            requested: size,
+            allocated: Some(size),
+            ..AllocationSite::default()
+        });
+        self.sites.push(DeclaredSite {
+            site,
+            is_mapping: false,
+            lifetime: Lifetime::UNKNOWN,
+        });
+        let count = u32::try_from(steps.next()?).map_err(|_| PacketError::Damage)?;
+        let event = Event {
+            time: self.time,
+            ..Event::of_found_blocks(self.carrier, self.thread, site, count.into())
+        };
+        self.send_run(context)?;
+        Ok(context.sink.event(context.catalog, &event)?)
+    }
+
     /// Sends the calls that have gathered, in bulk as far as the sink takes them so. Sampled calls
     /// always go one by one, since each has a weight of its own.
     fn send_run(&mut self, context: &mut HeapContext<'_>) -> Result<()> {
@@ -561,6 +609,9 @@ impl HeapCallDecoder {
     pub fn finish(self, catalog: &mut Catalog) {
         catalog.scan = self.scans.map(|decoder| decoder.scans);
         catalog.accounts = self.accounts.accounts;
+        if catalog.conventions.snapshot.is_some() {
+            (catalog.has_times, catalog.describes_churn) = (false, false);
+        }
         if self.cut_stacks > 0 {
             catalog.warn(RecordNotice::HeapStacksCut {
                 count: self.cut_stacks,

@@ -41,6 +41,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{channel, sync_channel};
 
 use events::EventBuilder;
+use heap_calls::is_first_event;
 pub(crate) use layout::attachments::{MARK as ATTACHMENT_MARK, encode_attachments};
 use layout::header::PerfHeader;
 pub(crate) use layout::header::feature;
@@ -69,8 +70,18 @@ pub const FORMAT: InputFormat = InputFormat {
 
 /// The same format, where the first event is the one that carries the calls to an allocator.
 pub const HEAP_FORMAT: InputFormat = InputFormat {
-    recognise: |head| head.starts_with(b"PERFILE2") && heap_calls::is_first_event(head),
+    recognise: |head| head.starts_with(b"PERFILE2") && is_first_event(head, heap_calls::EVENT),
     conventions: &Conventions::LINUX_HEAP_EVENTS,
+    ..FORMAT
+};
+
+/// The same format, as `trace snapshot` writes it.
+pub const SNAPSHOT_FORMAT: InputFormat = InputFormat {
+    name: "heap snapshot",
+    recognise: |head| {
+        head.starts_with(b"PERFILE2") && is_first_event(head, heap_calls::SNAPSHOT_EVENT)
+    },
+    conventions: &Conventions::SNAPSHOT,
     ..FORMAT
 };
 
@@ -83,6 +94,7 @@ fn read(
         path,
         file,
         progress,
+        ..
     }: ReadContext<'_>,
 ) -> Result<()> {
     let (header, file) = match source.peek(16) {

@@ -1,7 +1,7 @@
 //! Sets the recorded processes' resident memory against their heaps, as the recording goes on.
 //!
 //! Each reading of a process's size is stored with its live bytes. Now and then, as [`pacing`]
-//! decides, and at its end, its pages are [divided](crate::record::snapshot::ResidentPages) into an
+//! decides, and at its end, its pages are [divided](ResidentPages) into an
 //! account. [`unexplained`] finds the allocators that no hook sees.
 
 mod pacing;
@@ -22,9 +22,8 @@ use crate::record::linux::procfs;
 use crate::record::linux::pss::{self, Shares};
 use crate::record::observer::Observer;
 use crate::record::records::{RecordStamp, ResidentSize, SamplerRecord, TaskId};
-use crate::record::snapshot::{
-    self, Block, BlockOrigin, HeapLayout, MemoryOwner, ProcessReader, ResidentPages,
-};
+use crate::record::snapshot::{self, ProcessReader};
+use crate::snapshot::{Block, BlockOrigin, HeapLayout, MemoryOwner, ResidentPages};
 
 /// The nanoseconds between looks at the live bytes of the processes.
 const LOOK_INTERVAL: u64 = SECOND / 100;
@@ -156,7 +155,11 @@ impl HeapCollector {
         mappings.retain(|mapping| mapping.range.end - mapping.range.start <= max_bytes);
         // Without any forks, the only page that looks shared is the kernel's one page of zeros.
         let skips_shared = eldest.is_some() || shares.of_others == 0;
-        let pages = ResidentPages::read(&memory, &mappings, skips_shared, observer)?;
+        if mappings.is_empty() || !memory.has_pagemap() {
+            return None;
+        }
+        let images = snapshot::images_of(process.pid, &mappings, observer);
+        let pages = ResidentPages::read(&memory, &mappings, skips_shared, &images);
         self.check_writer(number, &memory).ok()?;
         // If the eldest has ended since, pages that are in its account now look like this one's own.
         if eldest.is_some_and(|pid| procfs::resident(pid).is_none()) {
@@ -252,15 +255,8 @@ impl HeapCollector {
                 )?;
             }
         }
-        // A new packet has this exact time, so the account does not come before its reading.
-        self.out.flush(observer)?;
         self.out
-            .enter(observer, task, pending.time)?
-            .add_account(&account);
-        for pin in &account.pins {
-            self.out.enter(observer, task, pending.time)?.add_pin(pin);
-        }
-        self.out.flush(observer)
+            .store_account(observer, RecordStamp::new(task, pending.time), &account)
     }
 
     fn divide(&self, number: u32, pages: ResidentPages, is_teardown: bool) -> PageAccount {

@@ -7,7 +7,8 @@
 //! 2. Once the heap's log has reached that moment, [`ResidentPages::divide`] lays the live blocks
 //!    over the pages. What they leave of an allocator's pages is free.
 //!
-//! No free list is walked, so this works with any allocator.
+//! No free list is walked, so this works with any allocator. Where glibc's heap has been walked,
+//! [`ResidentPages::apply_walk`] makes use of that.
 
 mod divide;
 mod pages;
@@ -17,12 +18,11 @@ use std::ops::Range;
 pub use divide::HeapLayout;
 use pages::{PageOwner, PageTable};
 
-use super::areas::stack_of;
-use super::glibc::{self, ArenaHeap};
-use super::memory::{PAGE, Pages, ProcessReader, WORD};
+use super::areas::stacks_ending;
+use super::glibc::{self, ArenaHeap, WalkedHeap};
+use super::memory::{Memory, PAGE, Pages};
+use super::process::{LoadedImage, ProcessMapping};
 use crate::model::Set;
-use crate::record::linux::pss::ProcessMapping;
-use crate::record::observer::Observer;
 
 /// The pages that one process had in memory at one moment.
 #[derive(Default)]
@@ -44,17 +44,14 @@ struct GlibcHeap {
 }
 
 impl ResidentPages {
-    /// Reads which pages of `mappings` are resident, unless the kernel does not say. With
-    /// `skips_shared`, it leaves out those that another process has too.
+    /// Reads which pages of `mappings` are resident. With `skips_shared`, it leaves out those
+    /// that another process has too.
     pub fn read(
-        memory: &ProcessReader,
+        memory: &dyn Memory,
         mappings: &[ProcessMapping],
         skips_shared: bool,
-        observer: &Observer<'_>,
-    ) -> Option<Self> {
-        if mappings.is_empty() || !memory.has_pagemap() {
-            return None;
-        }
+        images: &[LoadedImage],
+    ) -> Self {
         let mut pages = Self::default();
         let mappings_with_pages = || mappings.iter().filter(|one| may_have_anonymous_pages(one));
         let wanted = match skips_shared {
@@ -72,21 +69,43 @@ impl ResidentPages {
                 pages.table.add(run, owner);
             }
         }
-        let code = mappings
-            .iter()
-            .filter(|mapping| mapping.permissions.contains('x'));
-        let images = observer.images(memory.task.pid, code.map(|mapping| mapping.range.start));
         for image in images {
-            pages.table.claim(image.range, PageOwner::Variables);
+            pages.table.claim(image.range.clone(), PageOwner::Variables);
         }
         for mapping in mappings_with_pages().filter(|mapping| !mapping.path.starts_with('/')) {
             pages.find_heaps(memory, mapping);
-            pages.find_stacks(memory, mapping.range.clone());
+            let is_unclaimed = |page| pages.table.owner_at(page) == PageOwner::Unclaimed;
+            for (_, stack) in stacks_ending(memory, mapping, is_unclaimed) {
+                pages.table.claim(stack, PageOwner::Stack);
+            }
         }
-        Some(pages)
+        pages
     }
 
-    fn find_heaps(&mut self, memory: &ProcessReader, mapping: &ProcessMapping) {
+    /// Replaces the guesses at glibc's memory by what a walk found. All other memory that has no
+    /// owner is then the program's own, or another allocator's.
+    pub fn apply_walk(&mut self, walked: &WalkedHeap) {
+        self.table.each(0..u64::MAX, |_, page| {
+            if matches!(page.owner, PageOwner::Arena | PageOwner::Unclaimed) {
+                page.owner = PageOwner::Program;
+            }
+        });
+        self.heaps.clear();
+        for segment in &walked.segments {
+            let (range, arena) = (segment.range.clone(), segment.arena);
+            self.table.claim(range.clone(), PageOwner::Arena);
+            self.heaps.push(GlibcHeap { range, arena });
+        }
+        for range in &walked.mapped {
+            self.table.claim(range.clone(), PageOwner::MappedChunk);
+        }
+        for range in &walked.skipped {
+            self.table.claim(range.clone(), PageOwner::Unwalked);
+        }
+        self.cached.clone_from(&walked.cached);
+    }
+
+    fn find_heaps(&mut self, memory: &dyn Memory, mapping: &ProcessMapping) {
         if mapping.path == "[heap]" {
             match self.heaps.last_mut().filter(|heap| heap.arena == 0) {
                 // A fork's `brk` heap grows in a mapping of its own.
@@ -108,7 +127,7 @@ impl ResidentPages {
         }
     }
 
-    fn add_heap(&mut self, memory: &ProcessReader, range: Range<u64>, arena: u64) {
+    fn add_heap(&mut self, memory: &dyn Memory, range: Range<u64>, arena: u64) {
         if arena == 0 || range.contains(&arena) {
             // The arena itself and its first thread's cache are in the first page.
             self.cached.push(range.start..range.start + PAGE);
@@ -116,24 +135,6 @@ impl ResidentPages {
                 .extend(glibc::cached_chunks(memory, range.start));
         }
         self.heaps.push(GlibcHeap { range, arena });
-    }
-
-    /// Claims the threads' stacks at the end of `range`. The last page of each has its thread's
-    /// control block, which starts with its own address.
-    fn find_stacks(&mut self, memory: &ProcessReader, mut range: Range<u64>) {
-        while !range.is_empty() && self.table.owner_at(range.end - PAGE) == PageOwner::Unclaimed {
-            let last_page = range.end - PAGE;
-            let words = memory.words::<{ (PAGE / WORD) as usize }>(last_page);
-            let addresses = (last_page..).step_by(WORD as usize);
-            let mut own = addresses
-                .zip(words.into_iter().flatten())
-                .filter(|(address, word)| address == word);
-            let Some(stack) = own.find_map(|(address, _)| stack_of(memory, address)) else {
-                return;
-            };
-            range.end = stack.start - stack.start % PAGE;
-            self.table.claim(stack, PageOwner::Stack);
-        }
     }
 }
 

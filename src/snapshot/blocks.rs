@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::graph::GraphBuilder;
-use super::memory::{PAGE, Pages, ProcessReader, WORD};
+use super::memory::{Memory, PAGE, Pages, WORD};
 use super::progress::{ScanProgress, ScanStage};
 use crate::diagnostics::ScanObstacle;
 use crate::model::prefetch;
@@ -126,9 +126,8 @@ impl BlockIndex {
         &self.blocks
     }
 
-    pub fn into_origins(self) -> Vec<BlockOrigin> {
-        // Collecting by value would keep the blocks' larger buffer.
-        self.blocks.iter().map(|block| block.origin).collect()
+    pub fn into_blocks(self) -> Vec<Block> {
+        self.blocks
     }
 
     /// Replaces `found` with the pointers among `words`, which start at `address`.
@@ -198,7 +197,7 @@ impl BlockIndex {
     }
 
     /// Reads every block, and returns a graph with a node for each.
-    pub fn read_edges(&self, memory: &mut ProcessReader, progress: &ScanProgress) -> GraphBuilder {
+    pub fn read_edges(&self, memory: &dyn Memory, progress: &ScanProgress) -> GraphBuilder {
         let mut graph = GraphBuilder::with_room_for(self.blocks.len());
         // The free memory between blocks is read with them, unless it may hold a whole page.
         let runs = || self.blocks.chunk_by(|a, b| b.start - a.usable_end() < PAGE);

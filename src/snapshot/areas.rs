@@ -10,19 +10,13 @@ use rangemap::RangeMap;
 
 use super::blocks::BlockIndex;
 use super::glibc::ArenaHeap;
-use super::memory::{PAGE, Pages, ProcessReader, WORD};
-use super::threads::ThreadState;
-use crate::input::shared::maps::MapsLine;
-use crate::record::linux::procfs;
-use crate::record::observer::LoadedImage;
+use super::memory::{Memory, PAGE, Pages, WORD};
+use super::process::{ProcessMapping, ScannedThread, StoppedProcess};
 
 /// No version of glibc's `struct pthread` is longer than this.
 const CONTROL_BLOCK_BYTES: u64 = 0x900;
-/// A larger shared mapping is read only where the process has it in memory. The rest could be a
-/// database on a disk.
-const MAX_WHOLE_SHARED_BYTES: u64 = 16 << 20;
 
-/// What the preloaded library has said that some memory belongs to.
+/// What some memory belongs to, as the preloaded library or a walk of the heap has found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MemoryOwner {
     /// Our library or its ring.
@@ -37,7 +31,7 @@ pub enum MemoryOwner {
     Program,
 }
 
-/// What the heap's log knows of a process's memory.
+/// What the heap's log, or a walk of the heap, knows of a process's memory.
 pub struct ProcessLayout<'a> {
     pub owners: &'a RangeMap<u64, MemoryOwner>,
     /// The program's own anonymous mappings, each with the number of the stack that made it.
@@ -48,8 +42,12 @@ pub struct ProcessLayout<'a> {
     pub is_allocators_site: &'a dyn Fn(u32) -> bool,
     /// The contents of blocks that `realloc` is moving, each with its thread's control block.
     pub resized: Vec<(u64, Range<u64>)>,
-    /// Whether it may have forks of its own.
-    pub has_forked: bool,
+    /// The allocator's own variables, which point to free chunks, where they are known exactly.
+    pub allocators_variables: Vec<Range<u64>>,
+    /// Whether a thread may be inside glibc's allocator, and so know a block only by its chunk.
+    pub may_be_in_allocator: bool,
+    /// Whether the pages that a fork shares with its parent are left unread.
+    pub skips_inherited: bool,
 }
 
 /// A kind of memory that holds roots.
@@ -65,45 +63,6 @@ pub enum Area {
     /// glibc's own record of a thread, which has the values of `pthread_setspecific`.
     ControlBlock,
     Other,
-}
-
-/// One line of the process's list of mappings.
-pub struct Mapping {
-    pub range: Range<u64>,
-    pub path: String,
-    pub is_code: bool,
-    /// The pages that may hold pointers, or `None` if none may or reading would do harm.
-    pub pages: Option<Pages>,
-}
-
-pub fn mappings(memory: &ProcessReader) -> Vec<Mapping> {
-    let text = procfs::read(memory.task, "maps").unwrap_or_default();
-    let mapping = |line: MapsLine<'_>| {
-        let is_device = line.path.starts_with("/dev/")
-            && !["/dev/zero", "/dev/shm/"]
-                .iter()
-                .any(|path| line.path.starts_with(path));
-        let is_kernels = line.path.starts_with("[v") || line.path.starts_with("anon_inode:");
-        let pages = match line.permissions.as_bytes() {
-            _ if is_device || is_kernels => None,
-            [b'r', b'w', _, b's'] if line.end - line.start <= MAX_WHOLE_SHARED_BYTES => {
-                Some(Pages::All)
-            }
-            [b'r', b'w', _, b's'] => Some(Pages::Touched),
-            [b'r', _, _, b'p'] => Some(Pages::Written),
-            _ => None,
-        };
-        Mapping {
-            range: line.start..line.end,
-            path: line.path.to_owned(),
-            is_code: line.is_code(),
-            pages,
-        }
-    };
-    text.lines()
-        .filter_map(MapsLine::parse)
-        .map(mapping)
-        .collect()
 }
 
 /// The memory that holds roots, by address.
@@ -122,20 +81,24 @@ impl Areas {
 
     /// Sorts out all the memory but for the stacks and the thread-local storage of live threads.
     pub fn new(
-        memory: &mut ProcessReader,
-        mappings: &[Mapping],
+        process: &StoppedProcess<'_>,
         layout: &ProcessLayout<'_>,
-        images: &[LoadedImage],
         index: &BlockIndex,
     ) -> Self {
+        let StoppedProcess {
+            memory,
+            mappings,
+            images,
+            ..
+        } = *process;
         let mut areas = Self::default();
         let anonymous = || {
             mappings
                 .iter()
-                .filter(|one| one.pages.is_some() && !one.path.starts_with('/'))
+                .filter(|one| one.pages().is_some() && !one.path.starts_with('/'))
         };
         for mapping in mappings.iter().filter(|mapping| mapping.path != "[heap]") {
-            areas.set(mapping.range.clone(), mapping.pages.map(|_| Area::Other));
+            areas.set(mapping.range.clone(), mapping.pages().map(|_| Area::Other));
         }
         let starts = anonymous().flat_map(|mapping| ArenaHeap::starts_in(&mapping.range));
         for heap in starts.filter_map(|start| ArenaHeap::at(memory, start)) {
@@ -158,6 +121,9 @@ impl Areas {
         for (range, _) in owned_by(MemoryOwner::Recorder) {
             areas.set(range.clone(), None);
         }
+        for range in &layout.allocators_variables {
+            areas.set(range.clone(), None);
+        }
         for mapping in anonymous().filter(|mapping| mapping.path != "[stack]") {
             for block in areas.control_blocks(memory, &mapping.range, index) {
                 areas.remove_stack_if_ended(memory, block, layout);
@@ -170,7 +136,7 @@ impl Areas {
     /// with its own address.
     fn control_blocks(
         &self,
-        memory: &mut ProcessReader,
+        memory: &dyn Memory,
         range: &Range<u64>,
         index: &BlockIndex,
     ) -> Vec<u64> {
@@ -195,7 +161,7 @@ impl Areas {
     /// to its table of thread-local storage, which glibc will free.
     fn remove_stack_if_ended(
         &mut self,
-        memory: &ProcessReader,
+        memory: &dyn Memory,
         block: u64,
         layout: &ProcessLayout<'_>,
     ) {
@@ -230,7 +196,7 @@ impl Areas {
     pub fn add_thread(
         &mut self,
         number: usize,
-        thread: &ThreadState,
+        thread: &ScannedThread,
         stack: Range<u64>,
         live_from: u64,
         layout: &ProcessLayout<'_>,
@@ -259,7 +225,7 @@ pub fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
 ///
 /// The block has the stack's address and size side by side, at an offset that differs between
 /// versions. They are known by their values.
-pub fn stack_of(memory: &ProcessReader, control_block: u64) -> Option<Range<u64>> {
+pub fn stack_of(memory: &dyn Memory, control_block: u64) -> Option<Range<u64>> {
     let words: [u64; 0x100] = memory.words(control_block)?;
     let stacks = words
         .windows(2)
@@ -275,4 +241,51 @@ pub fn stack_of(memory: &ProcessReader, control_block: u64) -> Option<Range<u64>
             .is_some_and(|rest| (size_of_val(&words) as u64..2 * PAGE).contains(&rest));
         is_at_end && stack.start < control_block && stack.end - stack.start < stack.start
     })
+}
+
+/// The control blocks of the threads whose stacks lie at the end of `mapping`, each with its stack.
+/// The last page of a stack has the control block, which starts with its own address. Only a page
+/// that `is_candidate` is read.
+pub fn stacks_ending(
+    memory: &dyn Memory,
+    mapping: &ProcessMapping,
+    mut is_candidate: impl FnMut(u64) -> bool,
+) -> Vec<(u64, Range<u64>)> {
+    let (mut end, mut stacks) = (mapping.range.end, Vec::new());
+    while end > mapping.range.start && is_candidate(end - PAGE) {
+        let words = memory.words::<{ (PAGE / WORD) as usize }>(end - PAGE);
+        let addresses = (end - PAGE..).step_by(WORD as usize);
+        let mut own = addresses
+            .zip(words.into_iter().flatten())
+            .filter(|(address, word)| address == word);
+        let Some((block, stack)) = own.find_map(|(at, _)| Some((at, stack_of(memory, at)?))) else {
+            break;
+        };
+        end = stack.start - stack.start % PAGE;
+        stacks.push((block, stack));
+    }
+    stacks
+}
+
+/// How far below its control block the thread-local variables of any of the threads begin.
+///
+/// The block's second word leads to the thread's table of them, which has its length before it and
+/// two words for each module. The second of those is a pointer if the storage is on the heap.
+pub fn thread_local_bytes(process: &StoppedProcess<'_>) -> u64 {
+    const MAX_MODULES: u64 = 4096;
+    let of_thread = |thread: &ScannedThread| {
+        let block = thread.control_block;
+        let mapping = ProcessMapping::find(process.mappings, block)?;
+        let [_, table] = process.memory.words(block).filter(|it| it[0] == block)?;
+        let [length] = process.memory.words(table.checked_sub(2 * WORD)?)?;
+        let entries = (1..=length.min(MAX_MODULES))
+            .map_while(|module| process.memory.words(table + 2 * WORD * module));
+        let is_static = |&[start, to_free]: &[u64; 2]| {
+            to_free < PAGE && (mapping.range.start..block).contains(&start)
+        };
+        entries.filter(is_static).map(|[at, _]| block - at).max()
+    };
+    // The layout is the same in every thread, but one that is just starting has no table yet.
+    let known = process.threads.iter().filter_map(of_thread);
+    known.take(4).max().unwrap_or(0)
 }

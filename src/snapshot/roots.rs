@@ -3,21 +3,16 @@
 use std::ops::Range;
 
 use super::HolderStack;
-use super::areas::{self, Area, Areas, Mapping, MemoryOwner, ProcessLayout};
+use super::areas::{self, Area, Areas, MemoryOwner, ProcessLayout};
 use super::blocks::{BlockIndex, Pointer};
 use super::graph::GraphBuilder;
-use super::memory::{Pages, ProcessReader, WORD};
-use super::threads::{Activity, ThreadState};
-use crate::input::{WalkEnd, WalkedFrame};
+use super::memory::{Memory, Pages, WORD};
+use super::process::{Activity, LoadedImage, ScannedThread, StoppedProcess};
+use crate::input::WalkedFrame;
 use crate::model::{Holder, Interner, base_name};
-use crate::record::linux::registers::{self, ProcessMemory};
-use crate::record::observer::{LoadedImage, Observer};
-use crate::record::records::{StackCopy, TaskId};
 
 /// The bytes below the stack pointer that a function may use without moving that.
 const RED_ZONE: u64 = 128;
-/// The most of a stack that is unwound. The rest is scanned too, under the last function found.
-const MAX_UNWOUND_BYTES: u64 = 8 << 20;
 
 /// Something outside the heap that holds blocks.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -52,23 +47,8 @@ struct StackFrames {
 }
 
 impl StackFrames {
-    fn unwind(
-        task: TaskId,
-        thread: &ThreadState,
-        is_main: bool,
-        mappings: &[Mapping],
-        layout: &ProcessLayout<'_>,
-        observer: &mut Observer<'_>,
-    ) -> Self {
-        let [pc, sp] = [registers::PC, registers::SP].map(|index| thread.registers[index]);
-        let mapping = mappings.iter().find(|mapping| mapping.range.contains(&sp));
-        let bytes = mapping.map_or(0, |mapping| MAX_UNWOUND_BYTES.min(mapping.range.end - sp));
-        let copy = StackCopy {
-            registers: &thread.registers,
-            stack: &ProcessMemory::of(task).read(sp, bytes as usize),
-        };
-        let walk = observer.unwind(task.pid, copy);
-        let all = walk.map_or(&[][..], |walk| &walk.frames);
+    fn of(thread: &ScannedThread, is_main: bool, layout: &ProcessLayout<'_>) -> Self {
+        let (pc, sp, all) = (thread.pc, thread.sp, &thread.stack.frames[..]);
         let owner = |frame: &WalkedFrame| layout.owners.get(&frame.address).copied();
         let is_programs = |frame: &&WalkedFrame| owner(frame).is_none();
         // A thread starts in `_start`, or in the C library's `clone` and `start_thread`. A stack of
@@ -78,12 +58,13 @@ impl StackFrames {
             ([.., next, _], false) => owner(next) == Some(MemoryOwner::CLibrary),
             _ => false,
         };
-        let end = walk.map_or(WalkEnd::Lost, |walk| walk.end);
-        let outermost = all.last().filter(|_| end.is_whole() && starts_thread());
+        let outermost = all
+            .last()
+            .filter(|_| thread.stack.end.is_whole() && starts_thread());
         // A coroutine or a signal handler may run in an array on the thread's stack, above frames
         // that are live. Only a walk that leaves no doubt shows where the dead part is.
         let is_monotonic = all.is_sorted_by_key(|frame| frame.sp);
-        let is_sp_lowest = is_monotonic && (outermost.is_some() || bytes == MAX_UNWOUND_BYTES);
+        let is_sp_lowest = is_monotonic && (outermost.is_some() || thread.is_stack_cut);
         let inner = &all[..all.len() - usize::from(outermost.is_some())];
         let mut frames: Vec<_> = inner.iter().filter(is_programs).copied().collect();
         let returned_to =
@@ -131,7 +112,7 @@ impl StackFrames {
 struct RootFinder<'a> {
     index: &'a BlockIndex,
     layout: &'a ProcessLayout<'a>,
-    images: Vec<LoadedImage>,
+    images: &'a [LoadedImage],
     stacks: Vec<StackFrames>,
     roots: Interner<Root>,
     /// Each is the number of a root and the index of a block.
@@ -142,34 +123,29 @@ struct RootFinder<'a> {
 /// all. Returns the roots.
 pub fn add_to(
     graph: &mut GraphBuilder,
-    memory: &mut ProcessReader,
-    mappings: &[Mapping],
+    process: &StoppedProcess<'_>,
     layout: &ProcessLayout<'_>,
-    threads: &[ThreadState],
     index: &BlockIndex,
-    observer: &mut Observer<'_>,
 ) -> Vec<Root> {
-    let code = mappings.iter().filter(|mapping| mapping.is_code);
+    let StoppedProcess {
+        memory,
+        mappings,
+        images,
+        threads,
+    } = *process;
     let mut finder = RootFinder {
         index,
         layout,
-        images: observer.images(memory.task.pid, code.map(|mapping| mapping.range.start)),
+        images,
         stacks: Vec::new(),
         roots: Interner::default(),
         edges: Vec::new(),
     };
-    let mut areas = Areas::new(memory, mappings, layout, &finder.images, index);
+    let mut areas = Areas::new(process, layout, index);
     let main_stack = mappings.iter().find(|mapping| mapping.path == "[stack]");
     for (number, thread) in threads.iter().enumerate() {
         let own = areas::stack_of(memory, thread.control_block);
-        let frames = StackFrames::unwind(
-            memory.task,
-            thread,
-            own.is_none(),
-            mappings,
-            layout,
-            observer,
-        );
+        let frames = StackFrames::of(thread, own.is_none(), layout);
         let stack = own.or(main_stack.map(|mapping| mapping.range.clone()));
         areas.add_thread(
             number,
@@ -193,13 +169,15 @@ pub fn add_to(
         }
     }
     for mapping in mappings {
-        let Some(pages) = mapping.pages else { continue };
+        let Some(pages) = mapping.pages() else {
+            continue;
+        };
         for (range, &area) in areas.0.overlapping(&mapping.range) {
             let range = areas::overlap(range, &mapping.range);
             finder.read(memory, range, pages, area, &mapping.path);
         }
     }
-    if memory.skips_inherited {
+    if layout.skips_inherited {
         let root = finder.roots.intern(finder.root_at(0, Area::Other, ""));
         let inherited = (0..)
             .zip(index.blocks())
@@ -212,17 +190,15 @@ pub fn add_to(
 }
 
 impl RootFinder<'_> {
-    fn read_registers(&mut self, number: usize, thread: &ThreadState) {
+    fn read_registers(&mut self, number: usize, thread: &ScannedThread) {
         let frames = &self.stacks[number];
         // A stack that the program made with `malloc` is reached through the control block.
         let mut words = vec![thread.control_block];
         if !frames.has_returned {
-            words.extend(
-                thread
-                    .registers
-                    .iter()
-                    .chain(thread.vector_registers.iter().flatten()),
-            );
+            words.extend(&thread.registers);
+        }
+        if self.layout.may_be_in_allocator && !thread.is_asleep {
+            words.extend(thread.registers.iter().map(|it| it.wrapping_add(2 * WORD)));
         }
         let mut found = Vec::new();
         self.index.find_pointers(0, &words, &mut found);
@@ -234,7 +210,7 @@ impl RootFinder<'_> {
     /// Adds the pointers in `range`, which is all of one `area` and in a mapping of `path`.
     fn read(
         &mut self,
-        memory: &mut ProcessReader,
+        memory: &dyn Memory,
         range: Range<u64>,
         pages: Pages,
         area: Area,
@@ -300,7 +276,7 @@ impl RootFinder<'_> {
             Area::Image(image) => {
                 let image = &self.images[image];
                 let holder = match image.variable(address) {
-                    Some(name) => Holder::Variable(name.to_owned()),
+                    Some((name, _)) => Holder::Variable(name.to_owned()),
                     None => Holder::Globals(base_name(&image.path).to_owned()),
                 };
                 (rank::LASTING, holder)

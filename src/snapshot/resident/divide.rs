@@ -8,10 +8,10 @@ use super::pages::{Page, PageOwner};
 use crate::model::{
     AllocatorModel, Map, PageAccount, PinningBlocks, ResidentPart, ResidentParts, SiteId, gcd,
 };
-use crate::record::snapshot::Block;
-use crate::record::snapshot::areas::overlap;
-use crate::record::snapshot::glibc::HEADER_BYTES;
-use crate::record::snapshot::memory::PAGE;
+use crate::snapshot::Block;
+use crate::snapshot::areas::overlap;
+use crate::snapshot::glibc::HEADER_BYTES;
+use crate::snapshot::memory::PAGE;
 
 /// What the heap's log knows of a process's memory, apart from its blocks.
 pub struct HeapLayout<'a> {
@@ -256,10 +256,11 @@ fn add_page(parts: &mut ResidentParts, page: &Page, rest: ResidentPart) {
     parts[rest] += page.free();
 }
 
-/// The part for the pages of `owner`, if no allocator can have them.
+/// The part for the pages of `owner`, if no known block can be in them.
 fn outside_heap(owner: PageOwner) -> Option<ResidentPart> {
     match owner {
         PageOwner::Program => Some(ResidentPart::Mapped),
+        PageOwner::Unwalked => Some(ResidentPart::Undivided),
         PageOwner::Stack => Some(ResidentPart::Stacks),
         PageOwner::Variables => Some(ResidentPart::Variables),
         PageOwner::Absent
@@ -297,7 +298,7 @@ mod tests {
     use super::super::GlibcHeap;
     use super::*;
     use crate::model::random::SeededRandom;
-    use crate::record::snapshot::BlockOrigin;
+    use crate::snapshot::BlockOrigin;
 
     const START: u64 = 1 << 30;
 

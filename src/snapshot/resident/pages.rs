@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::record::snapshot::memory::PAGE;
+use crate::snapshot::memory::PAGE;
 
 /// The table has entries only for the aligned runs of this many pages that have a resident one.
 const CHUNK_PAGES: u64 = 512;
@@ -20,6 +20,8 @@ pub enum PageOwner {
     MappedChunk,
     /// A mapping of any other allocator.
     Allocator,
+    /// A part of one of glibc's heaps whose chunks could not be followed.
+    Unwalked,
     Program,
     Stack,
     Variables,

@@ -1,13 +1,51 @@
 //! Finds the structures of glibc's allocator in another process, without its symbols.
+//!
+//! An *arena* gives out *chunks*, which lie end to end in its *segments*: the `brk` heap for the
+//! main arena, and a chain of aligned heaps for each other. A chunk starts two words before its
+//! block, and the second of those has its size. So the chunks can be walked from first to last.
+//!
+//! ```text
+//! | previous size | size, flags | block ...        | previous size | size, flags |
+//! ^ chunk                       ^ what malloc gave   the block's too   bit 0: the block is in use
+//! ```
+//!
+//! `arena` finds the arenas, and `chunks` follows a segment. The chunks in fast bins and in the
+//! threads' caches are free but marked as in use, so `caches` lists them. A large block has a mapping
+//! of its own and is in no list, so `mapped` searches for those. `walk` puts it all together, and
+//! checks the result against the allocator's own totals.
+//!
+//! All that is read may be corrupt. No address or size is trusted before it has been checked.
+
+mod arena;
+mod caches;
+mod chunks;
+mod mapped;
+#[cfg(test)]
+mod tests;
+mod walk;
 
 use std::ops::Range;
 
-use super::memory::{PAGE, ProcessReader, WORD};
+pub use arena::MainArena;
+pub use walk::{LiveChunk, WalkedHeap, walk};
+
+use super::memory::{Memory, PAGE, WORD};
 
 /// The most that one heap of a thread's arena grows to, and so also its alignment.
 const MAX_HEAP_BYTES: u64 = 64 << 20;
 /// The word before a block, which has the size of its chunk.
 pub const HEADER_BYTES: u64 = WORD;
+/// How far a block lies from the start of its chunk, which is also the alignment of both.
+const BLOCK_OFFSET: u64 = 2 * WORD;
+const MIN_CHUNK_BYTES: u64 = 32;
+
+/// The low bits of a chunk's size.
+mod flag {
+    pub const PREVIOUS_IN_USE: u64 = 1;
+    pub const MAPPED: u64 = 2;
+    pub const NON_MAIN_ARENA: u64 = 4;
+    pub const ALL: u64 = 7;
+}
 
 /// One heap of an arena other than the main one. glibc maps it without a call that can be hooked,
 /// but it is aligned to its largest size and starts with a `heap_info`.
@@ -17,6 +55,8 @@ pub struct ArenaHeap {
     pub arena: u64,
     /// The start of the heap that the arena had before it, or 0.
     pub previous: u64,
+    /// Where its last chunk ends. A heap that has shrunk is still accessible beyond that.
+    end: u64,
 }
 
 impl ArenaHeap {
@@ -26,7 +66,7 @@ impl ArenaHeap {
             .step_by(MAX_HEAP_BYTES as usize)
     }
 
-    pub fn at(memory: &ProcessReader, start: u64) -> Option<Self> {
+    pub fn at(memory: &dyn Memory, start: u64) -> Option<Self> {
         let [arena, previous, size, accessible] = memory.words(start)?;
         // An arena lies just after the `heap_info` of its first heap.
         let is_heap = (32..=64).contains(&(arena % MAX_HEAP_BYTES))
@@ -38,6 +78,7 @@ impl ArenaHeap {
             range: start..start + accessible,
             arena,
             previous,
+            end: start + size,
         })
     }
 }
@@ -56,7 +97,7 @@ pub fn ends_mapping(address: u64, usable: u64) -> bool {
 /// The free chunks in the cache of the thread that first used the arena whose memory begins at
 /// `start`. That cache is the arena's first chunk. To the rest of the allocator, its chunks are in
 /// use.
-pub fn cached_chunks(memory: &ProcessReader, start: u64) -> Vec<Range<u64>> {
+pub fn cached_chunks(memory: &dyn Memory, start: u64) -> Vec<Range<u64>> {
     const BINS: usize = 64;
     /// The size of the cache's own chunk, from glibc 2.30 to 2.41: a count and a list for each bin.
     const CACHE_BYTES: u64 = 16 + BINS as u64 * 10;

@@ -1,0 +1,121 @@
+//! Finds the chunks that have mappings of their own. glibc only counts them, and the kernel joins
+//! neighbouring mappings, so they are known by the header at the start of a page.
+
+use std::ops::Range;
+
+use super::{BLOCK_OFFSET, flag};
+use crate::model::Map;
+use crate::snapshot::memory::{Memory, PAGE, Pages, WORD, WordCursor};
+
+/// A mapping that holds one chunk.
+#[derive(Clone)]
+pub struct MappedChunk {
+    pub mapping: Range<u64>,
+    /// An aligned block lies further into the mapping than others.
+    pub block: u64,
+}
+
+/// How far into its mapping the chunk with this header is, and the size of that mapping.
+fn parse([offset, head]: [u64; 2]) -> Option<(u64, u64)> {
+    // From glibc 2.43 on, the size leaves out two words, and the offset has a flag for huge pages.
+    let offset = offset & !1;
+    let end = offset.checked_add(head & !flag::ALL)?;
+    let bytes = end.checked_next_multiple_of(PAGE)?;
+    let is_sound = head & flag::ALL == flag::MAPPED
+        && [0, BLOCK_OFFSET].contains(&(bytes - end))
+        && offset.is_multiple_of(BLOCK_OFFSET)
+        && offset + BLOCK_OFFSET < bytes;
+    is_sound.then_some((offset, bytes))
+}
+
+/// The chunk of the mapping that starts at `start` and ends by `limit`, if there is one.
+///
+/// Aligning a block gives it a second header, which says how far it is from the first. `realloc`
+/// keeps only the second up to date, and may move it to where it is no longer aligned. `moved` is
+/// where such a header has been seen.
+fn chunk_at(
+    memory: &dyn Memory,
+    start: u64,
+    limit: u64,
+    moved: Option<u64>,
+) -> Option<MappedChunk> {
+    let mut cursor = WordCursor::new(memory);
+    let first @ (0, first_bytes) = parse(cursor.words(start)?)? else {
+        return None;
+    };
+    let aligned = (5..48).flat_map(|power| {
+        let offset = (start + BLOCK_OFFSET).next_multiple_of(1 << power) - BLOCK_OFFSET - start;
+        // Before glibc 2.43, the space in front had to be enough for a chunk.
+        [offset, offset + if offset < 32 { 1 << power } else { 0 }]
+    });
+    let room = first_bytes.min(limit - start);
+    let mut offsets = Vec::from_iter(aligned.filter(|&offset| offset < room));
+    offsets.extend(moved.map(|header| header - start));
+    offsets.dedup();
+    let second = offsets.into_iter().find_map(|offset| {
+        parse(cursor.words(start + offset)?).filter(|header| header.0 == offset)
+    });
+    let (offset, bytes) = second.unwrap_or(first);
+    (bytes <= limit - start).then(|| MappedChunk {
+        mapping: start..start + bytes,
+        block: start + offset + BLOCK_OFFSET,
+    })
+}
+
+/// The chunks that follow each other from the start of `range`. That is all of them unless the
+/// program has mappings of its own in between.
+pub fn at_start(memory: &dyn Memory, range: &Range<u64>) -> Vec<MappedChunk> {
+    let (mut start, mut chunks) = (range.start, Vec::new());
+    while start < range.end
+        && !memory.runs(start..start + PAGE, Pages::Written).is_empty()
+        && let Some(chunk) = chunk_at(memory, start, range.end, None)
+    {
+        start = chunk.mapping.end;
+        chunks.push(chunk);
+    }
+    chunks
+}
+
+/// What a look at every page of some memory found.
+#[derive(Default)]
+pub struct PageSearch {
+    pub chunks: Vec<MappedChunk>,
+    /// The pages that start as a segment of the main arena does.
+    pub segment_starts: Vec<u64>,
+}
+
+impl PageSearch {
+    pub fn of(memory: &dyn Memory, range: &Range<u64>) -> Self {
+        let mut found = Self::default();
+        let (mut starts, mut second_headers) = (Vec::new(), Map::default());
+        memory.visit(range.clone(), Pages::Written, |start, words| {
+            let pages = words.as_chunks::<{ (PAGE / WORD) as usize }>().0;
+            for (page, &[offset, head, .., last_offset, last_head]) in
+                (start..).step_by(PAGE as usize).zip(pages)
+            {
+                if let Some((0, _)) = parse([offset, head]) {
+                    starts.push(page);
+                } else if offset == 0 && head & 0xf == flag::PREVIOUS_IN_USE && head > 0xf {
+                    found.segment_starts.push(page);
+                }
+                if let Some((offset, _)) = parse([last_offset, last_head]) {
+                    let header = page + PAGE - BLOCK_OFFSET;
+                    second_headers
+                        .entry(header.wrapping_sub(offset))
+                        .or_insert(header);
+                }
+            }
+        });
+        let mut end = range.start;
+        for start in starts {
+            let moved = second_headers.get(&start).copied().filter(|&at| at > start);
+            if start >= end
+                && let Some(chunk) = chunk_at(memory, start, range.end, moved)
+            {
+                end = chunk.mapping.end;
+                found.chunks.push(chunk);
+            }
+        }
+        found
+    }
+}

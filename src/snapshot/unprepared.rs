@@ -1,0 +1,164 @@
+//! Takes the whole snapshot of a process that has no log, so that its blocks come from a walk.
+
+use rangemap::RangeMap;
+
+use super::allocators::Allocators;
+use super::areas::ProcessLayout;
+use super::blocks::Block;
+use super::found::{FoundBlocks, FoundSites};
+use super::glibc::WalkedHeap;
+use super::process::StoppedProcess;
+use super::progress::ScanProgress;
+use super::resident::{HeapLayout, ResidentPages};
+use super::{HolderStack, Snapshot};
+use crate::diagnostics::{Gap, HeapFault, OtherAllocator, ProcessName, ScanObstacle};
+use crate::model::{HeapScan, PageAccount, ResidentPart};
+
+/// Anonymous memory outside the heap is a gap from this size on. The loader and the C library have
+/// some of their own in every process.
+const MIN_UNWALKED_BYTES: u64 = 4 << 20;
+
+/// All that had to be read while a process stood still.
+pub struct UnpreparedProcess {
+    found: FoundBlocks,
+    pointers: Result<Snapshot, ScanObstacle>,
+    pages: Option<ResidentPages>,
+    is_changing: bool,
+}
+
+/// How the heap of a process stood. A [`HolderStack::Recorded`] is the index of a name, and a
+/// `SiteId` that of a site.
+pub struct HeapSnapshot {
+    pub sites: FoundSites,
+    /// `None` if no block was found, or if there were too many.
+    pub scan: Option<HeapScan<HolderStack>>,
+    pub account: Option<PageAccount>,
+    pub gaps: Vec<Gap>,
+}
+
+impl Allocators {
+    /// Whether any thread of `process` may be in the middle of changing glibc's heap.
+    pub fn is_changing(&self, process: &StoppedProcess<'_>) -> bool {
+        let mut awake = process.threads.iter().filter(|thread| !thread.is_asleep);
+        awake.any(|it| self.may_be_inside(process.memory, it.stack.addresses().chain([it.pc])))
+    }
+
+    /// What a walk that found `heap` has missed. `other_bytes` of anonymous memory lie outside it.
+    pub fn gaps(
+        &self,
+        process: &ProcessName,
+        heap: &WalkedHeap,
+        is_changing: bool,
+        other_bytes: u64,
+    ) -> Vec<Gap> {
+        let lacks_glibc = self.main_arenas.is_empty();
+        let allocator = (self.other)
+            .or(lacks_glibc.then_some(OtherAllocator::Unknown))
+            .or((other_bytes >= MIN_UNWALKED_BYTES).then_some(OtherAllocator::OwnMappings));
+        let not_walked = allocator.map(|allocator| Gap::HeapNotWalked {
+            process: process.clone(),
+            allocator,
+            bytes: other_bytes,
+        });
+        let fault = match is_changing {
+            true => Some((HeapFault::Changing, heap.fault.map_or(0, |(_, at)| at))),
+            false => heap.fault,
+        };
+        let inconsistent = fault.map(|(cause, address)| Gap::HeapInconsistent {
+            process: process.clone(),
+            cause,
+            address,
+            skipped_bytes: heap.skipped.iter().map(|it| it.end - it.start).sum(),
+        });
+        not_walked.into_iter().chain(inconsistent).collect()
+    }
+}
+
+impl UnpreparedProcess {
+    /// Reads the pointers between the blocks that were `found`. `pages` must have been read before
+    /// the walk, which may make pages of zeros look resident.
+    pub fn read(
+        process: &StoppedProcess<'_>,
+        allocators: &Allocators,
+        mut found: FoundBlocks,
+        pages: Option<ResidentPages>,
+        progress: &ScanProgress,
+    ) -> Self {
+        let mut owners = RangeMap::new();
+        found.mark_owners(process, allocators, &mut owners);
+        let layout = ProcessLayout {
+            owners: &owners,
+            mappings: Vec::new(),
+            thread_local_bytes: found.thread_local_bytes,
+            is_allocators_site: &|_| false,
+            resized: Vec::new(),
+            allocators_variables: found.heap.variables.clone(),
+            may_be_in_allocator: !allocators.knows_code(),
+            skips_inherited: false,
+        };
+        let blocks = std::mem::take(&mut found.blocks);
+        let pointers = super::capture(process, &layout, blocks, progress);
+        Self {
+            pointers: pointers.map(|(snapshot, blocks)| {
+                found.blocks = blocks;
+                snapshot
+            }),
+            found,
+            pages,
+            is_changing: allocators.is_changing(process),
+        }
+    }
+
+    /// Finds what holds each block, and divides the resident pages. The process is not needed.
+    pub fn analyse(
+        self,
+        process: &ProcessName,
+        allocators: &Allocators,
+        progress: &ScanProgress,
+    ) -> HeapSnapshot {
+        let FoundBlocks {
+            blocks,
+            sites,
+            heap,
+            ..
+        } = self.found;
+        let obstacle = self.pointers.as_ref().err().copied();
+        let pages = self.pages.filter(|_| obstacle.is_none());
+        let pointers = self.pointers.ok().filter(|_| !blocks.is_empty());
+        let name_of = |site: u32| sites.sites[site as usize].name;
+        let (scan, account) = rayon::join(
+            || pointers.map(|snapshot| snapshot.analyse(name_of, progress)),
+            || pages.map(|pages| divide(pages, &heap, blocks)),
+        );
+        let other_bytes = account
+            .as_ref()
+            .map_or(0, |it| it.parts[ResidentPart::Mapped]);
+        let mut gaps = allocators.gaps(process, &heap, self.is_changing, other_bytes);
+        gaps.extend(obstacle.map(|cause| Gap::HeapNotScanned {
+            programs: vec![process.name.clone()],
+            cause,
+        }));
+        HeapSnapshot {
+            sites,
+            scan,
+            account,
+            gaps,
+        }
+    }
+}
+
+fn divide(mut pages: ResidentPages, heap: &WalkedHeap, blocks: Vec<Block>) -> PageAccount {
+    pages.apply_walk(heap);
+    let layout = HeapLayout {
+        allocators_memory: Vec::new(),
+        allocator: None,
+        programs_memory: Vec::new(),
+        had_blocks: &|_| true,
+        // How much was ever live is unknown, so no arena is called needless.
+        arena_peak: u64::MAX,
+        is_teardown: false,
+    };
+    let mut account = pages.divide(&layout, || blocks.iter().copied());
+    account.pins.sort_unstable_by_key(|pin| pin.site);
+    account
+}
