@@ -36,6 +36,8 @@ pub enum EmptyReason {
     NoUsableSizes,
     /// The weight needs every call to the allocator, which a heap snapshot does not have.
     NotInSnapshot(Weight),
+    /// The same, of a snapshot that `trace` took.
+    NotInWalk(Weight),
     OnlyLiveBlocks,
     HeapIsSampled,
     NotScanned,
@@ -222,6 +224,11 @@ impl fmt::Display for EmptyReason {
                      every call"
                 )
             }
+            Self::NotInWalk(weight) => write!(
+                f,
+                "a snapshot has only the usable sizes of the blocks that were live at one moment, \
+                 and so no weight {weight}; `trace record --heap` records every call"
+            ),
             Self::HeapIsSampled => f.write_str(
                 "a sampled heap cannot tell which blocks were temporary; record with --heap",
             ),

@@ -11,7 +11,7 @@ use super::annotate::SourceFinder;
 use crate::analysis::EventSource;
 use crate::diagnostics::{Error, Result, SymbolNotice, Warning, WhyUnnamed};
 use crate::input::Origin;
-use crate::model::{
+use crate::model::{DataAddress, SnapshotSource, 
     Catalog, Code, Event, FrameId, HeapCall, HeapLog, Map, ModuleId, Needs, PackManifest,
     PackedFiles, Sink, StrId,
 };
@@ -32,6 +32,8 @@ pub struct Pack {
     sources: Vec<PathBuf>,
     /// Whether the recording has copies of its threads' stack memory.
     pub has_stack_copies: bool,
+    /// Whether it is a core file, and so has all of a process's memory.
+    pub is_core: bool,
     /// What is wrong with the recording, and which symbols the pack will lack.
     pub warnings: Vec<Warning>,
 }
@@ -93,6 +95,11 @@ impl Pack {
         {
             symbolizer.variable_name(catalog, address);
         }
+        // A core is analysed again wherever it is read, with all its binaries.
+        let is_core = catalog.conventions.snapshot == Some(SnapshotSource::Core);
+        for module in (0..catalog.modules.len() as u32).map(ModuleId).filter(|_| is_core) {
+            symbolizer.variable_name(catalog, DataAddress { module, address: 0 });
+        }
         let recording = recording_files(&origin)
             .map_err(|error| Error::input_from(error).within(&origin.name()))?;
         let warnings = catalog
@@ -108,6 +115,7 @@ impl Pack {
             recording,
             source_paths: source_paths(&symbolizer.code),
             sources: Vec::new(),
+            is_core,
             has_stack_copies: catalog.host.has_stack_copies,
             warnings: warnings
                 .map(|warning| warning.within(&origin.name()))

@@ -21,11 +21,7 @@ impl HeapAggregator {
             self.learn_sites(catalog, selector);
         }
         let is_counted = self.sites[site.index()].is_selected
-            && selector
-                .filter
-                .event
-                .as_ref()
-                .is_none_or(|name| *name == catalog.strings[catalog[site].allocator])
+            && (selector.filter.event.is_none() || selector.wants_kind(event.kind))
             && (selector.filter.condition.is_none()
                 || meets_condition(catalog, selector, event, &catalog[site]));
         if is_counted {

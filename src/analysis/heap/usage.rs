@@ -277,6 +277,9 @@ impl HeapFacts {
                 false => EmptyReason::NoBlockCounts(weight.label(self.has_scan).to_owned()),
             };
         };
+        if self.is_walked && !weight.needs_scan() && *weight != Weight::Pinned {
+            return EmptyReason::NotInWalk(weight.clone());
+        }
         match unsupported {
             HeapWeight::Reachable | HeapWeight::Retained => EmptyReason::NotScanned,
             HeapWeight::Pinned => EmptyReason::NoAccount,

@@ -50,6 +50,14 @@ impl EventKind {
         }
     }
 
+    /// The kind of the events of a snapshot, each of which is the blocks of one type and size.
+    pub fn of_found_blocks() -> Self {
+        Self {
+            unit: Unit::BYTES,
+            ..Self::new("block")
+        }
+    }
+
     /// Whether a user who asks for the event `wanted` means this kind.
     pub fn matches_name(&self, wanted: &str) -> bool {
         EventName::parse(&self.name).matches_name(wanted)

@@ -24,7 +24,7 @@ pub use name::EventName;
 pub use payload::{Decode, FieldValue};
 pub use scan::{HeapScan, Holder, HolderId, Reachability, ScannedBlocks};
 
-use super::{KindId, SiteId, StackId, StrId, ThreadId};
+use super::{Catalog, KindId, SiteId, StackId, StrId, ThreadId};
 
 /// The CPU number of an event whose input does not say where it happened.
 pub const NO_CPU: u32 = u32::MAX;
@@ -51,13 +51,14 @@ pub struct Event<'a> {
 }
 
 impl Event<'_> {
-    /// The event for `count` [found blocks](Meaning::FoundBlocks). Its kind is a side band.
-    pub fn of_found_blocks(kind: KindId, thread: ThreadId, site: SiteId, count: u64) -> Self {
+    /// The event for `count` [found blocks](Meaning::FoundBlocks) of `site`.
+    pub fn of_found_blocks(catalog: &Catalog, kind: KindId, site: SiteId, count: u64) -> Self {
         Self {
-            thread,
+            thread: catalog[site].thread,
             count,
+            period: count.saturating_mul(catalog[site].requested),
             meaning: Meaning::FoundBlocks(site),
-            ..Self::new(kind, StackId::default())
+            ..Self::new(kind, catalog[site].stack)
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Comparison, Delta};
 use crate::analysis::WeightSum;
-use crate::model::{Map, Set};
+use crate::model::{Weight, Map, Set};
 use crate::profile::{EntryId, StackFrame};
 use crate::reports::top::{self, Relation};
 
@@ -155,12 +155,17 @@ impl Comparison {
         if self.is_repeated {
             self.mark_moves(&mut changes, &runs, &counted);
         }
+        // A holder grows by what it holds, whatever the types and sizes of that are.
+        let is_by_holder = *self.profile.weight() == Weight::Retained;
+        if is_by_holder {
+            changes.retain(|change| change.own.change() != 0 || change.total.change() != 0);
+        }
         // A function and the code inlined into it can have the same change. List the function
         // first.
         changes.sort_by_key(|change| {
             (
                 !change.is_real(),
-                rank(&change.judged_delta),
+                rank(if is_by_holder { &change.total } else { &change.judged_delta }),
                 -change.total.change().abs(),
                 change.own.change().abs(),
                 change.name(),

@@ -166,7 +166,7 @@ fn send(
     sink: &mut dyn Sink,
 ) -> Result<()> {
     catalog.has_frees = true;
-    let kind = catalog.declare_kind(EventKind::side_band("block"));
+    let kind = catalog.declare_kind(EventKind::of_found_blocks());
     let (name, allocator) = (
         catalog.strings.intern(&process.name),
         catalog.strings.intern("malloc"),
@@ -192,7 +192,7 @@ fn send(
         });
         sink.event(
             catalog,
-            &Event::of_found_blocks(kind, thread, site, found.count),
+            &Event::of_found_blocks(catalog, kind, site, found.count),
         )?;
     }
     if let Some(HeapScan { holders, blocks }) = snapshot.scan {

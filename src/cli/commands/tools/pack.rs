@@ -155,6 +155,9 @@ fn print_contents(console: &Console, pack: &Pack) {
         "the recording is unchanged, with any command lines, paths and settings that its \
          recorder kept",
     );
+    if pack.is_core {
+        tell("it is a core file, which holds all of the program's data, secrets included");
+    }
     if pack.has_stack_copies {
         tell(
             "it has copies of stack memory, which hold the program's environment variables and \

@@ -145,6 +145,8 @@ pub struct HeapCallDecoder {
     blocks: HeapLog,
     /// The kinds of event for `mmap` and `munmap`.
     mappings: HeapLog,
+    /// The kind of event for the blocks that a walk found. Beside a log, they are a side band.
+    found: KindId,
     /// The mean number of bytes between sampled allocations, or 0 if all were logged.
     interval: u64,
     /// The stacks, indexed by their numbers in the recording.
@@ -240,7 +242,9 @@ impl HeapCallDecoder {
     /// Declares the kinds of event for the calls, and for the samples that carry them.
     pub fn new(catalog: &mut Catalog, translator: &mut LinuxTranslator) -> Self {
         catalog.has_frees = true;
-        catalog.has_times = true;
+        let is_snapshot = catalog.conventions.snapshot.is_some();
+        catalog.has_times = !is_snapshot;
+        let found = is_snapshot.then(|| catalog.declare_kind(EventKind::of_found_blocks()));
         let mut declare = |allocation: &str, free: &str| {
             let kind = |name| EventKind {
                 decoder: Some(Arc::new(BlockSizeDecoder)),
@@ -256,10 +260,13 @@ impl HeapCallDecoder {
                 time: 0,
             }
         };
+        let (blocks, mappings) = (declare("malloc", "free"), declare(MAPPING_ALLOCATOR, "munmap"));
+        let carrier = translator.declare(catalog, EventKind::side_band(EVENT));
         Self {
-            blocks: declare("malloc", "free"),
-            mappings: declare(MAPPING_ALLOCATOR, "munmap"),
-            carrier: translator.declare(catalog, EventKind::side_band(EVENT)),
+            blocks,
+            mappings,
+            carrier,
+            found: found.unwrap_or(carrier),
             interval: 0,
             stacks: Vec::new(),
             sites: Vec::new(),
@@ -529,7 +536,7 @@ impl HeapCallDecoder {
         let count = u32::try_from(steps.next()?).map_err(|_| PacketError::Damage)?;
         let event = Event {
             time: self.time,
-            ..Event::of_found_blocks(self.carrier, self.thread, site, count.into())
+            ..Event::of_found_blocks(context.catalog, self.found, site, count.into())
         };
         self.send_run(context)?;
         Ok(context.sink.event(context.catalog, &event)?)
