@@ -160,6 +160,11 @@ pub enum ScanObstacle {
     CallsLost,
     #[error("it is a fork, and the blocks that it inherited are no longer known")]
     ParentUnknown,
+    #[error(
+        "it was already running, and the blocks that it had by then can be found only in glibc's \
+         heap; record it from its start"
+    )]
+    OlderBlocks,
     #[error("it has over four billion blocks or pointers")]
     TooLarge,
     #[error("a newer trace says why")]

@@ -11,9 +11,9 @@ use super::annotate::SourceFinder;
 use crate::analysis::EventSource;
 use crate::diagnostics::{Error, Result, SymbolNotice, Warning, WhyUnnamed};
 use crate::input::Origin;
-use crate::model::{DataAddress, SnapshotSource, 
-    Catalog, Code, Event, FrameId, HeapCall, HeapLog, Map, ModuleId, Needs, PackManifest,
-    PackedFiles, Sink, StrId,
+use crate::model::{
+    Catalog, Code, DataAddress, Event, FrameId, HeapCall, HeapLog, Map, ModuleId, Needs,
+    PackManifest, PackedFiles, Sink, SnapshotSource, StrId,
 };
 use crate::recording::{FileEvents, Inputs};
 pub(crate) use crate::symbols::FileRole;
@@ -97,7 +97,10 @@ impl Pack {
         }
         // A core is analysed again wherever it is read, with all its binaries.
         let is_core = catalog.conventions.snapshot == Some(SnapshotSource::Core);
-        for module in (0..catalog.modules.len() as u32).map(ModuleId).filter(|_| is_core) {
+        for module in (0..catalog.modules.len() as u32)
+            .map(ModuleId)
+            .filter(|_| is_core)
+        {
             symbolizer.variable_name(catalog, DataAddress { module, address: 0 });
         }
         let recording = recording_files(&origin)

@@ -123,6 +123,12 @@ impl Allocators {
         }
     }
 
+    /// Whether a walk of glibc's heap finds every block that came from `malloc` or its like.
+    pub fn can_walk_all(&self) -> bool {
+        use OtherAllocator::{Go, Jvm};
+        !self.main_arenas.is_empty() && matches!(self.other, None | Some(Go | Jvm))
+    }
+
     pub fn knows_code(&self) -> bool {
         !self.code.is_empty()
     }

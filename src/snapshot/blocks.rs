@@ -56,6 +56,13 @@ impl Block {
     pub fn usable_end(&self) -> u64 {
         self.end + u64::from(self.slack)
     }
+
+    /// Whether `pointer`, which is into this block, may be a link of glibc's to the next chunk. A
+    /// chunk's header overlaps the last word of the block before it. That is never its first word,
+    /// as it can be with other allocators.
+    pub fn may_be_link(&self, pointer: u64) -> bool {
+        pointer + WORD == self.usable_end() && pointer != self.start
+    }
 }
 
 /// A word that points into a block.
@@ -196,8 +203,14 @@ impl BlockIndex {
         parts
     }
 
-    /// Reads every block, and returns a graph with a node for each.
-    pub fn read_edges(&self, memory: &dyn Memory, progress: &ScanProgress) -> GraphBuilder {
+    /// Reads every block, and returns a graph with a node for each. If there is a list of `doubtful`
+    /// edges, it gets those that [may be stale links](Block::may_be_link) in place of the graph.
+    pub fn read_edges(
+        &self,
+        memory: &dyn Memory,
+        mut doubtful: Option<&mut Vec<(u32, u32)>>,
+        progress: &ScanProgress,
+    ) -> GraphBuilder {
         let mut graph = GraphBuilder::with_room_for(self.blocks.len());
         // The free memory between blocks is read with them, unless it may hold a whole page.
         let runs = || self.blocks.chunk_by(|a, b| b.start - a.usable_end() < PAGE);
@@ -215,8 +228,13 @@ impl BlockIndex {
                     while self.blocks[source].usable_end() <= pointer.address {
                         source += 1;
                     }
-                    if self.blocks[source].start <= pointer.address {
-                        graph.add_edge(source as u32, pointer.target);
+                    let target = &self.blocks[pointer.target as usize];
+                    match &mut doubtful {
+                        _ if pointer.address < self.blocks[source].start => {}
+                        Some(edges) if target.may_be_link(pointer.value) => {
+                            edges.push((source as u32, pointer.target));
+                        }
+                        _ => graph.add_edge(source as u32, pointer.target),
                     }
                 }
             });

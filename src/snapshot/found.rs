@@ -43,12 +43,13 @@ pub struct FoundBlocks {
 
 impl FoundBlocks {
     /// Walks the heap. The blocks that a log has, which are `logged` in order of address, are taken
-    /// as they are. The sites of the others are numbered from `first_site`.
+    /// as they are. The sites of the others are numbered from `first_site`. Without that, they
+    /// are a parent's, and are not counted.
     pub fn walk(
         process: &StoppedProcess<'_>,
         allocators: &Allocators,
         logged: &[Block],
-        first_site: u32,
+        first_site: Option<u32>,
     ) -> Self {
         let thread_local_bytes = areas::thread_local_bytes(process);
         let mut namer = BlockNamer::new(process);
@@ -64,7 +65,8 @@ impl FoundBlocks {
                     blocks.push(*block);
                 }
                 if !is_logged {
-                    let site = first_site + namer.count(chunk);
+                    let site = first_site
+                        .map_or(BlockOrigin::INHERITED, |first| first + namer.count(chunk));
                     let origin = BlockOrigin { site, birth: 0 };
                     blocks.push(Block::new(chunk.start, chunk.usable, chunk.usable, origin));
                 }

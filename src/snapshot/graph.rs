@@ -97,6 +97,23 @@ impl Graph {
         &self.targets[self.starts[node] as usize..self.starts[node + 1] as usize]
     }
 
+    /// The same graph with `more` edges, which are in order of their sources. It is unchanged if
+    /// there would be too many to number.
+    pub fn with_edges(self, mut more: &[(u32, u32)]) -> Self {
+        let mut builder = GraphBuilder::with_room_for(self.len());
+        for node in self.nodes() {
+            builder.add_node(node);
+            builder.0.targets.extend_from_slice(self.targets(node));
+            while let [(source, target), rest @ ..] = more
+                && *source == node
+            {
+                builder.0.targets.push(*target);
+                more = rest;
+            }
+        }
+        builder.finish().unwrap_or(self)
+    }
+
     /// Removes the edges for whose source and target `keeps` is false.
     pub fn retain_edges(&mut self, keeps: impl Fn(u32, u32) -> bool) {
         let mut kept = 0;

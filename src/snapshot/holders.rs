@@ -34,13 +34,24 @@ pub fn analyse(
     const PASSES: u64 = 5;
     let passes_done = |passes| progress.set(ScanStage::FindingHolders, passes, PASSES);
     let Snapshot {
-        graph,
+        mut graph,
+        mut doubtful,
         origins,
         roots,
     } = snapshot;
     passes_done(0);
     let mut sums = BlockSums::new(&origins);
-    let (search, positions) = graph.depth_first((origins.len() + roots.len()) as u32);
+    let top = (origins.len() + roots.len()) as u32;
+    let (mut search, mut positions) = graph.depth_first(top);
+    doubtful.retain(|&(_, target)| positions[target as usize] == NONE);
+    if doubtful
+        .iter()
+        .any(|&(source, _)| positions[source as usize] != NONE)
+    {
+        drop((search, positions));
+        graph = graph.with_edges(&doubtful);
+        (search, positions) = graph.depth_first(top);
+    }
     add_lost(&graph, &origins, &positions, &mut sums);
     // The search takes the roots in order. Each is followed by the blocks that it reaches first.
     let root_positions = positions[origins.len()..][..roots.len()].to_vec();
@@ -266,6 +277,10 @@ mod tests {
     /// Scans blocks that are named by letters, and roots that are named by digits and have the
     /// `ranks`. Letters that differ only in case are from one site. Returns a line for each group.
     fn scan(edges: &str, ranks: &[u32]) -> Vec<String> {
+        scan_with_doubtful(edges, &[], ranks)
+    }
+
+    fn scan_with_doubtful(edges: &str, doubtful: &[[char; 2]], ranks: &[u32]) -> Vec<String> {
         let mut names: Vec<_> = edges.chars().filter(char::is_ascii_alphabetic).collect();
         names.sort_unstable();
         names.dedup();
@@ -295,6 +310,10 @@ mod tests {
         };
         let snapshot = Snapshot {
             graph: graph.finish().unwrap(),
+            doubtful: doubtful
+                .iter()
+                .map(|&[from, to]| (node(from), node(to)))
+                .collect(),
             origins: names.iter().map(origin).collect(),
             roots: ranks.iter().enumerate().map(root).collect(),
         };
@@ -342,6 +361,14 @@ mod tests {
         assert_eq!(
             scan("0ac 1bcd", &[0, 1]),
             ["1 0a", "1 1b", "1 0ac", "1 0acd"]
+        );
+    }
+
+    #[test]
+    fn a_doubtful_edge_holds_only_what_nothing_else_does() {
+        assert_eq!(
+            scan_with_doubtful("0ac 1b dede", &[['b', 'c'], ['b', 'd']], &[0, 0]),
+            ["1 0a", "1 1b", "1 0ac", "1 1bd", "1 1bde"]
         );
     }
 

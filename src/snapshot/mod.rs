@@ -73,6 +73,10 @@ pub enum HolderStack {
 pub struct Snapshot {
     /// Its nodes are the blocks, then the roots, and last a node that points to each root in turn.
     graph: Graph,
+    /// Edges between blocks that are not in `graph`, in order. A block that was not initialised
+    /// still has the links that it had while it was free, and those must not share what they point
+    /// to with its true holder. So these count only for a block that nothing else reaches.
+    doubtful: Vec<(u32, u32)>,
     origins: Vec<BlockOrigin>,
     /// In order of rank.
     roots: Vec<Root>,
@@ -96,11 +100,15 @@ pub fn capture(
         false => process,
     };
     let index = BlockIndex::new(blocks)?;
-    let mut graph = index.read_edges(process.memory, progress);
+    let mut doubtful = Vec::new();
+    // Only a walk takes the last word for a part of every block, having no other size to go by.
+    let is_walked = !layout.allocators_variables.is_empty();
+    let mut graph = index.read_edges(process.memory, is_walked.then_some(&mut doubtful), progress);
     let roots = roots::add_to(&mut graph, process, layout, &index);
     let blocks = index.into_blocks();
     let snapshot = Snapshot {
         graph: graph.finish().ok_or(ScanObstacle::TooLarge)?,
+        doubtful,
         origins: blocks.iter().map(|block| block.origin).collect(),
         roots,
     };

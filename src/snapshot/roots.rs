@@ -29,7 +29,7 @@ mod rank {
     /// A frame adds its depth to these, since a caller lends to the functions that it calls.
     pub const MAIN_STACK: u32 = 1;
     pub const OTHER_STACK: u32 = 1 << 24;
-    /// The C library's records of threads, and memory that nothing is known of.
+    /// The C library's streams and its records of threads, and memory that nothing is known of.
     pub const UNKNOWN: u32 = u32::MAX;
 }
 
@@ -256,11 +256,8 @@ impl RootFinder<'_> {
     fn is_allocators_record(&self, pointer: &Pointer) -> bool {
         let block = &self.index.blocks()[pointer.target as usize];
         match self.layout.owners.get(&pointer.address) {
-            // An arena points to the headers of chunks. A header overlaps the last word of the
-            // block before it. That is never its first word, as it can be with other allocators.
-            Some(MemoryOwner::CLibrary) => {
-                pointer.value + WORD == block.usable_end() && pointer.value != block.start
-            }
+            // An arena points to the headers of chunks.
+            Some(MemoryOwner::CLibrary) => block.may_be_link(pointer.value),
             Some(MemoryOwner::AllocatorLibrary) => {
                 !block.origin.is_inherited() && !(self.layout.is_allocators_site)(block.origin.site)
             }
@@ -276,6 +273,14 @@ impl RootFinder<'_> {
             Area::Image(image) => {
                 let image = &self.images[image];
                 let holder = match image.variable(address) {
+                    // A stream's buffer has text, and whatever was in that memory before.
+                    Some((name, _)) if name.starts_with("_IO_") => {
+                        let holder = Holder::Variable(name.to_owned());
+                        return Root {
+                            rank: rank::UNKNOWN,
+                            holder,
+                        };
+                    }
                     Some((name, _)) => Holder::Variable(name.to_owned()),
                     None => Holder::Globals(base_name(&image.path).to_owned()),
                 };

@@ -43,34 +43,33 @@ impl Allocators {
         awake.any(|it| self.may_be_inside(process.memory, it.stack.addresses().chain([it.pc])))
     }
 
-    /// What a walk that found `heap` has missed. `other_bytes` of anonymous memory lie outside it.
-    pub fn gaps(
-        &self,
-        process: &ProcessName,
-        heap: &WalkedHeap,
-        is_changing: bool,
-        other_bytes: u64,
-    ) -> Vec<Gap> {
+    /// The gap for the `bytes` of anonymous memory outside glibc's heap, if they may have blocks.
+    fn gap_outside_heap(&self, process: &ProcessName, bytes: u64) -> Option<Gap> {
         let lacks_glibc = self.main_arenas.is_empty();
         let allocator = (self.other)
             .or(lacks_glibc.then_some(OtherAllocator::Unknown))
-            .or((other_bytes >= MIN_UNWALKED_BYTES).then_some(OtherAllocator::OwnMappings));
-        let not_walked = allocator.map(|allocator| Gap::HeapNotWalked {
+            .or((bytes >= MIN_UNWALKED_BYTES).then_some(OtherAllocator::OwnMappings))?;
+        Some(Gap::HeapNotWalked {
             process: process.clone(),
             allocator,
-            bytes: other_bytes,
-        });
-        let fault = match is_changing {
-            true => Some((HeapFault::Changing, heap.fault.map_or(0, |(_, at)| at))),
-            false => heap.fault,
+            bytes,
+        })
+    }
+}
+
+impl WalkedHeap {
+    /// The gap for what was wrong with it. `is_changing` says that a thread was in the allocator.
+    pub fn gap(&self, process: &ProcessName, is_changing: bool) -> Option<Gap> {
+        let (cause, address) = match is_changing {
+            true => (HeapFault::Changing, self.fault.map_or(0, |(_, at)| at)),
+            false => self.fault?,
         };
-        let inconsistent = fault.map(|(cause, address)| Gap::HeapInconsistent {
+        Some(Gap::HeapInconsistent {
             process: process.clone(),
             cause,
             address,
-            skipped_bytes: heap.skipped.iter().map(|it| it.end - it.start).sum(),
-        });
-        not_walked.into_iter().chain(inconsistent).collect()
+            skipped_bytes: self.skipped.iter().map(|it| it.end - it.start).sum(),
+        })
     }
 }
 
@@ -133,7 +132,8 @@ impl UnpreparedProcess {
         let other_bytes = account
             .as_ref()
             .map_or(0, |it| it.parts[ResidentPart::Mapped]);
-        let mut gaps = allocators.gaps(process, &heap, self.is_changing, other_bytes);
+        let mut gaps = Vec::from_iter(allocators.gap_outside_heap(process, other_bytes));
+        gaps.extend(heap.gap(process, self.is_changing));
         gaps.extend(obstacle.map(|cause| Gap::HeapNotScanned {
             programs: vec![process.name.clone()],
             cause,

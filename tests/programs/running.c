@@ -100,6 +100,7 @@ static void *work(void *row) {
     of_thread = filled(malloc(7000));
     pthread_barrier_wait(&all_done);
     for (;;) pause();
+    return NULL;
 }
 
 static void *stay_busy(void *row) {

@@ -70,13 +70,13 @@ impl ViewStacks {
         let wait_detail = view.request().options().detail.waits;
         let mut classifier = (wait_detail.is_wanted() || view.critical_path)
             .then(|| StackClassifier::new(recording));
-        let is_by_holder = sources.iter().any(|one| one.weighted.weight == Weight::Retained);
+        let is_by_holder = sources
+            .iter()
+            .any(|one| one.weighted.weight == Weight::Retained);
         let recorded = || symbolize_stacks(recording, format, sources, policies);
         let of_rows = |made: RowStacks| (Arc::new(made.symbolized), Some(made.outcomes));
         let (symbolized, row_outcomes) = match &mut classifier {
-            _ if is_by_holder => {
-                of_rows(holder_stacks::chains(recording, format, sources)?)
-            }
+            _ if is_by_holder => of_rows(holder_stacks::chains(recording, format, sources)?),
             Some(classifier) => of_rows(
                 WaitStackBuilder::new(&*recorded()?, classifier, wait_detail, view.critical_path)
                     .join(sources)?,

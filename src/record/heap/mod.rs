@@ -10,7 +10,7 @@
 //! 3. `process` reassembles stacks, and `live_allocations` matches frees with their blocks.
 //! 4. `packets` encodes the result, and `output` stores it as the payloads of samples.
 //! 5. As a process ends, `scan` finds which of its blocks are lost. `forks` knows those that it has
-//!    inherited.
+//!    inherited, and `older_blocks` finds those from before the recording.
 //! 6. `resident` sets each process's resident memory against its blocks.
 //!
 //! A heap profile that silently misses a part of the program misleads. So `programs` reports each
@@ -21,6 +21,7 @@ mod forks;
 mod library;
 mod live_allocations;
 mod new_writer;
+mod older_blocks;
 mod output;
 mod packets;
 mod polling;

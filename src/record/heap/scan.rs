@@ -25,7 +25,7 @@ use crate::snapshot::{Activity, Block, BlockOrigin, ProcessLayout, Snapshot};
 const MAX_BRIEF_BYTES: u64 = 4 << 20;
 
 /// Why a process gave no snapshot.
-enum ScanFailure {
+pub(super) enum ScanFailure {
     Obstacle(ScanObstacle),
     /// A failure that ends the whole recording.
     Other(Error),
@@ -86,7 +86,7 @@ impl HeapCollector {
     }
 
     /// Lets the thread go on that sent `ending`.
-    fn answer(&self, ending: Option<&RingEntry>) {
+    pub(super) fn answer(&self, ending: Option<&RingEntry>) {
         if let Some(entry) = ending {
             self.ring.answer(entry.writer).fetch_add(1, Relaxed);
         }
@@ -112,10 +112,16 @@ impl HeapCollector {
         };
         self.ring.set_heartbeat(true);
         let mut ending = ending;
-        let snapshot = self.stop_and_capture(observer, number, &mut ending, time);
+        let stored = if self.processes[&number].inherited.was_attached {
+            self.scan_with_older_blocks(observer, number, &mut ending, time)
+        } else {
+            let snapshot = self.stop_and_capture(observer, number, &mut ending, time);
+            self.answer(ending.take());
+            snapshot.and_then(|snapshot| Ok(self.store(observer, number, snapshot, time)?))
+        };
         self.answer(ending);
-        let (unscanned, outcome) = match snapshot {
-            Ok(snapshot) => (None, self.store(observer, number, snapshot, time)),
+        let (unscanned, outcome) = match stored {
+            Ok(()) => (None, Ok(())),
             Err(ScanFailure::Obstacle(obstacle)) => (Some(obstacle), Ok(())),
             Err(ScanFailure::Other(error)) => (None, Err(error)),
         };
@@ -138,16 +144,7 @@ impl HeapCollector {
     ) -> Result<Snapshot, ScanFailure> {
         let process = &self.processes[&number];
         let (pid, resize_states) = (process.pid, process.inherited.resize_states);
-        let task = snapshot::live_thread(pid).ok_or(ScanObstacle::Killed)?;
-        let open = || {
-            ProcessReader::open(task).map_err(|error| match error.kind() {
-                std::io::ErrorKind::PermissionDenied if procfs::is_running(pid) => {
-                    ScanObstacle::Unreadable
-                }
-                _ => ScanObstacle::Killed,
-            })
-        };
-        let mut memory = open()?;
+        let mut memory = open_memory(pid)?;
         self.check_writer(number, &memory)?;
         let ending_thread =
             ending.map(|entry| ending_thread(&memory, entry).ok_or(ScanObstacle::Killed));
@@ -155,7 +152,7 @@ impl HeapCollector {
         // Stopping a lone thread only keeps signals from it, which a brief scan is not worth.
         let lone_thread = ending_thread
             .clone()
-            .filter(|_| !procfs::has_other_threads(task));
+            .filter(|_| !procfs::has_other_threads(memory.task));
         let is_brief = || procfs::resident(pid).is_none_or(|size| size.anonymous < MAX_BRIEF_BYTES);
         if let Some(thread) = lone_thread.clone().filter(|_| is_brief()) {
             return self.capture(observer, number, &mut memory, &[thread], time);
@@ -165,7 +162,7 @@ impl HeapCollector {
                 .as_ref()
                 .is_some_and(|one| one.control_block == thread.control_block)
         };
-        let states = open()?;
+        let states = open_memory(pid)?;
         let is_settled = |thread: &ThreadState| {
             is_ending(thread)
                 || resize_states
@@ -203,6 +200,13 @@ impl HeapCollector {
         }
     }
 
+    pub(super) fn check_no_calls_lost(&self) -> Result<(), ScanObstacle> {
+        match self.ring.dropped.0.load(Relaxed) > 0 || self.ring.reentered.0.load(Relaxed) > 0 {
+            true => Err(ScanObstacle::CallsLost),
+            false => Ok(()),
+        }
+    }
+
     /// Reads a process whose `threads` all stand still.
     fn capture(
         &mut self,
@@ -212,9 +216,7 @@ impl HeapCollector {
         threads: &[ThreadState],
         time: u64,
     ) -> Result<Snapshot, ScanFailure> {
-        if self.ring.dropped.0.load(Relaxed) > 0 || self.ring.reentered.0.load(Relaxed) > 0 {
-            return Err(ScanObstacle::CallsLost.into());
-        }
+        self.check_no_calls_lost()?;
         if self.inherited_blocks(number).is_none() {
             return Err(ScanObstacle::ParentUnknown.into());
         }
@@ -300,7 +302,12 @@ impl HeapCollector {
     }
 
     /// Reads the entries of a process that are still in the ring, and ignores any after those.
-    fn end_log(&mut self, observer: &mut Observer<'_>, number: u32, time: u64) -> Result<()> {
+    pub(super) fn end_log(
+        &mut self,
+        observer: &mut Observer<'_>,
+        number: u32,
+        time: u64,
+    ) -> Result<()> {
         let Some(process) = self.processes.get_mut(&number) else {
             return Ok(());
         };
@@ -340,8 +347,16 @@ impl HeapCollector {
     }
 }
 
+pub(super) fn open_memory(pid: u32) -> Result<ProcessReader, ScanObstacle> {
+    let task = snapshot::live_thread(pid).ok_or(ScanObstacle::Killed)?;
+    ProcessReader::open(task).map_err(|error| match error.kind() {
+        std::io::ErrorKind::PermissionDenied if procfs::is_running(pid) => ScanObstacle::Unreadable,
+        _ => ScanObstacle::Killed,
+    })
+}
+
 /// The state of the thread that sent an `ENDING` entry, as it was before it entered our library.
-fn ending_thread(memory: &ProcessReader, entry: &RingEntry) -> Option<ThreadState> {
+pub(super) fn ending_thread(memory: &ProcessReader, entry: &RingEntry) -> Option<ThreadState> {
     let [registers, control_block, vector_registers, _] = entry.words;
     Some(ThreadState {
         activity: match vector_registers {

@@ -112,7 +112,7 @@ fn read(
         let pages = memory
             .has_pagemap()
             .then(|| ResidentPages::read(memory, &state.mappings, skips_shared, &state.images));
-        let found = FoundBlocks::walk(&process, &allocators, &[], 0);
+        let found = FoundBlocks::walk(&process, &allocators, &[], Some(0));
         // A fault may be the work of a thread that was not seen to be in the allocator. One that is
         // still there after the process has run again is not.
         let fault = found.heap.fault;

@@ -2,7 +2,7 @@
 
 use super::{Comparison, Delta};
 use crate::analysis::WeightSum;
-use crate::model::{Weight, Map, Set};
+use crate::model::{Map, Set, Weight};
 use crate::profile::{EntryId, StackFrame};
 use crate::reports::top::{self, Relation};
 
@@ -14,7 +14,7 @@ pub struct Change<'p> {
     pub(crate) own: Delta,
     pub(crate) total: Delta,
     /// The change that the function is judged by: that of its self weight, or of its self weight
-    /// plus the code inlined into it if that changed more.
+    /// plus the code inlined into it if that changed more. A holder is judged by its total.
     pub(crate) judged_delta: Delta,
     pub(crate) is_moved: bool,
 }
@@ -113,6 +113,8 @@ impl Comparison {
         } else {
             total.change().signum()
         };
+        // A holder grows by what it holds, whatever the types and sizes of that are.
+        let is_by_holder = *self.profile.weight() == Weight::Retained;
         let change = |row: EntryId| {
             // A share that moved the way the total did is the cause of that, and needs no more
             // proof than the total.
@@ -136,7 +138,10 @@ impl Comparison {
                 row,
                 own,
                 total: delta(|run| &run.total),
-                judged_delta: std::cmp::min_by_key(own, delta(|run| &run.hosted), rank),
+                judged_delta: match is_by_holder {
+                    true => delta(|run| &run.total),
+                    false => std::cmp::min_by_key(own, delta(|run| &run.hosted), rank),
+                },
                 is_moved: false,
             }
         };
@@ -155,8 +160,6 @@ impl Comparison {
         if self.is_repeated {
             self.mark_moves(&mut changes, &runs, &counted);
         }
-        // A holder grows by what it holds, whatever the types and sizes of that are.
-        let is_by_holder = *self.profile.weight() == Weight::Retained;
         if is_by_holder {
             changes.retain(|change| change.own.change() != 0 || change.total.change() != 0);
         }
@@ -165,7 +168,7 @@ impl Comparison {
         changes.sort_by_key(|change| {
             (
                 !change.is_real(),
-                rank(if is_by_holder { &change.total } else { &change.judged_delta }),
+                rank(&change.judged_delta),
                 -change.total.change().abs(),
                 change.own.change().abs(),
                 change.name(),

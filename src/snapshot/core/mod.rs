@@ -59,7 +59,7 @@ impl CoreAnalysis for CoreSnapshots<'_> {
         let progress = ScanProgress::default();
         let allocators = Allocators::find(memory, &mappings, process.images);
         let pages = ResidentPages::read(memory, &mappings, false, process.images);
-        let found = FoundBlocks::walk(&process, &allocators, &[], 0);
+        let found = FoundBlocks::walk(&process, &allocators, &[], Some(0));
         let read = UnpreparedProcess::read(&process, &allocators, found, Some(pages), &progress);
         let shared = mappings.iter().filter(|one| one.permissions.ends_with('s'));
         let shared = shared.flat_map(|one| memory.runs(one.range.clone(), Pages::Anonymous));

@@ -182,10 +182,10 @@ impl MainArena {
     }
 
     /// Finds the end of `malloc_par`, whose last field here passes `is_heap_start`. That is 0
-    /// until the arena is first used.
+    /// until the arena is first used. Four `int`s and three words describe the mapped chunks:
     ///
     /// ```text
-    /// count, its limit | its maximum, a flag | bytes | their maximum | (0 before 2.24) | sbrk_base
+    /// count, its limit, its maximum, a flag | bytes | their maximum | (0 before 2.24) | sbrk_base
     /// ```
     pub fn totals(
         &self,
@@ -194,39 +194,43 @@ impl MainArena {
     ) -> Option<AllocatorTotals> {
         /// The two are neighbours in one source file, and so in the binary.
         const MAX_DISTANCE: u64 = 2 * PAGE;
-        const DEFAULT_LIMIT: u32 = 1 << 16;
         let near = self.address.saturating_sub(MAX_DISTANCE)..self.address + MAX_DISTANCE;
         let mut words = Vec::new();
         memory.visit(overlap(&near, &self.variables), Pages::All, |_, more| {
             words.extend_from_slice(more);
         });
-        words
-            .array_windows()
-            .find_map(|&[counts, most, bytes, most_bytes, fifth, sixth]| {
-                let [count, limit, most_count, is_fixed] = [
-                    counts as u32,
-                    (counts >> 32) as u32,
-                    most as u32,
-                    (most >> 32) as u32,
-                ];
-                let start = match fifth {
-                    0 if sixth >= PAGE => sixth,
-                    // So few values are known then that the limit must be the usual one.
-                    0 if limit != DEFAULT_LIMIT => return None,
-                    start => start,
-                };
-                let is_plausible = (1..1 << 31).contains(&limit)
-                    && is_fixed <= 1
-                    && count <= most_count
-                    && bytes <= most_bytes
-                    && (count == 0) == (bytes == 0)
-                    && (bytes | most_bytes).is_multiple_of(PAGE);
-                let heap_start = start.checked_next_multiple_of(BLOCK_OFFSET)?;
-                (is_plausible && is_heap_start(heap_start)).then_some(AllocatorTotals {
-                    mapped_count: count.into(),
-                    mapped_bytes: bytes,
-                    heap_start,
-                })
-            })
+        let readings = words.array_windows().flat_map(|words: &[u64; 7]| {
+            let ints: [u32; 6] = bytemuck::cast([words[0], words[1], words[2]]);
+            let sizes = [words[3], words[4], words[5], words[6]];
+            // From glibc 2.35 on, another `int` comes first, and padding last.
+            [1, 2].map(|first| AllocatorTotals::parse(*ints[first..].first_chunk()?, sizes))
+        });
+        readings.flatten().find(|it| is_heap_start(it.heap_start))
+    }
+}
+
+impl AllocatorTotals {
+    fn parse(
+        [count, limit, most_count, is_fixed]: [u32; 4],
+        [bytes, most_bytes, third, fourth]: [u64; 4],
+    ) -> Option<Self> {
+        const DEFAULT_LIMIT: u32 = 1 << 16;
+        let start = match third {
+            0 if fourth >= PAGE => fourth,
+            // So few values are known then that the limit must be the usual one.
+            0 if limit != DEFAULT_LIMIT => return None,
+            start => start,
+        };
+        let is_plausible = (1..1 << 31).contains(&limit)
+            && is_fixed <= 1
+            && count <= most_count
+            && bytes <= most_bytes
+            && (count == 0) == (bytes == 0)
+            && (bytes | most_bytes).is_multiple_of(PAGE);
+        is_plausible.then_some(Self {
+            mapped_count: count.into(),
+            mapped_bytes: bytes,
+            heap_start: start.checked_next_multiple_of(BLOCK_OFFSET)?,
+        })
     }
 }

@@ -12,20 +12,33 @@ use crate::snapshot::memory::{Memory, PAGE, Pages, WORD, WordCursor};
 pub struct MappedChunk {
     pub mapping: Range<u64>,
     /// An aligned block lies further into the mapping than others.
-    pub block: u64,
+    pub block: Range<u64>,
 }
 
-/// How far into its mapping the chunk with this header is, and the size of that mapping.
-fn parse([offset, head]: [u64; 2]) -> Option<(u64, u64)> {
-    // From glibc 2.43 on, the size leaves out two words, and the offset has a flag for huge pages.
-    let offset = offset & !1;
-    let end = offset.checked_add(head & !flag::ALL)?;
-    let bytes = end.checked_next_multiple_of(PAGE)?;
-    let is_sound = head & flag::ALL == flag::MAPPED
-        && [0, BLOCK_OFFSET].contains(&(bytes - end))
-        && offset.is_multiple_of(BLOCK_OFFSET)
-        && offset + BLOCK_OFFSET < bytes;
-    is_sound.then_some((offset, bytes))
+/// What the header of a mapped chunk says, in bytes from the start of the mapping.
+#[derive(Clone, Copy)]
+struct Header {
+    offset: u64,
+    usable_end: u64,
+    mapping_end: u64,
+}
+
+impl Header {
+    fn parse([offset, head]: [u64; 2]) -> Option<Self> {
+        // From glibc 2.43 on, the size leaves out two words, and the offset has a flag for huge pages.
+        let offset = offset & !1;
+        let end = offset.checked_add(head & !flag::ALL)?;
+        let bytes = end.checked_next_multiple_of(PAGE)?;
+        let is_sound = head & flag::ALL == flag::MAPPED
+            && [0, BLOCK_OFFSET].contains(&(bytes - end))
+            && offset.is_multiple_of(BLOCK_OFFSET)
+            && head > BLOCK_OFFSET + flag::ALL;
+        is_sound.then(|| Self {
+            offset,
+            usable_end: bytes.min(end + WORD),
+            mapping_end: bytes,
+        })
+    }
 }
 
 /// The chunk of the mapping that starts at `start` and ends by `limit`, if there is one.
@@ -40,25 +53,23 @@ fn chunk_at(
     moved: Option<u64>,
 ) -> Option<MappedChunk> {
     let mut cursor = WordCursor::new(memory);
-    let first @ (0, first_bytes) = parse(cursor.words(start)?)? else {
-        return None;
-    };
+    let first = Header::parse(cursor.words(start)?).filter(|it| it.offset == 0)?;
     let aligned = (5..48).flat_map(|power| {
         let offset = (start + BLOCK_OFFSET).next_multiple_of(1 << power) - BLOCK_OFFSET - start;
         // Before glibc 2.43, the space in front had to be enough for a chunk.
         [offset, offset + if offset < 32 { 1 << power } else { 0 }]
     });
-    let room = first_bytes.min(limit - start);
+    let room = first.mapping_end.min(limit - start);
     let mut offsets = Vec::from_iter(aligned.filter(|&offset| offset < room));
     offsets.extend(moved.map(|header| header - start));
     offsets.dedup();
     let second = offsets.into_iter().find_map(|offset| {
-        parse(cursor.words(start + offset)?).filter(|header| header.0 == offset)
+        Header::parse(cursor.words(start + offset)?).filter(|it| it.offset == offset)
     });
-    let (offset, bytes) = second.unwrap_or(first);
-    (bytes <= limit - start).then(|| MappedChunk {
-        mapping: start..start + bytes,
-        block: start + offset + BLOCK_OFFSET,
+    let header = second.unwrap_or(first);
+    (header.mapping_end <= limit - start).then(|| MappedChunk {
+        mapping: start..start + header.mapping_end,
+        block: start + header.offset + BLOCK_OFFSET..start + header.usable_end,
     })
 }
 
@@ -93,12 +104,12 @@ impl PageSearch {
             for (page, &[offset, head, .., last_offset, last_head]) in
                 (start..).step_by(PAGE as usize).zip(pages)
             {
-                if let Some((0, _)) = parse([offset, head]) {
+                if Header::parse([offset, head]).is_some_and(|it| it.offset == 0) {
                     starts.push(page);
                 } else if offset == 0 && head & 0xf == flag::PREVIOUS_IN_USE && head > 0xf {
                     found.segment_starts.push(page);
                 }
-                if let Some((offset, _)) = parse([last_offset, last_head]) {
+                if let Some(Header { offset, .. }) = Header::parse([last_offset, last_head]) {
                     let header = page + PAGE - BLOCK_OFFSET;
                     second_headers
                         .entry(header.wrapping_sub(offset))

@@ -84,6 +84,8 @@ struct Walker<'a> {
     /// Every free chunk is in a bin, whose links make a ring. So the links of all chunks and bins
     /// add up to their addresses, and these differences come to 0.
     link_sums: [u64; 2],
+    /// Whether a main arena has memory from `mmap`, which only a search can find.
+    has_scattered_segments: bool,
     budget: u64,
 }
 
@@ -104,6 +106,7 @@ pub fn walk(
         tops: Vec::new(),
         cached: Vec::new(),
         link_sums: [0; 2],
+        has_scattered_segments: false,
         budget: SEARCH_BUDGET,
     };
     let (mut regions, mut cached) = (Vec::new(), CachedChunks::default());
@@ -228,6 +231,7 @@ impl Walker<'_> {
             regions.push(Region { range, kind });
             return totals;
         }
+        self.has_scattered_segments = true;
         let limit = |start: u64| {
             Some(
                 self.anonymous
@@ -297,10 +301,10 @@ impl Walker<'_> {
     /// quicker search does not find the number and the bytes of chunks that glibc has `counted`.
     fn add_mappings(&mut self, counted: Option<[u64; 2]>, regions: &mut Vec<Region>) {
         let mut rest = self.anonymous.clone();
-        let mut has_scattered_segments = false;
+        let has_scattered_segments = self.has_scattered_segments;
         for Region { range, kind } in regions.iter().filter(|one| !one.range.is_empty()) {
             match kind {
-                RegionKind::Main { is_whole: false } => has_scattered_segments = true,
+                RegionKind::Main { is_whole: false } => {}
                 _ => rest.remove(range.start / PAGE * PAGE..range.end.next_multiple_of(PAGE)),
             }
         }
@@ -341,9 +345,12 @@ impl Walker<'_> {
         let (is_main, may_have_gaps) = match &region.kind {
             RegionKind::Mapped(chunk) => {
                 visit(LiveChunk {
-                    start: chunk.block,
-                    usable: limit - chunk.block,
-                    first_word: self.memory.words(chunk.block).map_or(0, |[word]| word),
+                    start: chunk.block.start,
+                    usable: chunk.block.end - chunk.block.start,
+                    first_word: self
+                        .memory
+                        .words(chunk.block.start)
+                        .map_or(0, |[word]| word),
                 });
                 self.heap.mapped.push(chunk.mapping.clone());
                 return limit;

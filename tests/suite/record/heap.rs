@@ -1,9 +1,11 @@
 //! `trace record --heap`, on programs whose allocations are known.
 
+mod cores;
 mod forks;
 mod gaps;
 mod resident;
 mod scan;
+mod snapshot;
 mod unchanged;
 
 use std::path::Path;

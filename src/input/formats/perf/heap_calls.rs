@@ -260,7 +260,10 @@ impl HeapCallDecoder {
                 time: 0,
             }
         };
-        let (blocks, mappings) = (declare("malloc", "free"), declare(MAPPING_ALLOCATOR, "munmap"));
+        let (blocks, mappings) = (
+            declare("malloc", "free"),
+            declare(MAPPING_ALLOCATOR, "munmap"),
+        );
         let carrier = translator.declare(catalog, EventKind::side_band(EVENT));
         Self {
             blocks,

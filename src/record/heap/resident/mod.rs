@@ -41,11 +41,11 @@ pub struct ResidentWatch {
 }
 
 /// Pages that have been read, and that wait for the log to reach their time.
-struct PendingAccount {
+pub struct PendingAccount {
     /// The writer number of their process.
     number: u32,
-    time: u64,
-    pages: ResidentPages,
+    pub time: u64,
+    pub pages: ResidentPages,
     shares: Shares,
 }
 
@@ -137,7 +137,11 @@ impl HeapCollector {
         Ok(())
     }
 
-    fn read_pages(&self, observer: &Observer<'_>, number: u32) -> Option<PendingAccount> {
+    pub(super) fn read_pages(
+        &self,
+        observer: &Observer<'_>,
+        number: u32,
+    ) -> Option<PendingAccount> {
         let process = &self.processes[&number];
         let memory = ProcessReader::open(snapshot::live_thread(process.pid)?).ok()?;
         // The pages that forks share are in the account of the eldest.
@@ -191,7 +195,10 @@ impl HeapCollector {
         }
         let start = thread_time();
         self.ring.set_heartbeat(true);
-        let outcome = self.store_account(observer, pending, false);
+        let number = pending.number;
+        let outcome = self.store_account(observer, pending, |all, pages| {
+            all.divide(number, pages, false)
+        });
         self.ring.set_heartbeat(false);
         self.resident.finished_at = now();
         self.resident.cost += thread_time() - start;
@@ -216,17 +223,24 @@ impl HeapCollector {
         process.pacer.look(time, levels);
         process.pacer.note_account(time);
         let is_teardown = process.pacer.is_teardown(time);
-        self.store_account(observer, PendingAccount { time, ..pending }, is_teardown)
+        self.store_account(
+            observer,
+            PendingAccount { time, ..pending },
+            |all, pages| PageAccount {
+                is_teardown,
+                ..all.divide(number, pages, is_teardown)
+            },
+        )
     }
 
-    fn store_account(
+    /// Stores what `divide` makes of the pages of `pending`.
+    pub(super) fn store_account(
         &mut self,
         observer: &mut Observer<'_>,
         pending: PendingAccount,
-        is_teardown: bool,
+        divide: impl FnOnce(&Self, ResidentPages) -> PageAccount,
     ) -> Result<()> {
-        let mut account = self.divide(pending.number, pending.pages, is_teardown);
-        account.is_teardown = is_teardown;
+        let account = divide(self, pending.pages);
         let Some(process) = self.processes.get_mut(&pending.number) else {
             return Ok(());
         };
@@ -259,7 +273,13 @@ impl HeapCollector {
             .store_account(observer, RecordStamp::new(task, pending.time), &account)
     }
 
-    fn divide(&self, number: u32, pages: ResidentPages, is_teardown: bool) -> PageAccount {
+    /// Calls `work` with what the log knows of the memory of a process.
+    pub(super) fn with_layout<T>(
+        &self,
+        number: u32,
+        is_teardown: bool,
+        work: impl FnOnce(&HeapLayout<'_>) -> T,
+    ) -> T {
         let process = &self.processes[&number];
         let (allocations, inherited) = (&process.allocations, &process.inherited);
         let owned_by = |owner| {
@@ -270,30 +290,40 @@ impl HeapCollector {
             owned.map(|(range, _)| range.clone())
         };
         let regions = allocations.regions().map(|(range, _)| range);
-        let layout = HeapLayout {
+        work(&HeapLayout {
             allocators_memory: owned_by(MemoryOwner::Allocator).collect(),
             allocator: inherited.allocator,
             programs_memory: owned_by(MemoryOwner::Program).chain(regions).collect(),
             had_blocks: &|address| allocations.had_blocks_near(address),
             arena_peak: allocations.arena_peak(),
             is_teardown,
-        };
+        })
+    }
+
+    fn divide(&self, number: u32, pages: ResidentPages, is_teardown: bool) -> PageAccount {
+        let process = &self.processes[&number];
+        let allocations = &process.allocations;
         let has_every_block = self.interval == 0
+            && !process.inherited.was_attached
             && self.ring.dropped.0.load(Relaxed) == 0
             && self.inherited_blocks(number).is_some();
         if !has_every_block {
-            return pages.divide_roughly(&layout, allocations.live_bytes());
+            return self.with_layout(number, is_teardown, |layout| {
+                pages.divide_roughly(layout, allocations.live_bytes())
+            });
         }
         let origin = BlockOrigin {
             site: BlockOrigin::INHERITED,
             birth: 0,
         };
-        let mut account = pages.divide(&layout, || {
+        let blocks = || {
             let inherited = self.inherited_blocks(number).into_iter().flatten();
             let kept = inherited.filter(|&(start, _)| !allocations.has_freed_inherited(start));
             let kept = kept.map(move |(start, size)| Block::new(start, size, size, origin));
             allocations.blocks().chain(kept)
-        });
+        };
+        let mut account =
+            self.with_layout(number, is_teardown, |layout| pages.divide(layout, blocks));
         account.pins = numbered_pins(account.pins, allocations.sites());
         account
     }
@@ -314,7 +344,7 @@ impl HeapCollector {
 
 /// Gives `pins` the numbers that their sites have in the recording. To bound the file, all but the
 /// largest are added to the largest with the same stack and thread, whatever its size of block.
-fn numbered_pins(mut pins: Vec<PinningBlocks>, sites: &[KnownSite]) -> Vec<PinningBlocks> {
+pub fn numbered_pins(mut pins: Vec<PinningBlocks>, sites: &[KnownSite]) -> Vec<PinningBlocks> {
     const MAX_APART: usize = 1000;
     pins.sort_unstable_by_key(|pin| (Reverse(pin.bytes), pin.site));
     let mut numbered: Vec<PinningBlocks> = Vec::new();
