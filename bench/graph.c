@@ -1,12 +1,16 @@
 /* Builds a heap of ten million blocks and 1 GB, in the shape that its first argument names, and
-   prints the time at which it returns. With a second argument, no pointer leads to a neighbour. */
+   prints the time at which it returns. With a second argument, no pointer leads to a neighbour.
+   With -DWAITS it first waits for the end of its input. -DBLOCKS and -DBYTES change the blocks. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-enum { BLOCKS = 10000000, BYTES = 100 };
+#ifndef BLOCKS
+#define BLOCKS 10000000
+#define BYTES 100
+#endif
 
 struct node {
     struct node *links[3];
@@ -48,4 +52,8 @@ int main(int count, char **words) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     printf("%ld.%09ld\n", (long)now.tv_sec, now.tv_nsec);
+#ifdef WAITS
+    fflush(stdout);
+    getchar();
+#endif
 }

@@ -26,6 +26,8 @@ pub const ONE_OF_EACH_FORMAT: &[&str] = &[
     "tests/data/perf/pipe-tracepoint.data",
     "tests/data/perf/group-read.data",
     "tests/data/perf/kmem.data.zst",
+    "tests/data/record/snapshot-4.data",
+    "tests/data/record/core.gz",
     "tests/data/text/pid-srcline.txt.gz",
     "tests/data/text/switches.txt.gz",
     "tests/data/text/raw-syscalls.txt.gz",
