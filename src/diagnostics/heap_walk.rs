@@ -78,11 +78,14 @@ pub(super) fn write_not_walked(
             advice_on_own_memory(name, true).unwrap_or(&touched),
         ),
     };
+    // A small heap may lie among the variables.
+    let missing = match bytes {
+        ..0x1_0000 => "its blocks".to_owned(),
+        _ => format!("the blocks in {} of anonymous memory", size(bytes)),
+    };
     write!(
         f,
-        "the blocks in {} of anonymous memory are unknown, since only glibc's heap can be walked \
-         and {name} {cause}; {advice}",
-        size(bytes)
+        "{name} {cause}, and only glibc's heap can be walked, so {missing} are unknown; {advice}"
     )
 }
 

@@ -34,7 +34,11 @@ const SIGNS: [(OtherAllocator, &str, &[&str]); 5] = [
         "libtcmalloc",
         &["tc_malloc", "TCMallocInternalMalloc"],
     ),
-    (OtherAllocator::Musl, "ld-musl", &["__malloc_context"]),
+    (
+        OtherAllocator::Musl,
+        "ld-musl",
+        &["__malloc_context", "__dls3"],
+    ),
     (OtherAllocator::Jvm, "libjvm", &[]),
 ];
 

@@ -138,6 +138,8 @@ static void play(const char *scene) {
             keep(0, memalign(alignment, 200000));
             memset(own_pages(NULL, 8192), 1, 8192);
         }
+        // This looks like the header of a mapped chunk.
+        ((size_t *)own_pages(NULL, 1 << 20))[4096 + 1] = 0x30002;
         keep(0, realloc(memalign(64, 300000), 900000));
         keep(0, realloc(memalign(1 << 16, 300000), 900000));
         keep(0, realloc(memalign(4096, 900000), 300000));
@@ -195,8 +197,8 @@ int main(int count, char **words) {
         is_busy |= !strcmp(words[i], "busy");
     }
     for (;; add_sessions()) {
-        report(is_busy);
         wipe();
+        report(is_busy);
         if (!fgets(line, sizeof line, stdin)) _exit(0);
         if (!strcmp(line, "abort\n")) abort();
     }

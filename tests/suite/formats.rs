@@ -77,7 +77,10 @@ fn malformed_input_gives_the_position_and_the_cause() {
         format!(r#"{{"id":{id},"callFrame":{{"functionName":"f"}},"children":[{child}]}}"#)
     };
     for (input, cause) in [
-        ("just some words\n".into(), "tried perf.data, OSv trace"),
+        (
+            "just some words\n".into(),
+            "perf.data, core file, OSv trace",
+        ),
         ("{\"functions\": [\n{\"name\": }".into(), "line 2 column 10"),
         (
             r#"{"functions":[],"events":[{"callchain":[4],"cost":[1]}]}"#.into(),

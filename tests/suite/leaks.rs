@@ -219,3 +219,15 @@ fn lost_blocks_never_pass_a_budget_against_a_run_that_was_not_scanned() {
     ))
     .fails(4, "only some of the runs were scanned");
 }
+
+#[test]
+fn a_stored_snapshot_and_a_core_of_the_same_scene_have_the_same_leaks() {
+    for name in ["snapshot-4.data", "core.gz"] {
+        let leaked = trace(&format!("flame --weight leaked tests/data/record/{name}")).ok();
+        assert_eq!(
+            leaked.out,
+            "401392-byte block 401392\n70008-byte block 700080\n"
+        );
+    }
+    trace("flame tests/data/record/snapshot-4.data").shows("sessions;1000-byte block 1000000\n");
+}

@@ -19,7 +19,7 @@ use crate::record::linux::registers;
 use crate::record::observer::Observer;
 use crate::record::ptrace::tracer::{self, Tracer};
 use crate::record::records::{StackCopy, TaskId};
-use crate::snapshot::{Allocators, Memory};
+use crate::snapshot::{Activity, Allocators, Memory};
 
 /// How long the others wait for the threads that are in the allocator, in one attempt.
 const MAX_SETTLING: Duration = Duration::from_millis(20);
@@ -102,10 +102,24 @@ impl SettlingProcess<'_> {
         const EVENT_STOP: i32 = 128;
         let deadline = Instant::now() + MAX_SETTLING;
         loop {
-            let inside = threads
+            let inside = Vec::from_iter(
+                threads
+                    .iter()
+                    .filter(|(_, it)| self.is_inside(it, observer)),
+            );
+            // Without symbols, this may be a call of the program's own that the stop has cut short.
+            // Only detaching makes up for that.
+            let is_in_call = inside
                 .iter()
-                .filter(|(_, it)| self.is_inside(it, observer));
-            let inside = Vec::from_iter(inside.map(|(task, _)| Pid::from_raw(task.tid as i32)));
+                .any(|(_, it)| it.activity == Activity::InSystemCall);
+            if is_in_call && !self.allocators.knows_code() {
+                return Ok(Settling::Unfinished);
+            }
+            let inside = Vec::from_iter(
+                inside
+                    .into_iter()
+                    .map(|(task, _)| Pid::from_raw(task.tid as i32)),
+            );
             if inside.is_empty() {
                 return Ok(Settling::Done);
             }

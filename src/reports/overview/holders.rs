@@ -29,7 +29,11 @@ impl OverviewBuilder<'_, '_> {
             let chain = std::iter::successors(heaviest(&root), |node| {
                 heaviest(node).filter(|child| child.weight() >= node.weight() / 2)
             });
-            let chain: Vec<_> = chain.map(|node| node.label()).collect();
+            let mut chain: Vec<_> = chain.map(|node| node.label()).collect();
+            // The last link has most of the bytes, and must not be cut off at the end of the line.
+            if chain.len() > 4 {
+                chain.splice(2..chain.len() - 1, ["..."]);
+            }
             OverviewFinding {
                 label: root.label().to_owned(),
                 weight: root.weight(),

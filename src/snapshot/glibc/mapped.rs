@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use rangemap::RangeSet;
+
 use super::{BLOCK_OFFSET, flag};
 use crate::model::Map;
 use crate::snapshot::memory::{Memory, PAGE, Pages, WORD, WordCursor};
@@ -129,4 +131,51 @@ impl PageSearch {
         }
         found
     }
+}
+
+/// Drops from `chunks`, which are in order, the program's own data that only looks like a header.
+/// That is done only if exactly one choice leaves the `[count, bytes]` that glibc has. A chunk is
+/// not doubted if it touches another, or an end of its part of the memory that was `searched`.
+pub fn drop_lookalikes(chunks: &mut Vec<MappedChunk>, searched: &RangeSet<u64>, counted: [u64; 2]) {
+    const MAX_DOUBTED: usize = 16;
+    let is_alone = |&index: &usize| {
+        let Range { start, end } = chunks[index].mapping;
+        let (before, after) = (chunks[..index].last(), chunks.get(index + 1));
+        searched
+            .get(&start)
+            .is_some_and(|it| it.start < start && end < it.end)
+            && before.is_none_or(|it| it.mapping.end < start)
+            && after.is_none_or(|it| end < it.mapping.start)
+    };
+    let doubted = Vec::from_iter((0..chunks.len()).filter(is_alone));
+    let all = count_and_bytes(chunks.iter().map(|chunk| &chunk.mapping));
+    let surplus = [0, 1].map(|part| all[part].wrapping_sub(counted[part]));
+    let is_surplus = |choice: &Vec<usize>| {
+        count_and_bytes(choice.iter().map(|&index| &chunks[index].mapping)) == surplus
+    };
+    let choice = |bits: u32| {
+        let chosen = doubted
+            .iter()
+            .enumerate()
+            .filter(|(bit, _)| bits >> bit & 1 == 1);
+        chosen.map(|(_, &index)| index).collect()
+    };
+    let choices: Vec<_> = match doubted.len() {
+        count @ ..=MAX_DOUBTED => (1..1 << count).map(choice).filter(is_surplus).collect(),
+        _ => [doubted].into_iter().filter(is_surplus).collect(),
+    };
+    if let [only] = &choices[..] {
+        let mut indices = 0..;
+        chunks.retain(|_| {
+            indices
+                .next()
+                .is_some_and(|it| only.binary_search(&it).is_err())
+        });
+    }
+}
+
+pub fn count_and_bytes<'a>(ranges: impl Iterator<Item = &'a Range<u64>>) -> [u64; 2] {
+    ranges.fold([0, 0], |[count, bytes], range| {
+        [count + 1, bytes + (range.end - range.start)]
+    })
 }

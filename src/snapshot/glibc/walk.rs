@@ -8,7 +8,7 @@ use rangemap::RangeSet;
 use super::arena::{AllocatorTotals, Arena, MainArena};
 use super::caches::CachedChunks;
 use super::chunks::{Chunk, ChunkReader, Step};
-use super::mapped::{self, MappedChunk, PageSearch};
+use super::mapped::{self, MappedChunk, PageSearch, count_and_bytes};
 use super::{ArenaHeap, BLOCK_OFFSET, HEADER_BYTES, MAX_HEAP_BYTES};
 use crate::diagnostics::HeapFault;
 use crate::model::Set;
@@ -189,12 +189,6 @@ pub fn walk(
     walker.heap
 }
 
-fn count_and_bytes<'a>(ranges: impl Iterator<Item = &'a Range<u64>>) -> [u64; 2] {
-    ranges.fold([0, 0], |[count, bytes], range| {
-        [count + 1, bytes + (range.end - range.start)]
-    })
-}
-
 impl Walker<'_> {
     fn note(&mut self, fault: HeapFault, address: u64) {
         self.heap.fault.get_or_insert((fault, address));
@@ -326,6 +320,10 @@ impl Walker<'_> {
                         }),
                 );
             }
+        }
+        let found = count_and_bytes(chunks.iter().map(|chunk| &chunk.mapping));
+        if let Some(counted) = counted.filter(|counted| counted[0] < found[0]) {
+            mapped::drop_lookalikes(&mut chunks, &rest, counted);
         }
         regions.extend(chunks.into_iter().map(|chunk| Region {
             range: chunk.mapping.clone(),

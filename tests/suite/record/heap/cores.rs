@@ -32,7 +32,7 @@ fn a_core_from_gdb_gives_the_answers_of_a_snapshot() {
     }
     for (flags, scenes) in [
         (&[][..], "churn threads mapped lose"),
-        (&["-static"], "sbrk blocked churn lose"),
+        (&["-static-pie"], "sbrk blocked churn lose"),
     ] {
         let scratch = running_program(flags);
         let running = Running::of(&scratch, scenes);

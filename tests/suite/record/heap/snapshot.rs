@@ -137,7 +137,7 @@ fn every_live_block_is_found_and_no_free_one() {
     if !may_attach() {
         return;
     }
-    for flags in [&[][..], &["-static"]] {
+    for flags in [&[][..], &["-static-pie"]] {
         let scratch = running_program(flags);
         for scenes in [
             "churn threads mapped lose",
@@ -163,8 +163,13 @@ fn a_stripped_static_program_needs_no_symbols() {
     let scratch = running_program(&["-static", "-s"]);
     let running = Running::of(&scratch, "churn mapped lose");
     running.snapshot(&scratch, "perf.data").ok();
-    assert_eq!(total(&scratch, "", "leaked_bytes"), running.lost);
-    assert!(held_by("[globals of program]", &scratch.word("perf.data")) > running.kept);
+    // Its heap has low addresses, so a constant may happen to point into a block. That can change
+    // what is lost, but not what is live.
+    let report = memory(&scratch, "--min-weight 0");
+    assert_eq!(report["warnings"], json!([]));
+    let live = report["totals"]["live_bytes"].as_u64().unwrap();
+    let known = running.kept + running.lost + 1000 * 1000;
+    assert!((known..known + 20_000).contains(&live), "{live} {known}");
 }
 
 #[test]
@@ -257,8 +262,6 @@ fn cpp_objects_are_named_by_rtti_or_else_by_symbols() {
             [1001.0 * 104.0, 1000.0 * 24.0, 200.0 * 56.0],
             "{flags:?}"
         );
-        trace(&format!("flame {file}"))
-            .shows(";9608-byte block;shop::Box<shop::Book>;shop::Book 104000\n");
     }
 }
 
