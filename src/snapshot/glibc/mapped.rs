@@ -161,6 +161,11 @@ pub fn drop_lookalikes(chunks: &mut Vec<MappedChunk>, searched: &RangeSet<u64>, 
         chosen.map(|(_, &index)| index).collect()
     };
     let choices: Vec<_> = match doubted.len() {
+        _ if surplus[0] == 1 => doubted
+            .iter()
+            .map(|&one| vec![one])
+            .filter(is_surplus)
+            .collect(),
         count @ ..=MAX_DOUBTED => (1..1 << count).map(choice).filter(is_surplus).collect(),
         _ => [doubted].into_iter().filter(is_surplus).collect(),
     };
