@@ -89,8 +89,8 @@ pub enum Gap {
 /// The function by which [`Gap::OwnAllocator`] knows a Go program.
 pub const GO_ALLOCATOR: &str = "runtime.mallocgc";
 /// Page faults are no help with Go, whose runtime reuses and clears pages for other callers.
-pub(super) const GO_ADVICE: &str = "write its own heap profile with `pprof.WriteHeapProfile`, `go test \
-                         -memprofile` or /debug/pprof/heap, and give that file to `trace`";
+pub(super) const GO_ADVICE: &str = "write its own heap profile with `pprof.WriteHeapProfile`, \
+    `go test -memprofile` or /debug/pprof/heap, and give that file to `trace`";
 
 /// A process as messages name it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,7 +19,9 @@ notices! {
              keeps to the time that every CPU covers",
             seconds(complete_from)
         ),
-        Warning "core_binaries" CoreLacksBinaries { names: Vec<String>, why: WhyUnnamed } => format!(
+        Warning "core_binaries" CoreLacksBinaries {
+            names: Vec<String>, why: WhyUnnamed
+        } => format!(
             "the variables and C++ types of {} have no names, and a stack that passes through \
              there counts as a root in full, which can hide a leak: {why}",
             listed(&names)

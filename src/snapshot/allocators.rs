@@ -1,5 +1,5 @@
-//! Finds out which allocators a process has: where glibc's arenas and code are, and whether there is
-//! another that cannot be walked. None of this needs the process to stand still.
+//! Finds out which allocators a process has: where glibc's arenas and code are, and whether there
+//! is another that cannot be walked. None of this needs the process to stand still.
 
 use std::ops::Range;
 

@@ -203,8 +203,9 @@ impl BlockIndex {
         parts
     }
 
-    /// Reads every block, and returns a graph with a node for each. If there is a list of `doubtful`
-    /// edges, it gets those that [may be stale links](Block::may_be_link) in place of the graph.
+    /// Reads every block, and returns a graph with a node for each. If there is a list of
+    /// `doubtful` edges, it gets those that [may be stale links](Block::may_be_link) in place of
+    /// the graph.
     pub fn read_edges(
         &self,
         memory: &dyn Memory,

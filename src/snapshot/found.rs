@@ -1,5 +1,5 @@
-//! The blocks that a walk of the heap finds. They have no allocation stacks, so each is named by its
-//! C++ type if it starts with a pointer to a vtable, and otherwise by its size.
+//! The blocks that a walk of the heap finds. They have no allocation stacks, so each is named by
+//! its C++ type if it starts with a pointer to a vtable, and otherwise by its size.
 
 use rangemap::{RangeMap, RangeSet};
 
@@ -115,7 +115,8 @@ struct BlockNamer<'a> {
     process: &'a StoppedProcess<'a>,
     /// The addresses of all binaries, which is where vtables are.
     in_images: RangeSet<u64>,
-    /// Whether an address may be in any of those, for a quick test. Many runs of 2 MiB share each entry.
+    /// Whether an address may be in any of those, for a quick test. Many runs of 2 MiB share each
+    /// entry.
     may_be_in_image: Vec<bool>,
     /// The name of the type whose vtable is at an address, if one is.
     types: Map<u64, Option<u32>>,

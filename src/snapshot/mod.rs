@@ -7,8 +7,8 @@
 //! `unprepared` does all that is needed for such a process, and `core` applies that to a core file.
 //!
 //! The scan for pointers tells the blocks that are lost from those that can be reached, and finds
-//! what holds the latter. It is conservative, as valgrind's is: any aligned word whose value lies in
-//! a live block counts as a pointer to that block. The process waits only for its first part.
+//! what holds the latter. It is conservative, as valgrind's is: any aligned word whose value lies
+//! in a live block counts as a pointer to that block. The process waits only for its first part.
 //!
 //! 1. [`capture`] reads the process into a graph. `areas` decides what each part of its memory is,
 //!    `roots` finds the pointers from outside the heap, and `blocks` those between blocks.

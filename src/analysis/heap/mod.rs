@@ -16,8 +16,8 @@
 //! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
 //! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how
 //! long their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability`
-//! adds what a scan for pointers found, `found` what a walk of the heap did, and `resident` what was
-//! in memory. `snapshots` handles the inputs that have sums instead of calls.
+//! adds what a scan for pointers found, `found` what a walk of the heap did, and `resident` what
+//! was in memory. `snapshots` handles the inputs that have sums instead of calls.
 
 mod cell;
 mod finish;

@@ -1,5 +1,5 @@
-//! Reads an ELF core file, as the kernel or gdb's `gcore` writes it: its segments of memory, and the
-//! notes on its threads and mapped files.
+//! Reads an ELF core file, as the kernel or gdb's `gcore` writes it: its segments of memory, and
+//! the notes on its threads and mapped files.
 //!
 //! Making a snapshot of that takes the process's binaries, which `input` does not open. So the
 //! reader is given a [`CoreAnalysis`] that does.

@@ -102,8 +102,8 @@ pub(crate) struct NextCommand {
 }
 
 /// Builds an overview by evaluating several views of one recording. `code.rs`, `heap.rs`,
-/// `holders.rs`, `snapshot.rs` and `waits.rs` each add their topics, and `not_seen.rs` lists what is
-/// missing.
+/// `holders.rs`, `snapshot.rs` and `waits.rs` each add their topics, and `not_seen.rs` lists what
+/// is missing.
 struct OverviewBuilder<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
     has_kept_warnings: bool,

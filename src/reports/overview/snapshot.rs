@@ -87,8 +87,8 @@ impl OverviewBuilder<'_, '_> {
             });
         };
         if has_blocks {
-            let text = "who allocated the blocks: a snapshot has no allocation stacks, so blocks are \
-                        named by C++ type or by size";
+            let text = "who allocated the blocks: a snapshot has no allocation stacks, so blocks \
+                        are named by C++ type or by size";
             add(
                 "allocation_stacks",
                 text,

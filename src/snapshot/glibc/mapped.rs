@@ -27,7 +27,8 @@ struct Header {
 
 impl Header {
     fn parse([offset, head]: [u64; 2]) -> Option<Self> {
-        // From glibc 2.43 on, the size leaves out two words, and the offset has a flag for huge pages.
+        // From glibc 2.43 on, the size leaves out two words, and the offset has a flag for huge
+        // pages.
         let offset = offset & !1;
         let end = offset.checked_add(head & !flag::ALL)?;
         let bytes = end.checked_next_multiple_of(PAGE)?;

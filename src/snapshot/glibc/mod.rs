@@ -10,9 +10,9 @@
 //! ```
 //!
 //! `arena` finds the arenas, and `chunks` follows a segment. The chunks in fast bins and in the
-//! threads' caches are free but marked as in use, so `caches` lists them. A large block has a mapping
-//! of its own and is in no list, so `mapped` searches for those. `walk` puts it all together, and
-//! checks the result against the allocator's own totals.
+//! threads' caches are free but marked as in use, so `caches` lists them. A large block has a
+//! mapping of its own and is in no list, so `mapped` searches for those. `walk` puts it all
+//! together, and checks the result against the allocator's own totals.
 //!
 //! All that is read may be corrupt. No address or size is trusted before it has been checked.
 

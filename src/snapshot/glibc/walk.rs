@@ -200,7 +200,8 @@ impl Walker<'_> {
         }
     }
 
-    /// Adds the memory that a main arena has from `brk`, and returns glibc's totals if it finds them.
+    /// Adds the memory that a main arena has from `brk`, and returns glibc's totals if it finds
+    /// them.
     fn add_main_regions(
         &mut self,
         main: &MainArena,

@@ -1,7 +1,7 @@
 //! Decodes the steps of heap packets that divide a process's resident memory.
 //! docs/recording-format.md gives their layout.
 
-use super::heap_calls::{Leb128Reader, PacketError};
+use super::heap_numbers::{Leb128Reader, PacketError};
 use crate::model::{AllocatorModel, PageAccount, PinningBlocks, ResidentPart, SiteId, limits};
 
 /// Collects the accounts of all the processes in a recording.

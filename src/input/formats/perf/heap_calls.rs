@@ -9,6 +9,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use super::heap_accounts::AccountDecoder;
+use super::heap_numbers::{Leb128Reader, PacketError, look_up};
 use super::heap_scan::ScanDecoder;
 use super::machine::MachineState;
 use super::machine::address_cache::AddressCache;
@@ -183,59 +184,6 @@ pub struct HeapContext<'a> {
     pub catalog: &'a mut Catalog,
     pub machine: &'a mut MachineState,
     pub sink: &'a mut dyn Sink,
-}
-
-/// Why a packet was not read to its end.
-pub(super) enum PacketError {
-    /// The packet is malformed. The events before the damage still count.
-    Damage,
-    /// A failure that ends the reading of the whole input.
-    Other(Error),
-}
-
-impl From<Error> for PacketError {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
-    }
-}
-
-/// Reads unsigned LEB128 numbers from the front of a slice.
-pub(super) struct Leb128Reader<'a>(&'a [u8]);
-
-impl Leb128Reader<'_> {
-    #[inline(always)]
-    pub fn next(&mut self) -> Result<u64, PacketError> {
-        let mut number = 0;
-        for shift in (0..64).step_by(7) {
-            let &byte = self.0.split_off_first().ok_or(PacketError::Damage)?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Ok(number);
-            }
-        }
-        Err(PacketError::Damage)
-    }
-
-    /// The bytes that are left.
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    /// Reads a length, and that many bytes of text.
-    pub fn text(&mut self) -> Result<String, PacketError> {
-        let length = usize::try_from(self.next()?).unwrap_or(usize::MAX);
-        let bytes = self.0.split_off(..length).ok_or(PacketError::Damage)?;
-        Ok(String::from_utf8_lossy(bytes).into_owned())
-    }
-}
-
-/// The item that a packet refers to by `number`. A number that is out of range is damage.
-pub(super) fn look_up<T: Copy>(items: &[T], number: u64) -> Result<T, PacketError> {
-    usize::try_from(number)
-        .ok()
-        .and_then(|index| items.get(index))
-        .copied()
-        .ok_or(PacketError::Damage)
 }
 
 impl HeapCallDecoder {

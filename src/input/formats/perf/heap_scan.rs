@@ -1,7 +1,7 @@
 //! Decodes the steps of heap packets that give the results of a scan for pointers.
 //! docs/recording-format.md gives their layout.
 
-use super::heap_calls::{Leb128Reader, PacketError, look_up};
+use super::heap_numbers::{Leb128Reader, PacketError, look_up};
 use crate::model::{
     HeapScan, Holder, HolderId, Reachability, ScannedBlocks, SiteId, StackId, limits,
 };
