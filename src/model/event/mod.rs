@@ -24,7 +24,7 @@ pub use name::EventName;
 pub use payload::{Decode, FieldValue};
 pub use scan::{HeapScan, Holder, HolderId, Reachability, ScannedBlocks};
 
-use super::{KindId, SiteId, StackId, StrId, ThreadId};
+use super::{Catalog, KindId, SiteId, StackId, StrId, ThreadId};
 
 /// The CPU number of an event whose input does not say where it happened.
 pub const NO_CPU: u32 = u32::MAX;
@@ -51,6 +51,17 @@ pub struct Event<'a> {
 }
 
 impl Event<'_> {
+    /// The event for `count` [found blocks](Meaning::FoundBlocks) of `site`.
+    pub fn of_found_blocks(catalog: &Catalog, kind: KindId, site: SiteId, count: u64) -> Self {
+        Self {
+            thread: catalog[site].thread,
+            count,
+            period: count.saturating_mul(catalog[site].requested),
+            meaning: Meaning::FoundBlocks(site),
+            ..Self::new(kind, catalog[site].stack)
+        }
+    }
+
     /// One sample with nothing but a kind and a stack.
     pub fn new(kind: KindId, stack: StackId) -> Self {
         let thread = ThreadId::default();
@@ -132,6 +143,9 @@ pub enum Meaning<'a> {
         address: Option<u64>,
         layer: AllocationLayer,
     },
+    /// A walk of the heap found as many live blocks of this site as the event's count. They are
+    /// older than any that the input logs, and their stack is only a name.
+    FoundBlocks(SiteId),
     /// The block at this address was freed.
     Free(u64),
     /// One block from this site was freed. The input does not say which, but may say how long it

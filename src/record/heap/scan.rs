@@ -1,4 +1,4 @@
-//! Takes a [snapshot](crate::record::snapshot) of a recorded process, as that or the recording
+//! Takes a [snapshot](crate::snapshot) of a recorded process, as that or the recording
 //! ends, and stores what it shows.
 //!
 //! A snapshot needs the live blocks as they are at the moment when the threads stand still. The
@@ -14,20 +14,18 @@ use super::process::RecordedProcess;
 use super::protocol::kind;
 use super::ring_reader::RingEntry;
 use crate::diagnostics::{Error, Result, ScanObstacle};
-use crate::model::{Reachability, SiteId};
+use crate::model::SiteId;
 use crate::record::linux::procfs;
 use crate::record::observer::Observer;
 use crate::record::records::{RecordStamp, TaskId};
-use crate::record::snapshot::{
-    self, Activity, Block, BlockOrigin, HolderStack, ProcessLayout, ProcessReader, Snapshot,
-    ThreadState,
-};
+use crate::record::snapshot::{self, ProcessReader, ProcessState, ThreadState};
+use crate::snapshot::{Activity, Block, BlockOrigin, ProcessLayout, Snapshot};
 
 /// With less anonymous memory than this, a scan takes no more than a few milliseconds.
 const MAX_BRIEF_BYTES: u64 = 4 << 20;
 
 /// Why a process gave no snapshot.
-enum ScanFailure {
+pub(super) enum ScanFailure {
     Obstacle(ScanObstacle),
     /// A failure that ends the whole recording.
     Other(Error),
@@ -88,7 +86,7 @@ impl HeapCollector {
     }
 
     /// Lets the thread go on that sent `ending`.
-    fn answer(&self, ending: Option<&RingEntry>) {
+    pub(super) fn answer(&self, ending: Option<&RingEntry>) {
         if let Some(entry) = ending {
             self.ring.answer(entry.writer).fetch_add(1, Relaxed);
         }
@@ -114,10 +112,16 @@ impl HeapCollector {
         };
         self.ring.set_heartbeat(true);
         let mut ending = ending;
-        let snapshot = self.stop_and_capture(observer, number, &mut ending, time);
+        let stored = if self.processes[&number].inherited.was_attached {
+            self.scan_with_older_blocks(observer, number, &mut ending, time)
+        } else {
+            let snapshot = self.stop_and_capture(observer, number, &mut ending, time);
+            self.answer(ending.take());
+            snapshot.and_then(|snapshot| Ok(self.store(observer, number, snapshot, time)?))
+        };
         self.answer(ending);
-        let (unscanned, outcome) = match snapshot {
-            Ok(snapshot) => (None, self.store(observer, number, snapshot, time)),
+        let (unscanned, outcome) = match stored {
+            Ok(()) => (None, Ok(())),
             Err(ScanFailure::Obstacle(obstacle)) => (Some(obstacle), Ok(())),
             Err(ScanFailure::Other(error)) => (None, Err(error)),
         };
@@ -140,16 +144,7 @@ impl HeapCollector {
     ) -> Result<Snapshot, ScanFailure> {
         let process = &self.processes[&number];
         let (pid, resize_states) = (process.pid, process.inherited.resize_states);
-        let task = snapshot::live_thread(pid).ok_or(ScanObstacle::Killed)?;
-        let open = || {
-            ProcessReader::open(task).map_err(|error| match error.kind() {
-                std::io::ErrorKind::PermissionDenied if procfs::is_running(pid) => {
-                    ScanObstacle::Unreadable
-                }
-                _ => ScanObstacle::Killed,
-            })
-        };
-        let mut memory = open()?;
+        let mut memory = open_memory(pid)?;
         self.check_writer(number, &memory)?;
         let ending_thread =
             ending.map(|entry| ending_thread(&memory, entry).ok_or(ScanObstacle::Killed));
@@ -157,7 +152,7 @@ impl HeapCollector {
         // Stopping a lone thread only keeps signals from it, which a brief scan is not worth.
         let lone_thread = ending_thread
             .clone()
-            .filter(|_| !procfs::has_other_threads(task));
+            .filter(|_| !procfs::has_other_threads(memory.task));
         let is_brief = || procfs::resident(pid).is_none_or(|size| size.anonymous < MAX_BRIEF_BYTES);
         if let Some(thread) = lone_thread.clone().filter(|_| is_brief()) {
             return self.capture(observer, number, &mut memory, &[thread], time);
@@ -167,7 +162,7 @@ impl HeapCollector {
                 .as_ref()
                 .is_some_and(|one| one.control_block == thread.control_block)
         };
-        let states = open()?;
+        let states = open_memory(pid)?;
         let is_settled = |thread: &ThreadState| {
             is_ending(thread)
                 || resize_states
@@ -205,6 +200,13 @@ impl HeapCollector {
         }
     }
 
+    pub(super) fn check_no_calls_lost(&self) -> Result<(), ScanObstacle> {
+        match self.ring.dropped.0.load(Relaxed) > 0 || self.ring.reentered.0.load(Relaxed) > 0 {
+            true => Err(ScanObstacle::CallsLost),
+            false => Ok(()),
+        }
+    }
+
     /// Reads a process whose `threads` all stand still.
     fn capture(
         &mut self,
@@ -214,9 +216,7 @@ impl HeapCollector {
         threads: &[ThreadState],
         time: u64,
     ) -> Result<Snapshot, ScanFailure> {
-        if self.ring.dropped.0.load(Relaxed) > 0 || self.ring.reentered.0.load(Relaxed) > 0 {
-            return Err(ScanObstacle::CallsLost.into());
-        }
+        self.check_no_calls_lost()?;
         if self.inherited_blocks(number).is_none() {
             return Err(ScanObstacle::ParentUnknown.into());
         }
@@ -247,6 +247,12 @@ impl HeapCollector {
         };
         process.pass_on_blocks(&mut self.ended_ancestors);
         blocks.extend(process.allocations.take_blocks());
+        let unwound = if blocks.is_empty() { &[] } else { threads };
+        let state = ProcessState::read(memory, unwound, observer);
+        let has_inherited = blocks.iter().any(|block| block.origin.is_inherited());
+        if has_inherited && !process.allocations.forks.has_forked() {
+            snapshot::skip_shared_pages(memory, &state.mappings, &mut blocks);
+        }
         let resized = threads.iter().filter_map(|thread| {
             let state = process
                 .inherited
@@ -269,9 +275,12 @@ impl HeapCollector {
                     .contains(&sites[site as usize].stack)
             },
             resized: resized.collect(),
-            has_forked: process.allocations.forks.has_forked(),
+            allocators_variables: Vec::new(),
+            may_be_in_allocator: false,
+            skips_inherited: memory.skips_inherited,
         };
-        let snapshot = snapshot::capture(memory, &layout, threads, blocks, observer, progress)?;
+        let (snapshot, _) =
+            crate::snapshot::capture(&state.with(memory), &layout, blocks, progress)?;
         // If it was killed meanwhile, the pointers in the rest of its memory were missed.
         self.check_writer(number, memory)?;
         Ok(snapshot)
@@ -293,7 +302,12 @@ impl HeapCollector {
     }
 
     /// Reads the entries of a process that are still in the ring, and ignores any after those.
-    fn end_log(&mut self, observer: &mut Observer<'_>, number: u32, time: u64) -> Result<()> {
+    pub(super) fn end_log(
+        &mut self,
+        observer: &mut Observer<'_>,
+        number: u32,
+        time: u64,
+    ) -> Result<()> {
         let Some(process) = self.processes.get_mut(&number) else {
             return Ok(());
         };
@@ -325,37 +339,24 @@ impl HeapCollector {
         let process = &self.processes[&number];
         let (task, sites) = (TaskId::main(process.pid), process.allocations.sites());
         let progress = self.scan_progress.clone().unwrap_or_default();
-        let mut scan = snapshot.analyse(|site| sites[site as usize].stack, &progress);
-        self.out.enter(observer, task, time)?.begin_scan();
-        for holder in &mut scan.holders {
-            let packets = self.out.enter(observer, task, time)?;
-            let stack = match holder.stack_mut().copied() {
-                Some(HolderStack::Frame(address)) => {
-                    observer.note_stack(RecordStamp::new(task, packets.start()), &[address])?;
-                    Some(packets.add_stack(&[address], false))
-                }
-                Some(HolderStack::Recorded(number)) => Some(number),
-                None => None,
-            };
-            packets.add_holder(holder, stack);
-        }
+        let scan = snapshot.analyse(|site| sites[site as usize].stack, &progress);
         let number_of = |site: SiteId| sites[site.index()].number;
-        for group in scan.blocks {
-            let reachability = match group.reachability {
-                Reachability::IndirectlyLost(head) => {
-                    Reachability::IndirectlyLost(SiteId(number_of(head)))
-                }
-                same @ (Reachability::Held(_) | Reachability::Lost) => same,
-            };
-            let packets = self.out.enter(observer, task, time)?;
-            packets.add_scanned(number_of(group.site), group.count, reachability);
-        }
-        self.out.flush(observer)
+        let stamp = RecordStamp::new(task, time);
+        self.out
+            .store_scan(observer, stamp, scan, number_of, |stack| stack)
     }
 }
 
+pub(super) fn open_memory(pid: u32) -> Result<ProcessReader, ScanObstacle> {
+    let task = snapshot::live_thread(pid).ok_or(ScanObstacle::Killed)?;
+    ProcessReader::open(task).map_err(|error| match error.kind() {
+        std::io::ErrorKind::PermissionDenied if procfs::is_running(pid) => ScanObstacle::Unreadable,
+        _ => ScanObstacle::Killed,
+    })
+}
+
 /// The state of the thread that sent an `ENDING` entry, as it was before it entered our library.
-fn ending_thread(memory: &ProcessReader, entry: &RingEntry) -> Option<ThreadState> {
+pub(super) fn ending_thread(memory: &ProcessReader, entry: &RingEntry) -> Option<ThreadState> {
     let [registers, control_block, vector_registers, _] = entry.words;
     Some(ThreadState {
         activity: match vector_registers {

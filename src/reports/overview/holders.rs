@@ -7,7 +7,7 @@ use crate::model::Weight;
 use crate::profile::{Orientation, ProfNode};
 
 impl OverviewBuilder<'_, '_> {
-    pub(super) fn holders(&mut self) -> Result<()> {
+    pub(super) fn holders(&mut self, title: &str) -> Result<()> {
         let profile = self.profile(&self.view.clone().weight(Weight::Retained))?;
         // A filter on the functions that allocated may match no holder.
         if profile.total() == 0 {
@@ -29,7 +29,11 @@ impl OverviewBuilder<'_, '_> {
             let chain = std::iter::successors(heaviest(&root), |node| {
                 heaviest(node).filter(|child| child.weight() >= node.weight() / 2)
             });
-            let chain: Vec<_> = chain.map(|node| node.label()).collect();
+            let mut chain: Vec<_> = chain.map(|node| node.label()).collect();
+            // The last link has most of the bytes, and must not be cut off at the end of the line.
+            if chain.len() > 4 {
+                chain.splice(2..chain.len() - 1, ["..."]);
+            }
             OverviewFinding {
                 label: root.label().to_owned(),
                 weight: root.weight(),
@@ -40,12 +44,7 @@ impl OverviewBuilder<'_, '_> {
             }
         };
         let findings = roots.map(finding).collect();
-        self.add(
-            "holders",
-            "Reachable at the end, by what holds it",
-            &profile,
-            findings,
-        );
+        self.add("holders", title, &profile, findings);
         self.suggest(
             &["prof", "-r", "--weight", "retained"],
             "what holds what, as a tree",
