@@ -46,8 +46,14 @@ notices! {
             process_list(&processes),
             milliseconds(pause)
         ),
-        Note "unhooked" Unhooked { pause: Duration } =>
-            format!("took the hooks out again, with a pause of {}", milliseconds(pause)),
+        Note "unhooked" Unhooked { pause: Duration, scan: Option<Duration> } => format!(
+            "took the hooks out again, with a pause of {}{}",
+            milliseconds(pause),
+            scan.map_or(String::new(), |scan| format!(
+                "; the scan before that was a pause of {}, which --no-scan leaves out",
+                milliseconds(scan)
+            ))
+        ),
         Warning "hooks_left" HooksLeft { process: ProcessName, why: String } => format!(
             "{} keeps its hooks, which now only pass calls on: {why}; recording it again takes \
              them out",

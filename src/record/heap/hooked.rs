@@ -74,8 +74,12 @@ pub fn route_for_command(path: &Path) -> Result<LibraryRoute> {
         }
     };
     let path = path.display();
+    let kind = match refusal {
+        Refusal::Program(_) => "",
+        _ => "it is linked statically, and ",
+    };
     Err(Error::input(format!(
-        "--heap cannot record {path}: {refusal}{advice}"
+        "--heap cannot record {path}: {kind}{refusal}{advice}"
     )))
 }
 
@@ -244,7 +248,10 @@ impl HeapCollector {
             }
         });
         if let Some(pause) = longest {
-            notify(RecordNotice::Unhooked { pause });
+            notify(RecordNotice::Unhooked {
+                pause,
+                scan: self.longest_scan,
+            });
         }
     }
 

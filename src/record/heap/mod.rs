@@ -41,6 +41,7 @@ mod tsc_clock;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use forks::EndedAncestors;
 use hooked::{Arrival, LibraryRoute};
@@ -80,6 +81,8 @@ pub struct HeapCollector {
     arrivals: VecDeque<Arrival>,
     /// Those that have been tracked since.
     hooked_pids: BTreeSet<u32>,
+    /// The longest that any of them was stopped for its scan.
+    longest_scan: Option<Duration>,
     /// The mean number of bytes between samples, or 0 if every call is recorded.
     interval: u64,
     /// Whether there are no perf events, so that all we know of processes comes from the ring and
@@ -195,6 +198,7 @@ impl HeapCollector {
             route,
             arrivals: VecDeque::new(),
             hooked_pids: BTreeSet::new(),
+            longest_scan: None,
             interval,
             polls_procfs,
             fault_event: kinds.iter().position(|kind| kind.has_address),

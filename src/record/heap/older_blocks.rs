@@ -67,7 +67,7 @@ impl HeapCollector {
                 state.is_moving.into_inner() == 0
             },
         };
-        let (reading, _) = while_settled(&settling, observer, |observer, threads, _| {
+        let (reading, pause) = while_settled(&settling, observer, |observer, threads, _| {
             let is_other = |thread: &&ThreadState| {
                 exiting
                     .as_ref()
@@ -80,6 +80,7 @@ impl HeapCollector {
             self.answer(ending.take());
             Some(reading)
         })?;
+        self.longest_scan = self.longest_scan.max(Some(pause));
         Ok(self.store_joined(observer, number, reading?, time)?)
     }
 

@@ -325,6 +325,14 @@ impl HeapCollector {
             process.read(&self.ring, &entry, task, packets, observer)?;
         }
         process.is_log_ended = true;
+        // It would otherwise fill the ring and wait, for as long as the results take to work out.
+        if let Some(address) = process
+            .inherited
+            .writer_address
+            .filter(|_| process.inherited.was_attached)
+        {
+            super::inject::mute(process.pid, address);
+        }
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Stops all the threads of a process, and reads their registers.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::unistd::Pid;
 
@@ -73,33 +73,12 @@ pub(super) fn stop_all(
     tracer: &mut Tracer<'_>,
     pid: u32,
 ) -> Result<Vec<(TaskId, ThreadState)>, ScanObstacle> {
-    let deadline = Instant::now() + STOP_TIMEOUT;
-    // A thread can start another until it has stopped, so they are listed until none is new.
-    let mut has_new = true;
-    while std::mem::take(&mut has_new) {
-        for task in procfs::threads(pid) {
-            if tracer.holds(task) {
-                continue;
-            }
-            match tracer.ask_to_stop(task) {
-                Ok(()) => has_new = true,
-                Err(_) if runs_program_code(task) => return Err(ScanObstacle::NotStopped),
-                Err(_) => {}
-            }
-        }
-        while tracer.awaits_stop() && Instant::now() < deadline {
-            std::thread::sleep(tracer.poll_delay().unwrap_or_default());
-        }
-    }
+    let stopped = tracer.stop_process(pid, STOP_TIMEOUT);
+    stopped.map_err(|_| ScanObstacle::NotStopped)?;
     Ok(tracer
         .stopped()
         .filter_map(|task| Some((task, state_of(task)?)))
         .collect())
-}
-
-/// False for a thread that has ended, and for one of io_uring's, which never leaves the kernel.
-fn runs_program_code(task: TaskId) -> bool {
-    TaskStat::of(task).is_some_and(|status| !status.has_ended() && !status.name.starts_with("iou-"))
 }
 
 #[cfg(target_arch = "x86_64")]

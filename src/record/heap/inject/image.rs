@@ -274,12 +274,17 @@ impl LibraryImage {
         process.write_words(self.writer_address(), &[writer])?;
         // The address of the ring comes first in it, and must be written last.
         process.write(self.field(8), &bytes[8..])?;
-        process.write_words(self.field(offset_of!(LibraryState, ring)), &[self.ring()])
+        process.write_words(self.ring_pointer(), &[self.ring()])
     }
 
     /// Makes the hooks pass calls on without recording them.
     pub fn mute(self, process: &StoppedProcess) -> Result<(), Refusal> {
-        process.write_words(self.field(offset_of!(LibraryState, ring)), &[0])
+        process.write_words(self.ring_pointer(), &[0])
+    }
+
+    /// Where the library keeps the address of the ring.
+    pub fn ring_pointer(self) -> u64 {
+        self.field(offset_of!(LibraryState, ring))
     }
 
     fn field(self, offset: usize) -> u64 {

@@ -30,6 +30,7 @@ mod unwind_index;
 
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -98,6 +99,16 @@ pub fn check_executable(file: &File, path: &str) -> Result<(), Refusal> {
     match ObjectPlan::of(file, path, true)?.and_then(|plan| plan.c_library) {
         Some(_) => Ok(()),
         None => Err(Refusal::UnknownCLibrary),
+    }
+}
+
+/// Makes the hooks of a stopped process pass calls on without recording them. Its library keeps its
+/// writer's id at `writer_address`.
+pub fn mute(pid: u32, writer_address: u64) {
+    let switch = LibraryImage::with_writer_at(writer_address).ring_pointer();
+    let memory = snapshot::live_thread(pid).map(|task| procfs::path(task, "mem"));
+    if let Some(Ok(memory)) = memory.map(|path| File::options().write(true).open(path)) {
+        memory.write_all_at(&[0; 8], switch).ok();
     }
 }
 
