@@ -1,205 +1,131 @@
-// A process whose live blocks are known, and that waits to be looked into.
-//
-//     running SCENE...
-//
-// It plays the scenes, and prints how many blocks `kept` has, their usable bytes, and the usable
-// bytes that it has lost. For each line of input it adds 1000 sessions, and prints that again. It
-// ends with its input, or with a core dump at the line "abort".
-
+/* A server to attach to. It takes one letter at a time from standard input, and answers each with
+ * a line. Meanwhile its other threads end it if anything disturbs them.
+ *
+ *   g  keeps 100 blocks of 1000 bytes, in a list whose head is older than any recording
+ *   l  loses 10 blocks of 500 bytes
+ *   f  forks a child that allocates 7 blocks and lives until the input is closed
+ *   s  installs a seccomp filter that allows everything
+ *   ?  waits until every thread has made progress
+ *   c  answers with the first bytes of `malloc` and of `free`
+ *   x  exits
+ */
 #define _GNU_SOURCE
-#include <malloc.h>
+#include <poll.h>
 #include <pthread.h>
-#include <stdint.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
-#define THREADS 4
-#define SLOTS 4000
+#define APART __attribute__((noinline, noclone))
 
-struct session {
-    struct session *next;
+struct node {
+    struct node *next;
     char text[992];
-} *sessions;
-void *volatile kept[THREADS + 1][SLOTS];
-__thread void *volatile of_thread;
-void *volatile *volatile own_memory;
-static size_t lost_bytes;
-static pthread_barrier_t all_done;
+} *oldest;
+static void *volatile scratch;
+static volatile unsigned long progress[3];
+static int quiet[2];
 
-// Overwrites all of a block, so that it has no stale pointers.
-static void *filled(void *block) { return memset(block, 1, malloc_usable_size(block)); }
+static void check(int holds, const char *what) {
+    if (holds) return;
+    fprintf(stderr, "%s\n", what);
+    abort();
+}
 
-static void add_sessions(void) {
-    for (int i = 0; i < 1000; i++) {
-        struct session *session = filled(malloc(sizeof *session));
-        strcpy(session->text, "a secret of the program");
-        session->next = sessions;
-        sessions = session;
+APART static void grow(void) {
+    for (int i = 0; i < 100; i++) {
+        struct node *node = calloc(1, sizeof *node);
+        node->next = oldest->next;
+        oldest->next = node;
     }
 }
 
-// Replaces or frees one of `slots`, in any of the ways that there are.
-static void change(void *volatile *slots, unsigned *seed) {
-    static const size_t limits[] = {100, 100, 100, 1000, 1000, 5000, 5000, 60000};
-    void *volatile *slot = &slots[rand_r(seed) % SLOTS];
-    size_t size = 1 + rand_r(seed) % limits[rand_r(seed) % 8];
-    int way = rand_r(seed) % 8;
-    if (way == 0) {
-        *slot = filled(realloc(*slot, size));
-        return;
-    }
-    void *old = *slot;
-    *slot = NULL;
-    free(old);
-    if (way == 1) {
-        *slot = filled(memalign(32 << rand_r(seed) % 6, size));
-    } else if (way < 6) {
-        *slot = filled(way == 2 ? calloc(1, size) : malloc(size));
-    }
+APART static void lose(void) {
+    for (int i = 0; i < 10; i++) scratch = memset(malloc(500), 0, 500);
+    scratch = 0;
 }
 
-// Leaves chunks in every kind of bin, and in the thread's cache.
-static void churn(int row) {
-    unsigned seed = row;
-    for (int i = 0; i < 10 * SLOTS; i++) change(kept[row], &seed);
-    for (int i = 0; i < SLOTS; i++) {
-        if (kept[row][i] && malloc_usable_size(kept[row][i]) < 100 && i % 2) {
-            free(kept[row][i]);
-            kept[row][i] = NULL;
+APART static void in_fork(void) {
+    for (int i = 0; i < 7; i++) scratch = malloc(300);
+}
+
+APART static void *churn(void *unused) {
+    for (unsigned long round = 0;; progress[0] = ++round) {
+        size_t size = 16 + round % 7 * 400;
+        char *volatile block = memset(malloc(size), (char)round, size);
+        block = realloc(block, 2 * size);
+        check(block[size - 1] == (char)round, "a block changed");
+        free(block);
+        if (round % 64 == 0) usleep(50);
+    }
+    return unused;
+}
+
+/* Its state is all in registers. */
+static void *compute(void *unused) {
+    for (unsigned long round = 0;; progress[1] = ++round) {
+        double sum = 0;
+        unsigned long whole = 0;
+        for (int i = 0; i < 100000; i++) {
+            sum += i, whole += i;
+            __asm__ volatile("" : "+x"(sum), "+r"(whole));
         }
+        check(sum == whole && whole == 4999950000, "a register changed");
+        usleep(200);
     }
+    return unused;
 }
 
-static void keep(int row, void *block) {
-    int slot = 0;
-    while (kept[row][slot]) slot++;
-    kept[row][slot] = filled(block);
-}
-
-// Overwrites what earlier calls have left on the stack.
-__attribute__((noinline)) static void wipe(void) {
-    volatile char bytes[16384];
-    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = 0;
-}
-
-__attribute__((noinline)) static void lose(size_t size) {
-    lost_bytes += malloc_usable_size(filled(malloc(size)));
-    // glibc's stale links to the next chunk point into the last word of the block before it.
-    keep(0, malloc(size));
-}
-
-static void *work(void *row) {
-    // One arena outgrows its first heap of 64 MiB.
-    for (int i = 0; i < 700 && row == (void *)1; i++) keep(0, malloc(100000));
-    churn((intptr_t)row);
-    of_thread = filled(malloc(7000));
-    pthread_barrier_wait(&all_done);
-    for (;;) pause();
-    return NULL;
-}
-
-static void *stay_busy(void *row) {
-    unsigned seed = (intptr_t)row;
-    for (;;) {
-        void *volatile *slot = &kept[(intptr_t)row][rand_r(&seed) % SLOTS];
-        free(*slot);
-        *slot = malloc(rand_r(&seed) % (rand_r(&seed) % 2 ? 120 : 3000));
+static void *sleeper(void *unused) {
+    for (;; progress[2]++) {
+        check(!nanosleep(&(struct timespec){0, 1000000}, 0), "a sleep was interrupted");
+        check(!poll(&(struct pollfd){quiet[0], POLLIN, 0}, 1, 1), "a poll was interrupted");
     }
-    return NULL;
+    return unused;
 }
 
-static void start(void *(*function)(void *)) {
-    pthread_t thread;
-    for (intptr_t row = 1; row <= THREADS; row++) pthread_create(&thread, NULL, function, (void *)row);
+static void allow_everything(void) {
+    struct { unsigned short code; unsigned char yes, no; unsigned value; } allow = {6, 0, 0, 0x7fff0000};
+    struct { unsigned short count; void *filter; } program = {1, &allow};
+    check(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, 2, &program), "seccomp");
 }
 
-static void *own_pages(void *address, size_t bytes) {
-    return mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-}
-
-static void play(const char *scene) {
-    if (!strcmp(scene, "churn")) {
-        churn(0);
-    } else if (!strcmp(scene, "threads")) {
-        pthread_barrier_init(&all_done, NULL, THREADS + 1);
-        start(work);
-        pthread_barrier_wait(&all_done);
-    } else if (!strcmp(scene, "busy")) {
-        start(stay_busy);
-    } else if (!strcmp(scene, "mapped")) {
-        // The kernel joins these mappings, and the program's own among them.
-        mallopt(M_MMAP_THRESHOLD, 128 << 10);
-        for (size_t alignment = 16; alignment <= 1 << 21; alignment *= 2) {
-            keep(0, memalign(alignment, 200000));
-            memset(own_pages(NULL, 8192), 1, 8192);
+int main(void) {
+    void *(*jobs[])(void *) = {churn, compute, sleeper};
+    sigset_t mask;
+    sigemptyset(&mask);
+    sigaddset(&mask, SIGUSR1);
+    sigprocmask(SIG_SETMASK, &mask, 0);
+    check(!pipe(quiet), "pipe");
+    oldest = calloc(1, sizeof *oldest);
+    grow();
+    for (int i = 0; i < 3; i++) pthread_create(&(pthread_t){0}, 0, jobs[i], 0);
+    for (char order;;) {
+        char answer[64] = "ok\n";
+        ssize_t count = read(0, &order, 1);
+        check(count >= 0, "a read was interrupted");
+        sigprocmask(SIG_SETMASK, 0, &mask);
+        check(sigismember(&mask, SIGUSR1) && !sigismember(&mask, SIGTERM), "the mask changed");
+        if (count == 0 || order == 'x') return 0;
+        if (order == 'g') grow();
+        if (order == 'l') lose();
+        if (order == 's') allow_everything();
+        if (order == 'c')
+            sprintf(answer, "%lx %lx\n", *(volatile long *)malloc, *(volatile long *)free);
+        for (int i = 0; i < 3 && order == '?'; i++)
+            for (unsigned long before = progress[i]; progress[i] == before;) usleep(200);
+        if (order == 'f') {
+            if (fork()) continue;
+            in_fork();
+            sprintf(answer, "%d\n", getpid());
+            write(1, answer, strlen(answer));
+            poll(&(struct pollfd){0, 0, 0}, 1, -1);
+            _exit(0);
         }
-        // This looks like the header of a mapped chunk.
-        ((size_t *)own_pages(NULL, 1 << 20))[4096 + 1] = 0x30002;
-        keep(0, realloc(memalign(64, 300000), 900000));
-        keep(0, realloc(memalign(1 << 16, 300000), 900000));
-        keep(0, realloc(memalign(4096, 900000), 300000));
-    } else if (!strcmp(scene, "lose")) {
-        for (int i = 0; i < 10; i++) lose(70000);
-        lose(400000);
-    } else if (!strcmp(scene, "sbrk")) {
-        // The program takes memory of its own from the middle of the main heap.
-        own_memory = sbrk(10000);
-        own_memory[100] = filled(malloc(6008));
-        for (int i = 0; i < 20; i++) keep(0, malloc(50000));
-    } else if (!strcmp(scene, "blocked")) {
-        // The main heap cannot grow, so its arena goes on in mappings.
-        own_pages((void *)(((uintptr_t)sbrk(0) + 8191) & ~4095ul), 4096);
-        for (int i = 0; i < 100; i++) keep(0, malloc(50000));
-    } else if (!strcmp(scene, "fragments")) {
-        static void *volatile blocks[20000];
-        for (int i = 0; i < 20000; i++) blocks[i] = filled(malloc(i % 20 ? 1500 : 200));
-        for (int i = 0; i < 20000; i++) i % 20 ? free(blocks[i]) : keep(0, blocks[i]);
-        for (int i = 0; i < 20000; i++) blocks[i] = NULL;
-    } else if (!strcmp(scene, "own")) {
-        memset(own_pages(NULL, 16 << 20), 1, 16 << 20);
-    } else if (!strcmp(scene, "overflow")) {
-        struct session *middle = sessions;
-        for (int i = 0; i < 500; i++) middle = middle->next;
-        memset((char *)middle + sizeof *middle, 'x', 8);
-    } else if (!strcmp(scene, "fork")) {
-        // The child prints its pid first.
-        if (fork()) _exit(wait(NULL) < 0);
-        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-        printf("%d ", getpid());
-    } else {
-        exit(2);
-    }
-}
-
-__attribute__((noinline)) static void report(int is_busy) {
-    size_t count = 0, bytes = 0;
-    for (int i = 0; i < (THREADS + 1) * SLOTS && !is_busy; i++) {
-        void *block = kept[i / SLOTS][i % SLOTS];
-        count += block != NULL;
-        bytes += malloc_usable_size(block);
-    }
-    printf("%zu %zu %zu\n", count, bytes, lost_bytes);
-    fflush(stdout);
-}
-
-int main(int count, char **words) {
-    char line[16];
-    int is_busy = 0;
-    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-    add_sessions();
-    for (int i = 1; i < count; i++) {
-        play(words[i]);
-        is_busy |= !strcmp(words[i], "busy");
-    }
-    for (;; add_sessions()) {
-        wipe();
-        report(is_busy);
-        if (!fgets(line, sizeof line, stdin)) _exit(0);
-        if (!strcmp(line, "abort\n")) abort();
+        check(write(1, answer, strlen(answer)) > 0, "write");
     }
 }

@@ -200,12 +200,13 @@ impl HeapCollector {
         for (cause, processes) in refused {
             observer.add_gap(Gap::ProcessesNotRecorded { processes, cause });
         }
+        // A script may take the notice as its cue.
+        self.ring.is_recording.store(1, Relaxed);
         notify(RecordNotice::Hooked {
             processes,
             allocators: Vec::from_iter(allocators),
             pause: longest,
         });
-        self.ring.is_recording.store(1, Relaxed);
         Ok(())
     }
 

@@ -1,8 +1,10 @@
 //! `trace record --heap`, on programs whose allocations are known.
 
+mod attach;
 mod cores;
 mod forks;
 mod gaps;
+mod linked;
 mod resident;
 mod scan;
 mod snapshot;
