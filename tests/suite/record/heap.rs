@@ -3,6 +3,7 @@
 mod cores;
 mod forks;
 mod gaps;
+mod older_blocks;
 mod resident;
 mod scan;
 mod snapshot;

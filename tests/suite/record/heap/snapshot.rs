@@ -6,6 +6,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
 
+use super::super::live::wait_until;
 use super::super::machine::{has_root, may_attach, may_unshare};
 use super::{MIB, allocators, build, build_as, memory, recorder_with, total};
 use crate::support::{Run, Scratch, TRACE, has, trace};
@@ -124,12 +125,6 @@ fn overview(scratch: &Scratch) -> Value {
         scratch.word("perf.data")
     ))
     .json()
-}
-
-fn wait_until(is_so: impl Fn() -> bool) {
-    while !is_so() {
-        std::thread::sleep(std::time::Duration::from_millis(1));
-    }
 }
 
 #[test]
@@ -376,10 +371,10 @@ fn a_stopped_process_stays_so_and_a_running_one_outlives_a_killed_snapshot() {
     let scratch = running_program(&[]);
     let mut running = Running::of(&scratch, "threads");
     running.signal(libc::SIGSTOP);
-    wait_until(|| running.state() == 'T');
+    wait_until("the stop", || running.state() == 'T');
     running.snapshot(&scratch, "perf.data").ok();
     running.assert_is_in(&scratch.word("perf.data"));
-    wait_until(|| running.state() != 'R');
+    wait_until("the stop again", || running.state() != 'R');
     assert_eq!(running.state(), 'T');
     running.signal(libc::SIGCONT);
     running.grow();
