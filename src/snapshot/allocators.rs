@@ -98,7 +98,9 @@ impl Allocators {
             let mut arenas = main_arenas.iter();
             arenas.any(|arena| image.range.contains(&arena.address))
         };
-        let others = images.iter().filter(|image| !is_library(image));
+        let others = images
+            .iter()
+            .filter(|image| !is_library(image) && !image.is_recorders(mappings));
         Self {
             other: others
                 .filter_map(|it| other_allocator(it, has_arena(&it)))

@@ -105,6 +105,16 @@ impl FoundBlocks {
                     .iter()
                     .map(|range| (range, MemoryOwner::CLibrary)),
             );
+        let images = process
+            .images
+            .iter()
+            .filter(|it| it.is_recorders(process.mappings));
+        let rings = process
+            .mappings
+            .iter()
+            .filter(|it| it.is_recorders && !it.is_anonymous());
+        let recorders = images.map(|it| &it.range).chain(rings.map(|it| &it.range));
+        let ranges = ranges.chain(recorders.map(|range| (range, MemoryOwner::Recorder)));
         let ranges = ranges.filter(|(range, _)| !range.is_empty());
         owners.extend(ranges.map(|(range, owner)| (range.clone(), owner)));
     }

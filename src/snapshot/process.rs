@@ -88,6 +88,11 @@ impl LoadedImage {
         binary.variable(linked, &SymbolOptions::default())
     }
 
+    /// Whether it is the library of `trace record --heap`, which stays in a process afterwards.
+    pub fn is_recorders(&self, mappings: &[ProcessMapping]) -> bool {
+        ProcessMapping::find(mappings, self.range.start).is_some_and(|it| it.is_recorders)
+    }
+
     /// Reads the symbols of its variables now, so that no stopped process has to wait for that.
     pub fn load_variables(&self, options: &SymbolOptions) {
         if let Some(binary) = &self.binary {

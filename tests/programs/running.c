@@ -188,8 +188,12 @@ __attribute__((noinline)) static void report(int is_busy) {
 }
 
 int main(int count, char **words) {
+    // A buffer from malloc would have stale pointers, which can hide a lost block.
+    static char buffers[2][256];
     char line[16];
     int is_busy = 0;
+    setvbuf(stdin, buffers[0], _IOFBF, sizeof buffers[0]);
+    setvbuf(stdout, buffers[1], _IOFBF, sizeof buffers[1]);
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
     add_sessions();
     for (int i = 1; i < count; i++) {

@@ -62,7 +62,7 @@ impl<'a> CoreMemory<'a> {
             range,
             path: path.to_owned(),
             permissions,
-            is_recorders: false,
+            is_recorders: path.contains("trace-heap"),
         };
         let of_segment = |segment: &CoreSegment| {
             let path = match self.file_at(segment.addresses.start) {

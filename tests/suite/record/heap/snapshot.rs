@@ -205,6 +205,7 @@ fn it_finds_the_same_live_blocks_as_a_log_of_every_call() {
         .parse()
         .unwrap();
     running.snapshot(&scratch, "walked.data").ok();
+    running.assert_is_in(&scratch.word("walked.data"));
     drop(running);
 
     let by_size = |name: &str| {
