@@ -253,9 +253,14 @@ impl Gap {
             Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => GapScope::Heap,
             Self::OwnAllocator { .. }
             | Self::AllocatorNotHooked { .. }
+<<<<<<< HEAD
             | Self::UnexplainedMemory { .. }
             | Self::HeapNotWalked { .. }
             | Self::HeapInconsistent { .. } => GapScope::Blocks,
+=======
+            | Self::UnexplainedMemory { .. } => GapScope::Blocks,
+            Self::HeapNotWalked { .. } | Self::HeapInconsistent { .. } => GapScope::Blocks,
+>>>>>>> snapshot
             Self::HeapNotScanned { .. } => GapScope::Scan,
         }
     }

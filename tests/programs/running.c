@@ -126,6 +126,76 @@ int main(void) {
             poll(&(struct pollfd){0, 0, 0}, 1, -1);
             _exit(0);
         }
+<<<<<<< HEAD
         check(write(1, answer, strlen(answer)) > 0, "write");
+=======
+        // This looks like the header of a mapped chunk.
+        ((size_t *)own_pages(NULL, 1 << 20))[4096 + 1] = 0x30002;
+        keep(0, realloc(memalign(64, 300000), 900000));
+        keep(0, realloc(memalign(1 << 16, 300000), 900000));
+        keep(0, realloc(memalign(4096, 900000), 300000));
+    } else if (!strcmp(scene, "lose")) {
+        for (int i = 0; i < 10; i++) lose(70000);
+        lose(400000);
+    } else if (!strcmp(scene, "sbrk")) {
+        // The program takes memory of its own from the middle of the main heap.
+        own_memory = sbrk(10000);
+        own_memory[100] = filled(malloc(6008));
+        for (int i = 0; i < 20; i++) keep(0, malloc(50000));
+    } else if (!strcmp(scene, "blocked")) {
+        // The main heap cannot grow, so its arena goes on in mappings.
+        own_pages((void *)(((uintptr_t)sbrk(0) + 8191) & ~4095ul), 4096);
+        for (int i = 0; i < 100; i++) keep(0, malloc(50000));
+    } else if (!strcmp(scene, "fragments")) {
+        static void *volatile blocks[20000];
+        for (int i = 0; i < 20000; i++) blocks[i] = filled(malloc(i % 20 ? 1500 : 200));
+        for (int i = 0; i < 20000; i++) i % 20 ? free(blocks[i]) : keep(0, blocks[i]);
+        for (int i = 0; i < 20000; i++) blocks[i] = NULL;
+    } else if (!strcmp(scene, "own")) {
+        memset(own_pages(NULL, 16 << 20), 1, 16 << 20);
+    } else if (!strcmp(scene, "overflow")) {
+        struct session *middle = sessions;
+        for (int i = 0; i < 500; i++) middle = middle->next;
+        memset((char *)middle + sizeof *middle, 'x', 8);
+    } else if (!strcmp(scene, "fork")) {
+        // The child prints its pid first.
+        if (fork()) _exit(wait(NULL) < 0);
+        prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+        printf("%d ", getpid());
+    } else {
+        exit(2);
+    }
+}
+
+__attribute__((noinline)) static void report(int is_busy) {
+    size_t count = 0, bytes = 0;
+    for (int i = 0; i < (THREADS + 1) * SLOTS && !is_busy; i++) {
+        void *block = kept[i / SLOTS][i % SLOTS];
+        count += block != NULL;
+        bytes += malloc_usable_size(block);
+    }
+    printf("%zu %zu %zu\n", count, bytes, lost_bytes);
+    fflush(stdout);
+}
+
+int main(int count, char **words) {
+    // A buffer from malloc would have stale pointers, which can hide a lost block.
+    static char buffers[2][256];
+    char line[16];
+    int is_busy = 0;
+    setvbuf(stdin, buffers[0], _IOFBF, sizeof buffers[0]);
+    setvbuf(stdout, buffers[1], _IOFBF, sizeof buffers[1]);
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    add_sessions();
+    for (int i = 1; i < count; i++) {
+        play(words[i]);
+        is_busy |= !strcmp(words[i], "busy");
+    }
+    for (;; add_sessions()) {
+        wipe();
+        report(is_busy);
+        if (!fgets(line, sizeof line, stdin)) _exit(0);
+        if (!strcmp(line, "abort\n")) abort();
+>>>>>>> snapshot
     }
 }

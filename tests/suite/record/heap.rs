@@ -5,6 +5,7 @@ mod cores;
 mod forks;
 mod gaps;
 mod linked;
+mod older_blocks;
 mod resident;
 mod scan;
 mod snapshot;
