@@ -93,6 +93,9 @@ pub enum Gap {
 
 /// The function by which [`Gap::OwnAllocator`] knows a Go program.
 pub const GO_ALLOCATOR: &str = "runtime.mallocgc";
+/// Why a process that is blocked on a slow peer is not stopped.
+pub const IN_TRANSFER: &str = "one of its threads stays blocked in a `write`, a `send` or a `recv` \
+                               with MSG_WAITALL, which a stop could cut short";
 /// Page faults are no help with Go, whose runtime reuses and clears pages for other callers.
 pub(super) const GO_ADVICE: &str = "write its own heap profile with `pprof.WriteHeapProfile`, \
     `go test -memprofile` or /debug/pprof/heap, and give that file to `trace`";
@@ -166,6 +169,8 @@ pub enum ScanObstacle {
     Unreadable,
     #[error("its threads could not be stopped with ptrace, as when a debugger is attached")]
     NotStopped,
+    #[error("{IN_TRANSFER}")]
+    InTransfer,
     #[error("some calls to the allocator were lost, so the live blocks are not all known")]
     CallsLost,
     #[error("it is a fork, and the blocks that it inherited are no longer known")]
@@ -253,14 +258,9 @@ impl Gap {
             Self::HeapNotRecorded { .. } | Self::HeapCallsLost { .. } => GapScope::Heap,
             Self::OwnAllocator { .. }
             | Self::AllocatorNotHooked { .. }
-<<<<<<< HEAD
             | Self::UnexplainedMemory { .. }
             | Self::HeapNotWalked { .. }
             | Self::HeapInconsistent { .. } => GapScope::Blocks,
-=======
-            | Self::UnexplainedMemory { .. } => GapScope::Blocks,
-            Self::HeapNotWalked { .. } | Self::HeapInconsistent { .. } => GapScope::Blocks,
->>>>>>> snapshot
             Self::HeapNotScanned { .. } => GapScope::Scan,
         }
     }

@@ -32,7 +32,7 @@ pub use error::{Error, ErrorKind, Result};
     allow(unused_imports, reason = "only Linux records heaps")
 )]
 pub(crate) use gap::{
-    CallLoss, GO_ALLOCATOR, Gap, GapScope, HeapObstacle, ProcessName, ScanObstacle,
+    CallLoss, GO_ALLOCATOR, Gap, GapScope, HeapObstacle, IN_TRANSFER, ProcessName, ScanObstacle,
 };
 pub(crate) use heap_walk::{HeapFault, OtherAllocator};
 pub(crate) use java::JavaNotice;

@@ -1,9 +1,9 @@
 // Calls an allocator that may be linked in, in each of the ways that it offers.
-#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <new>
 #include <thread>
+#include <unistd.h>
 
 #define APART extern "C" __attribute__((noinline, noclone))
 extern "C" {
@@ -61,9 +61,10 @@ int main() {
     in_its_own_interface();
     std::thread(lose).join();
     try {
-        kept = new char[(size_t)1 << (62 - !!kept)];
+        // mimalloc would abort. The buffer of `puts` could start out with old pointers in it.
+        if (!mi_free) kept = new char[(size_t)1 << (62 - !!kept)];
     } catch (const std::bad_alloc &) {
-        puts("bad_alloc");
+        write(1, "bad_alloc\n", 10);
     }
     return 3;
 }

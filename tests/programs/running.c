@@ -1,134 +1,143 @@
-/* A server to attach to. It takes one letter at a time from standard input, and answers each with
- * a line. Meanwhile its other threads end it if anything disturbs them.
- *
- *   g  keeps 100 blocks of 1000 bytes, in a list whose head is older than any recording
- *   l  loses 10 blocks of 500 bytes
- *   f  forks a child that allocates 7 blocks and lives until the input is closed
- *   s  installs a seccomp filter that allows everything
- *   ?  waits until every thread has made progress
- *   c  answers with the first bytes of `malloc` and of `free`
- *   x  exits
- */
+// A process whose live blocks are known, and that waits to be looked into.
+//
+//     running SCENE...
+//
+// It plays the scenes, and prints how many blocks `kept` has, their usable bytes, and the usable
+// bytes that it has lost. For each line of input it adds 1000 sessions, and prints that again. It
+// ends with its input, or with a core dump at the line "abort".
+
 #define _GNU_SOURCE
-#include <poll.h>
+#include <malloc.h>
 #include <pthread.h>
-#include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <time.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-#define APART __attribute__((noinline, noclone))
+#define THREADS 4
+#define SLOTS 4000
 
-struct node {
-    struct node *next;
+struct session {
+    struct session *next;
     char text[992];
-} *oldest;
-static void *volatile scratch;
-static volatile unsigned long progress[3];
-static int quiet[2];
+} *sessions;
+void *volatile kept[THREADS + 1][SLOTS];
+__thread void *volatile of_thread;
+void *volatile *volatile own_memory;
+static size_t lost_bytes;
+static pthread_barrier_t all_done;
 
-static void check(int holds, const char *what) {
-    if (holds) return;
-    fprintf(stderr, "%s\n", what);
-    abort();
-}
+// Overwrites all of a block, so that it has no stale pointers.
+static void *filled(void *block) { return memset(block, 1, malloc_usable_size(block)); }
 
-APART static void grow(void) {
-    for (int i = 0; i < 100; i++) {
-        struct node *node = calloc(1, sizeof *node);
-        node->next = oldest->next;
-        oldest->next = node;
+static void add_sessions(void) {
+    for (int i = 0; i < 1000; i++) {
+        struct session *session = filled(malloc(sizeof *session));
+        strcpy(session->text, "a secret of the program");
+        session->next = sessions;
+        sessions = session;
     }
 }
 
-APART static void lose(void) {
-    for (int i = 0; i < 10; i++) scratch = memset(malloc(500), 0, 500);
-    scratch = 0;
-}
-
-APART static void in_fork(void) {
-    for (int i = 0; i < 7; i++) scratch = malloc(300);
-}
-
-APART static void *churn(void *unused) {
-    for (unsigned long round = 0;; progress[0] = ++round) {
-        size_t size = 16 + round % 7 * 400;
-        char *volatile block = memset(malloc(size), (char)round, size);
-        block = realloc(block, 2 * size);
-        check(block[size - 1] == (char)round, "a block changed");
-        free(block);
-        if (round % 64 == 0) usleep(50);
+// Replaces or frees one of `slots`, in any of the ways that there are.
+static void change(void *volatile *slots, unsigned *seed) {
+    static const size_t limits[] = {100, 100, 100, 1000, 1000, 5000, 5000, 60000};
+    void *volatile *slot = &slots[rand_r(seed) % SLOTS];
+    size_t size = 1 + rand_r(seed) % limits[rand_r(seed) % 8];
+    int way = rand_r(seed) % 8;
+    if (way == 0) {
+        *slot = filled(realloc(*slot, size));
+        return;
     }
-    return unused;
+    void *old = *slot;
+    *slot = NULL;
+    free(old);
+    if (way == 1) {
+        *slot = filled(memalign(32 << rand_r(seed) % 6, size));
+    } else if (way < 6) {
+        *slot = filled(way == 2 ? calloc(1, size) : malloc(size));
+    }
 }
 
-/* Its state is all in registers. */
-static void *compute(void *unused) {
-    for (unsigned long round = 0;; progress[1] = ++round) {
-        double sum = 0;
-        unsigned long whole = 0;
-        for (int i = 0; i < 100000; i++) {
-            sum += i, whole += i;
-            __asm__ volatile("" : "+x"(sum), "+r"(whole));
+// Leaves chunks in every kind of bin, and in the thread's cache.
+static void churn(int row) {
+    unsigned seed = row;
+    for (int i = 0; i < 10 * SLOTS; i++) change(kept[row], &seed);
+    for (int i = 0; i < SLOTS; i++) {
+        if (kept[row][i] && malloc_usable_size(kept[row][i]) < 100 && i % 2) {
+            free(kept[row][i]);
+            kept[row][i] = NULL;
         }
-        check(sum == whole && whole == 4999950000, "a register changed");
-        usleep(200);
     }
-    return unused;
 }
 
-static void *sleeper(void *unused) {
-    for (;; progress[2]++) {
-        check(!nanosleep(&(struct timespec){0, 1000000}, 0), "a sleep was interrupted");
-        check(!poll(&(struct pollfd){quiet[0], POLLIN, 0}, 1, 1), "a poll was interrupted");
+static void keep(int row, void *block) {
+    int slot = 0;
+    while (kept[row][slot]) slot++;
+    kept[row][slot] = filled(block);
+}
+
+// Overwrites what earlier calls have left on the stack.
+__attribute__((noinline)) static void wipe(void) {
+    volatile char bytes[16384];
+    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = 0;
+}
+
+__attribute__((noinline)) static void lose(size_t size) {
+    lost_bytes += malloc_usable_size(filled(malloc(size)));
+    // glibc's stale links to the next chunk point into the last word of the block before it.
+    keep(0, malloc(size));
+}
+
+static void *work(void *row) {
+    // One arena outgrows its first heap of 64 MiB.
+    for (int i = 0; i < 700 && row == (void *)1; i++) keep(0, malloc(100000));
+    churn((intptr_t)row);
+    of_thread = filled(malloc(7000));
+    pthread_barrier_wait(&all_done);
+    for (;;) pause();
+    return NULL;
+}
+
+static void *stay_busy(void *row) {
+    unsigned seed = (intptr_t)row;
+    for (;;) {
+        void *volatile *slot = &kept[(intptr_t)row][rand_r(&seed) % SLOTS];
+        free(*slot);
+        *slot = malloc(rand_r(&seed) % (rand_r(&seed) % 2 ? 120 : 3000));
     }
-    return unused;
+    return NULL;
 }
 
-static void allow_everything(void) {
-    struct { unsigned short code; unsigned char yes, no; unsigned value; } allow = {6, 0, 0, 0x7fff0000};
-    struct { unsigned short count; void *filter; } program = {1, &allow};
-    check(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, 2, &program), "seccomp");
+static void start(void *(*function)(void *)) {
+    pthread_t thread;
+    for (intptr_t row = 1; row <= THREADS; row++) pthread_create(&thread, NULL, function, (void *)row);
 }
 
-int main(void) {
-    void *(*jobs[])(void *) = {churn, compute, sleeper};
-    sigset_t mask;
-    sigemptyset(&mask);
-    sigaddset(&mask, SIGUSR1);
-    sigprocmask(SIG_SETMASK, &mask, 0);
-    check(!pipe(quiet), "pipe");
-    oldest = calloc(1, sizeof *oldest);
-    grow();
-    for (int i = 0; i < 3; i++) pthread_create(&(pthread_t){0}, 0, jobs[i], 0);
-    for (char order;;) {
-        char answer[64] = "ok\n";
-        ssize_t count = read(0, &order, 1);
-        check(count >= 0, "a read was interrupted");
-        sigprocmask(SIG_SETMASK, 0, &mask);
-        check(sigismember(&mask, SIGUSR1) && !sigismember(&mask, SIGTERM), "the mask changed");
-        if (count == 0 || order == 'x') return 0;
-        if (order == 'g') grow();
-        if (order == 'l') lose();
-        if (order == 's') allow_everything();
-        if (order == 'c')
-            sprintf(answer, "%lx %lx\n", *(volatile long *)malloc, *(volatile long *)free);
-        for (int i = 0; i < 3 && order == '?'; i++)
-            for (unsigned long before = progress[i]; progress[i] == before;) usleep(200);
-        if (order == 'f') {
-            if (fork()) continue;
-            in_fork();
-            sprintf(answer, "%d\n", getpid());
-            write(1, answer, strlen(answer));
-            poll(&(struct pollfd){0, 0, 0}, 1, -1);
-            _exit(0);
+static void *own_pages(void *address, size_t bytes) {
+    return mmap(address, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+static void play(const char *scene) {
+    if (!strcmp(scene, "churn")) {
+        churn(0);
+    } else if (!strcmp(scene, "threads")) {
+        pthread_barrier_init(&all_done, NULL, THREADS + 1);
+        start(work);
+        pthread_barrier_wait(&all_done);
+    } else if (!strcmp(scene, "busy")) {
+        start(stay_busy);
+    } else if (!strcmp(scene, "mapped")) {
+        // The kernel joins these mappings, and the program's own among them.
+        mallopt(M_MMAP_THRESHOLD, 128 << 10);
+        for (size_t alignment = 16; alignment <= 1 << 21; alignment *= 2) {
+            keep(0, memalign(alignment, 200000));
+            memset(own_pages(NULL, 8192), 1, 8192);
         }
-<<<<<<< HEAD
-        check(write(1, answer, strlen(answer)) > 0, "write");
-=======
         // This looks like the header of a mapped chunk.
         ((size_t *)own_pages(NULL, 1 << 20))[4096 + 1] = 0x30002;
         keep(0, realloc(memalign(64, 300000), 900000));
@@ -196,6 +205,5 @@ int main(int count, char **words) {
         report(is_busy);
         if (!fgets(line, sizeof line, stdin)) _exit(0);
         if (!strcmp(line, "abort\n")) abort();
->>>>>>> snapshot
     }
 }

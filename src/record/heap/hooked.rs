@@ -98,7 +98,10 @@ pub fn refuse_process(pid: u32, refusal: &Refusal) -> Error {
 /// `roots` and their descendants, without the recorder, which may be one.
 fn family_of(roots: Vec<u32>) -> BTreeSet<u32> {
     let ours = procfs::with_descendants(vec![std::process::id()]);
-    &procfs::with_descendants(roots) - &ours
+    let mut family = &procfs::with_descendants(roots) - &ours;
+    // A child of `vfork` has its parent's code, which must not be patched while that runs.
+    family.retain(|&pid| !procfs::has_parents_memory(pid));
+    family
 }
 
 impl HeapCollector {
@@ -333,8 +336,12 @@ impl HeapCollector {
             let hooked = match self.injector.has_linked_allocator(pid) {
                 Ok(false) => Ok(HookedAllocators::default()),
                 Ok(true) => tracer::trace(Some(self.out.root), |tracer| {
-                    self.injector
-                        .hook_executable(tracer, pid, writer_address, ring)
+                    self.injector.hook_executable(
+                        tracer,
+                        pid,
+                        (writer, writer_address),
+                        (&self.ring, ring),
+                    )
                 }),
                 Err(refusal) => Err(refusal),
             };

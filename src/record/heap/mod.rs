@@ -79,7 +79,7 @@ pub struct HeapCollector {
     route: LibraryRoute,
     /// The processes that have been injected with the library, and are not tracked yet.
     arrivals: VecDeque<Arrival>,
-    /// Those that have been tracked since.
+    /// The processes that have been tracked since then.
     hooked_pids: BTreeSet<u32>,
     /// The longest that any of them was stopped for its scan.
     longest_scan: Option<Duration>,
@@ -504,6 +504,8 @@ impl HeapCollector {
             // Only a scan needs the calls that are made from now on.
             let scans = self.scan_progress.is_some();
             self.ring.is_recording.store(scans.into(), Relaxed);
+            // A fork that has lost its parent has hooks too.
+            self.hooked_pids.extend(self.programs.pids());
         }
         let running = BTreeMap::from_iter(self.writer_numbers.clone());
         for &number in running.values() {

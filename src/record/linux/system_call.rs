@@ -2,6 +2,7 @@
 //! it.
 
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use syscalls::Sysno;
 
@@ -37,6 +38,24 @@ pub fn is_sandboxed(task: TaskId) -> bool {
             .collect()
     }
     filters(task) != *OURS
+}
+
+/// Waits until no thread of process `pid` sleeps in a call that a stop could cut short. The tracer
+/// finishes such a call only if its peer is quick. Returns false if that takes too long.
+pub fn await_transfers(pid: u32) -> bool {
+    const PATIENCE: Duration = Duration::from_secs(3);
+    let is_in_transfer = |task: TaskId| {
+        SystemCall::of(task).is_some_and(|call| call.may_be_cut_short(task))
+            && procfs::TaskStat::of(task).is_some_and(|stat| stat.state == 'S')
+    };
+    let started = Instant::now();
+    while procfs::threads(pid).into_iter().any(is_in_transfer) {
+        if started.elapsed() > PATIENCE {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    true
 }
 
 impl SystemCall {
@@ -75,13 +94,6 @@ impl SystemCall {
     /// Whether the call resumes after a stop without the program noticing. Other calls, such as
     /// `epoll_wait`, would fail or end early.
     pub fn restarts_transparently(&self, task: TaskId) -> bool {
-        let is_on_pipe = || {
-            let file = self
-                .arguments
-                .first()
-                .and_then(|file| procfs::path(task, &format!("fd/{file}")).read_link().ok());
-            file.is_some_and(|file| file.to_string_lossy().starts_with("pipe:"))
-        };
         match name_of(self.number) {
             "pause" | "ppoll" | "select" | "pselect6" | "wait4" | "waitid" | "rt_sigsuspend"
             | "flock" | "fcntl" => true,
@@ -89,8 +101,27 @@ impl SystemCall {
             "futex" | "nanosleep" | "clock_nanosleep" | "poll" | "restart_syscall" => {
                 !is_sandboxed(task)
             }
-            "read" | "readv" => is_on_pipe(),
+            "read" | "readv" => self.is_on_pipe(task),
             _ => false,
         }
+    }
+
+    /// Whether a stop would make the call return with a part of its bytes, if it has moved any yet.
+    fn may_be_cut_short(&self, task: TaskId) -> bool {
+        let argument = |index: usize| self.arguments.get(index).copied().unwrap_or(0);
+        let waits_for_all = |index| argument(index) & libc::MSG_WAITALL as u64 != 0;
+        match name_of(self.number) {
+            "write" => argument(2) > libc::PIPE_BUF as u64 || !self.is_on_pipe(task),
+            "writev" | "sendto" | "sendmsg" => true,
+            "recvfrom" => waits_for_all(3),
+            "recvmsg" => waits_for_all(2),
+            _ => false,
+        }
+    }
+
+    fn is_on_pipe(&self, task: TaskId) -> bool {
+        let file = self.arguments.first();
+        let file = file.and_then(|file| procfs::path(task, &format!("fd/{file}")).read_link().ok());
+        file.is_some_and(|file| file.to_string_lossy().starts_with("pipe:"))
     }
 }

@@ -298,6 +298,7 @@ impl Tracer<'_> {
         }
         self.hold(TaskId::main(pid));
         release();
+        let mut has_started = false;
         loop {
             let resumed = match wait_state(pid, libc::WNOWAIT) {
                 WaitState::Running => {
@@ -307,9 +308,10 @@ impl Tracer<'_> {
                 WaitState::Dead | WaitState::Gone => return false,
                 // It is still inside the call, whose result would be written over ours.
                 WaitState::Stopped(0) if is_stopped_in_exec(pid) => {
-                    let stop = ptrace::interrupt(thread(pid));
-                    return stop.and_then(|()| ptrace::cont(thread(pid), None)).is_ok();
+                    has_started = true;
+                    ptrace::interrupt(thread(pid)).and_then(|()| ptrace::cont(thread(pid), None))
                 }
+                WaitState::Stopped(0) if has_started => return true,
                 WaitState::Stopped(signal) => {
                     ptrace::cont(thread(pid), Signal::try_from(signal).ok())
                 }

@@ -8,7 +8,7 @@ use super::memory::ProcessReader;
 use super::settled::{SettlingProcess, while_settled};
 use super::stopped::{ProcessState, images_of};
 use super::threads::live_thread;
-use crate::diagnostics::{Error, ProcessName, Result};
+use crate::diagnostics::{Error, ProcessName, Result, ScanObstacle};
 use crate::input::formats::perf::heap_calls::SNAPSHOT_EVENT;
 use crate::model::{ResidentPart, SiteId, SnapshotFacts};
 use crate::record::Notify;
@@ -131,7 +131,7 @@ fn read(
             false => Err(ended(name)),
         })
     });
-    let (reading, pause) = outcome.map_err(|_| not_stopped(name, memory.task))?;
+    let (reading, pause) = outcome.map_err(|why| not_stopped(name, memory.task, why))?;
     Ok((reading?, allocators, pause))
 }
 
@@ -197,12 +197,13 @@ fn unreadable(process: &ProcessName, error: std::io::Error) -> Error {
     }
 }
 
-fn not_stopped(process: &ProcessName, task: TaskId) -> Error {
+fn not_stopped(process: &ProcessName, task: TaskId, why: ScanObstacle) -> Error {
     let ProcessName { pid, name } = process;
     let status = procfs::read(task, "status").unwrap_or_default();
     let tracer = procfs::field(&status, "TracerPid").and_then(|id| id.parse().ok());
     let cause = match tracer.filter(|&id| id != 0).map(procfs::name_of) {
         _ if !procfs::is_running(*pid) => return ended(process),
+        _ if why == ScanObstacle::InTransfer => why.to_string(),
         Some(tracer) => format!("{} ({}) is tracing it", tracer.name, tracer.pid),
         None => format!("ptrace is not allowed; {}", advice_on_rights()),
     };

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use super::memory::ProcessReader;
 use super::threads::{self, ThreadState};
 use crate::diagnostics::ScanObstacle;
-use crate::record::linux::registers;
+use crate::record::linux::{registers, system_call};
 use crate::record::observer::Observer;
 use crate::record::ptrace::tracer::{self, Tracer};
 use crate::record::records::{StackCopy, TaskId};
@@ -48,6 +48,9 @@ pub fn while_settled<'o, T: Send>(
     tracer::trace(process.command, move |tracer| {
         let mut pause = Duration::ZERO;
         for attempt in 1..=MAX_ATTEMPTS {
+            if !system_call::await_transfers(process.memory.task.pid) {
+                return Err(ScanObstacle::InTransfer);
+            }
             let started = Instant::now();
             let mut threads = threads::stop_all(tracer, process.memory.task.pid)?;
             let outcome = process.settle(tracer, observer, &mut threads)?;

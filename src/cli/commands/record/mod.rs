@@ -105,7 +105,7 @@ pub struct RecordArgs {
     #[arg(long, conflicts_with = "off_cpu")]
     wall: bool,
     /// Record every allocation and free instead of CPU time, with mappings and page faults; -e
-    /// cpu-clock records both
+    /// cpu-clock records both, and --pid hooks a running process
     #[arg(long, conflicts_with_all = CONFLICTS_WITH_HEAP)]
     heap: bool,
     /// As --heap, but sample one byte in SIZE, such as 512KiB, which costs next to nothing

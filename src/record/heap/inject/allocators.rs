@@ -9,7 +9,7 @@ use std::ops::Range;
 use super::detour;
 use super::symbols::{DefinedSymbol, DefinedSymbols};
 use crate::model::AllocatorModel::{self, Jemalloc, Mimalloc, Tcmalloc};
-use crate::record::heap::protocol::functions::{FUNCTIONS, Signature};
+use crate::record::heap::protocol::functions::{Action, FUNCTIONS, Signature};
 
 /// One allocator's function that is to be hooked. Addresses are those at link time.
 #[derive(Clone, Copy)]
@@ -54,23 +54,42 @@ fn is_internal(model: AllocatorModel, name: &str) -> bool {
     }
 }
 
+/// Whether a symbol is internal, and is not one that a wrapper of jemalloc might have too.
+fn is_private(model: AllocatorModel, name: &str) -> bool {
+    is_internal(model, name) && (model != Jemalloc || name.contains("je_pages_"))
+}
+
 /// Whether a function that branches to one of this name has the allocator's fast path inlined.
 fn is_slow_path(model: AllocatorModel, name: &str) -> bool {
-    let marks: &[&str] = match model {
+    let name = name.split('.').next().unwrap_or_default();
+    let ends: &[&str] = match model {
         Jemalloc => &[
-            "malloc_default",
-            "free_default",
-            "sdallocx_default",
-            "sdallocx_noflags",
-            "fallback_impl",
-            "fallbackNewImpl",
-            "handleOOM",
+            "je_malloc_default",
+            "je_free_default",
+            "je_sdallocx_default",
         ],
-        Mimalloc => &["_mi_malloc_generic", "mi_free_generic", "mi_try_new"],
+        Mimalloc => &["_mi_malloc_generic", "mi_free_generic"],
         Tcmalloc | AllocatorModel::Glibc => &[],
     };
-    marks.iter().any(|mark| name.contains(mark))
+    ends.iter().any(|end| name.ends_with(end)) || is_slow_path_of_new(model, name)
 }
+
+/// Whether only the allocator's own `operator new` calls a function of this name. Link-time
+/// optimisation could bring the other slow paths into a program's.
+fn is_slow_path_of_new(model: AllocatorModel, name: &str) -> bool {
+    let starts: &[&str] = match model {
+        Jemalloc => &[
+            "_Z13fallback_implILb",
+            "_Z15fallbackNewImplILb",
+            "_ZL9handleOOMmb",
+        ],
+        Mimalloc => &["mi_heap_try_new", "mi_try_new"],
+        Tcmalloc | AllocatorModel::Glibc => &[],
+    };
+    starts.iter().any(|start| name.starts_with(start))
+}
+
+type IsMark = fn(AllocatorModel, &str) -> bool;
 
 /// Looks for allocators among `symbols`. `code_of` gives the bytes of a function. Whatever a shared
 /// library exports as `malloc` is an allocator, since it stands in for the C library's.
@@ -80,34 +99,38 @@ pub fn find<'a>(
     is_library: bool,
 ) -> FoundAllocators<'a> {
     let mut interfaces = prefixed_interfaces(symbols);
-    let owner_of = |symbol: DefinedSymbol<'_>, interfaces: &[Interface]| {
-        let is_owner = |interface: &&Interface| {
+    let owner_of = |symbol: DefinedSymbol<'_>, interfaces: &[Interface], is_mark: IsMark| {
+        interfaces.iter().position(|interface| {
             let is_alias = |name: &str| name.starts_with(&interface.prefix);
             let targets = detour::branches(code_of(&symbol), symbol.address);
             let mut callees = targets.flat_map(|(target, _)| symbols.names_at(target));
             !interface.prefix.is_empty() && symbols.names_at(symbol.address).any(is_alias)
-                || callees.any(|name| interface.model.is_some_and(|one| is_slow_path(one, name)))
-        };
-        interfaces.iter().position(|interface| is_owner(&interface))
+                || callees.any(|name| interface.model.is_some_and(|one| is_mark(one, name)))
+        })
     };
     let mut has_malloc = false;
     if let Some(malloc) = symbols.function("malloc") {
-        let as_jemalloc = [Interface {
+        let unprefixed = |model| Interface {
             prefix: String::new(),
-            model: Some(Jemalloc),
-        }];
+            model,
+        };
         let is_jemalloc = ["mallctl", "sdallocx"].iter().any(|name| symbols.has(name))
-            || owner_of(malloc, &as_jemalloc).is_some();
-        let model = match owner_of(malloc, &interfaces) {
+            || owner_of(malloc, &[unprefixed(Some(Jemalloc))], is_slow_path).is_some();
+        let model = match owner_of(malloc, &interfaces, is_slow_path) {
             Some(index) => interfaces[index].model,
             None => is_jemalloc.then_some(Jemalloc),
         };
         has_malloc = model.is_some() || is_library || is_c_librarys(malloc, symbols);
-        interfaces.extend(has_malloc.then(|| Interface {
-            prefix: String::new(),
-            model,
-        }));
+        // Of two jemallocs, the operators are those of the one with the plainest names.
+        interfaces.splice(..0, has_malloc.then(|| unprefixed(model)));
     }
+    // A program that replaces one operator replaces them all.
+    let operators_owner = match is_library {
+        true => interfaces.iter().position(|one| one.model.is_some()),
+        false => ["_Znwm", "_Znam"]
+            .iter()
+            .find_map(|name| owner_of(symbols.function(name)?, &interfaces, is_slow_path_of_new)),
+    };
     let mut found = FoundAllocators {
         model: interfaces.iter().find_map(|interface| interface.model),
         has_malloc,
@@ -123,8 +146,12 @@ pub fn find<'a>(
                 .functions
                 .extend(interfaces.iter().filter_map(in_interface));
         } else if let Some(operator) = symbols.function(name) {
-            let known = || interfaces.iter().position(|one| one.model.is_some());
-            match owner_of(operator, &interfaces).or_else(|| known().filter(|_| is_library)) {
+            // A program may add forms of its own, which need no hook if they call the others.
+            let is_inlined =
+                |_: &usize| is_library || owner_of(operator, &interfaces, is_slow_path).is_some();
+            let owner = operators_owner.filter(is_inlined);
+            let owner = owner.or_else(|| owner_of(operator, &interfaces, |_, _| false));
+            match owner {
                 Some(index) => {
                     let function = interfaces[index].describe(operator, signature, symbols);
                     found.functions.push(function);
@@ -156,16 +183,20 @@ fn prefixed_interfaces(symbols: &DefinedSymbols<'_>) -> Vec<Interface> {
         stem("sdallocx").or_else(|| stem("mallctl"))
     });
     let mut prefixes: Vec<_> = stems.chain(["je_", "_rjem_"]).collect();
-    prefixes.sort_unstable();
+    // Rust's comes after C's.
+    prefixes.sort_unstable_by(|a, b| b.cmp(a));
     prefixes.dedup();
     let jemallocs = prefixes.into_iter().filter(|prefix| !prefix.is_empty());
     let candidates = jemallocs
         .map(|prefix| (prefix, Jemalloc))
         .chain([("tc_", Tcmalloc), ("mi_", Mimalloc)]);
-    let is_present = |&(prefix, _): &(&str, _)| {
+    let is_present = |&(prefix, model): &(&str, _)| {
         let has = |name| symbols.function(&format!("{prefix}{name}")).is_some();
         ["malloc", "mallocx", "malloc_aligned"].into_iter().any(has)
             && ["free", "sdallocx", "dallocx"].into_iter().any(has)
+            // A program may have a `tc_malloc` of its own.
+            && (["mallctl", "sdallocx", "version"].into_iter().any(has)
+                || symbols.iter().any(|one| is_private(model, one.name)))
     };
     let interface = |(prefix, model): (&str, _)| Interface {
         prefix: prefix.to_owned(),
@@ -214,7 +245,13 @@ impl Interface {
         AllocatorFunction {
             symbol,
             signature,
-            called: signature.substitute().map_or(Some(symbol.address), own),
+            called: match signature.action {
+                Action::New => signature.substitute().and_then(own),
+                _ => signature
+                    .substitute()
+                    .and_then(own)
+                    .or(Some(symbol.address)),
+            },
             usable_size: size_names.iter().copied().find_map(own),
         }
     }
@@ -259,6 +296,7 @@ mod tests {
             "je_malloc",
             "je_free",
             "je_nallocx",
+            "je_pages_map",
         ];
         assert_eq!(hooked(&functions), ["je_malloc", "je_free"]);
         assert_eq!(hooked(&["malloc", "free", "_Znwm"]), [""; 0]);
@@ -270,10 +308,15 @@ mod tests {
             "malloc>je_malloc_default",
             "free",
             "_ZdlPv>je_free_default",
+            "_Znwm>_ZL9handleOOMmb",
+            "_ZL9handleOOMmb",
             "je_malloc_default",
             "je_free_default",
         ];
-        assert_eq!(hooked(&functions), ["malloc", "free", "_ZdlPv"]);
+        assert_eq!(hooked(&functions), ["malloc", "free", "_ZdlPv", "_Znwm"]);
+        let replaced =
+            functions.map(|one| one.replace("_ZL9handleOOMmb", "_Z9handleOOMv").leak() as _);
+        assert_eq!(hooked(&replaced), ["malloc", "free"]);
     }
 
     #[test]
@@ -287,8 +330,16 @@ mod tests {
 
     #[test]
     fn aliases_are_hooked_once_and_other_libraries_with_the_prefix_not_at_all() {
-        let functions = ["malloc mi_malloc", "free mi_free _ZdlPv", "_Znwm mi_new"];
+        let functions = [
+            "malloc mi_malloc",
+            "free mi_free _ZdlPv",
+            "_Znwm mi_new",
+            "_mi_os_alloc",
+        ];
         assert_eq!(hooked(&functions), ["malloc", "free", "mi_new"]);
-        assert_eq!(hooked(&["mi_open", "mi_free", "tc_free"]), [""; 0]);
+        assert_eq!(
+            hooked(&["mi_open", "mi_free", "tc_malloc", "tc_free"]),
+            [""; 0]
+        );
     }
 }

@@ -292,8 +292,13 @@ impl LibraryImage {
     }
 
     /// The library's entry for [`LibraryState::objects`].
-    pub fn as_object(self) -> [u64; 3] {
-        [self.base, self.threads(), self.base + LAYOUT.unwind_index]
+    pub fn as_object(self) -> [u64; 4] {
+        [
+            self.base,
+            self.threads(),
+            self.base + LAYOUT.unwind_index,
+            0,
+        ]
     }
 
     pub fn hook(self, action: Action) -> u64 {

@@ -180,17 +180,22 @@ impl Injector {
     }
 
     /// Hooks the allocators in the executable of process `pid`, which has preloaded the library.
-    /// That keeps its writer's id at `writer_address`, and has mapped the ring at `ring`.
+    /// That keeps the id of `writer` at `writer_address`, and has mapped `ring` at `ring_address`.
     pub fn hook_executable(
         &mut self,
         tracer: &mut Tracer<'_>,
         pid: u32,
-        writer_address: u64,
-        ring: u64,
+        (writer, writer_address): (WriterId, u64),
+        (ring, ring_address): (&SharedRing, u64),
     ) -> Result<HookedAllocators, Refusal> {
-        let library = (LibraryImage::with_writer_at(writer_address), ring);
+        let library = (LibraryImage::with_writer_at(writer_address), ring_address);
         let hooked = at_safe_moment(tracer, pid, &mut self.executables, PATIENCE, |process| {
+            // It may have tired of waiting, and have started another program since.
+            if process.read(writer_address) != Some(writer.0) {
+                return Err(Refusal::Ended);
+            }
             let objects = Vec::from_iter(&process.survey.objects);
+            remove_patches(process, &objects, ring, false)?;
             if !can_patch(process, &objects) {
                 return Ok(None);
             }
@@ -249,7 +254,7 @@ fn try_to_inject(
     let (c_library, _) = process.survey.check()?.c_library()?;
     // The library has room for the functions of one C library.
     let is_hooked = |object: &&LoadedObject| {
-        !object.plan.sites.is_empty()
+        (!object.plan.sites.is_empty() || object.plan.unwind_index.is_made())
             && (object.plan.c_library.is_none() || object.bias == c_library.bias)
     };
     let objects = Vec::from_iter(process.survey.objects.iter().filter(is_hooked));
@@ -265,6 +270,7 @@ fn try_to_inject(
     let Some(mut remote) = RemoteThread::borrow(process)? else {
         return Ok(None);
     };
+    remote.check_counter()?;
     let image = LibraryImage::map(earlier, process, &mut remote, library, ring)?;
     // The kernel chose where the library lies, which may be just below a binary.
     let taken = vec![image.range()];
@@ -387,12 +393,9 @@ fn library_state(
     writer: WriterId,
 ) -> Result<LibraryState, Refusal> {
     let objects = || process.survey.objects.iter();
-    let exported = |address_of: fn(&ObjectPlan) -> Option<u64>| {
-        let address = objects()
-            .rev()
-            .find_map(|one| Some(one.at(address_of(&one.plan)?)));
-        (address.unwrap_or(0) as usize).into()
-    };
+    let find_object = objects()
+        .rev()
+        .find_map(|one| Some(one.at(one.plan.find_object?)));
     let is_musl = process.survey.c_library()?.1 == CLibrary::Musl;
     let has_others = areas
         .iter()
@@ -404,8 +407,8 @@ fn library_state(
         end_of_main_stack: TaskStat::of(process.task)
             .map_or(0, |stat| stat.stack_start)
             .into(),
-        find_object: exported(|plan| plan.find_object),
-        iterate_objects: exported(|plan| plan.iterate_objects),
+        find_object: (find_object.unwrap_or(0) as usize).into(),
+        iterate_objects: 0.into(),
         is_musl: u64::from(is_musl).into(),
         has_only_glibc: u64::from(!is_musl && !has_others).into(),
         threads: (image.threads() as usize).into(),
@@ -419,26 +422,26 @@ fn library_state(
             }
         }
     }
-    // musl never unloads a library.
-    let lasting = objects()
-        .filter(|object| object.is_executable || is_musl)
-        .map(|object| {
-            let area = areas.iter().find(|area| area.object.bias == object.bias);
-            let Range { start, end } = object.image();
-            match (
-                &object.plan.unwind_index,
-                area.and_then(StubArea::unwind_index),
-            ) {
-                (_, Some(index)) => [index, end, index],
-                (&UnwindIndex::Loaded(index), None) => [start, end, object.at(index)],
-                (UnwindIndex::Rows(_) | UnwindIndex::None, None) => [start, end, 0],
-            }
-        });
-    for (entry, words) in state
-        .objects
-        .iter_mut()
-        .zip([image.as_object()].into_iter().chain(lasting))
-    {
+    let entry_of = |object: &LoadedObject| {
+        let area = areas.iter().find(|area| area.object.bias == object.bias);
+        let index = match object.plan.unwind_index {
+            UnwindIndex::Loaded(index) => object.at(index),
+            UnwindIndex::Rows(_) | UnwindIndex::None => area?.unwind_index()?,
+        };
+        // musl never unloads a library. An index of ours does not show whether glibc has.
+        let is_loaded = matches!(object.plan.unwind_index, UnwindIndex::Loaded(_));
+        let mark = match object.is_executable || is_musl {
+            true => 0,
+            false if is_loaded && find_object.is_none() => process.read(index + 4)?,
+            false => return None,
+        };
+        let Range { start, end } = object.image();
+        Some([start, end, index, mark])
+    };
+    let listed = [image.as_object()]
+        .into_iter()
+        .chain(objects().filter_map(entry_of));
+    for (entry, words) in state.objects.iter_mut().zip(listed) {
         *entry = words.map(|word| (word as usize).into());
     }
     Ok(state)

@@ -90,9 +90,8 @@ pub struct ObjectPlan {
     pub model: Option<AllocatorModel>,
     pub c_library: Option<CLibrary>,
     pub owners: Vec<(Range<u64>, MemoryOwner)>,
-    /// glibc's `_dl_find_object` and `dl_iterate_phdr`, if it exports them.
+    /// glibc's `_dl_find_object`, if it exports that.
     pub find_object: Option<u64>,
-    pub iterate_objects: Option<u64>,
     /// Why an allocator that it has linked in will be missed.
     pub missed: Option<Refusal>,
 }
@@ -225,13 +224,10 @@ impl ObjectPlan {
             _ if has_any(&["_dl_debug_addr", "__init_libc"]) => Some(CLibrary::Musl),
             _ => None,
         };
-        if !is_executable {
-            let address_of = |name| symbols.function(name).map(|symbol| symbol.address);
-            self.find_object = address_of("_dl_find_object");
-            // musl's takes a lock that its own loader may hold while it allocates.
-            let is_glibc = self.c_library == Some(CLibrary::Glibc);
-            self.iterate_objects = address_of("dl_iterate_phdr").filter(|_| is_glibc);
-        }
+        let find_object = symbols
+            .function("_dl_find_object")
+            .filter(|_| !is_executable);
+        self.find_object = find_object.map(|symbol| symbol.address);
         // Before 2.32, glibc's loader exported a `malloc` that it used only to start the program.
         if !is_executable && symbols.has("_rtld_global") {
             return Ok(false);

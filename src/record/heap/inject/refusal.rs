@@ -1,7 +1,7 @@
 //! The reasons for which a process is left alone.
 
 use super::detour::DetourError;
-use crate::diagnostics::HeapObstacle;
+use crate::diagnostics::{HeapObstacle, IN_TRANSFER};
 
 /// Why a process, or one of its allocators, is not hooked.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +23,10 @@ pub enum Refusal {
     Seccomp,
     #[error("it has a shadow stack, which would kill it for the jumps that hooking takes")]
     ShadowStack,
+    #[error("it has turned off the time-stamp counter, which the hooks read")]
+    NoCounter,
+    #[error("{IN_TRANSFER}")]
+    InTransfer,
     #[error(transparent)]
     Program(HeapObstacle),
     #[error("its C library is neither glibc nor musl, or its file cannot be read")]
@@ -61,7 +65,7 @@ impl Refusal {
     pub fn allows_snapshot(&self) -> bool {
         !matches!(
             self,
-            Self::Ended | Self::Forbidden | Self::Traced(_) | Self::Program(_)
+            Self::Ended | Self::Forbidden | Self::Traced(_) | Self::InTransfer | Self::Program(_)
         )
     }
 }

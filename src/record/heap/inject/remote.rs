@@ -318,6 +318,14 @@ impl<'a> RemoteThread<'a> {
         }
     }
 
+    /// Fails if the thread has asked for SIGSEGV when it reads the time-stamp counter.
+    pub fn check_counter(&mut self) -> Result<(), Refusal> {
+        let answer = self.frame + offset_of!(Frame, control) as u64;
+        self.call(Sysno::prctl, &[libc::PR_GET_TSC as u64, answer])?;
+        let is_on = self.process.read(answer) == Some(libc::PR_TSC_ENABLE);
+        is_on.then_some(()).ok_or(Refusal::NoCounter)
+    }
+
     /// Gives the process descriptors for two of our files, until the thread is given back.
     ///
     /// They go through a socket, since the process may have a root or a user for which no path

@@ -10,7 +10,7 @@ use nix::unistd::Pid;
 use super::refusal::Refusal;
 use super::survey::{PlanCache, Survey};
 use crate::record::linux::procfs;
-use crate::record::linux::registers;
+use crate::record::linux::{registers, system_call};
 use crate::record::ptrace::tracer::Tracer;
 use crate::record::records::TaskId;
 use crate::record::snapshot;
@@ -49,6 +49,9 @@ pub fn at_safe_moment<T>(
 ) -> Result<(T, Duration), Refusal> {
     let (started, mut longest) = (Instant::now(), Duration::ZERO);
     loop {
+        if !system_call::await_transfers(pid) {
+            return Err(Refusal::InTransfer);
+        }
         let stopped_at = Instant::now();
         let outcome = StoppedProcess::stop(tracer, pid, cache).and_then(|process| work(&process));
         tracer.collect(drop);

@@ -1,7 +1,7 @@
 //! The code through which a patched function reaches its hook, and the patches themselves.
 //!
 //! A jump of five bytes goes no further than 2 GiB. So each patched binary gets an area of stubs
-//! just below it, with one slot for each function:
+//! near it. That has one slot for each function, or one empty slot, and then any unwind index:
 //!
 //! | Offset | What |
 //! |---|---|
@@ -22,7 +22,6 @@ use super::refusal::Refusal;
 use super::remote::RemoteThread;
 use super::stopped::StoppedProcess;
 use super::survey::LoadedObject;
-use super::unwind_index::UnwindIndex;
 use crate::record::heap::protocol::functions::HookedFunction;
 use crate::record::heap::protocol::{HeapRing, TOKEN_BYTES};
 
@@ -31,6 +30,10 @@ const MAGIC_OFFSET: u64 = 48;
 const STUB_OFFSET: u64 = 64;
 const TRAMPOLINE_OFFSET: u64 = 80;
 const SLOT_BYTES: u64 = 128;
+/// How far from the start of its binary an area may be. The rest of a jump's reach is for the binary.
+const MAX_DISTANCE: u64 = 1 << 30;
+/// How much of a mapping is searched for an area. A JIT compiler's can be very large.
+const MAX_PAGES: usize = 256;
 
 const _: () = assert!(size_of::<HookedFunction>() <= MAGIC_OFFSET as usize);
 
@@ -79,6 +82,10 @@ pub fn restore(
     process.write(object.at(site.detour.address), &site.detour.original)
 }
 
+fn slot_count(object: &LoadedObject) -> usize {
+    object.plan.sites.len().max(1)
+}
+
 /// The stubs of one binary in one process.
 pub struct StubArea {
     pub object: LoadedObject,
@@ -96,18 +103,19 @@ impl StubArea {
         taken: &[Range<u64>],
     ) -> Result<Self, Refusal> {
         let start = object.image().start;
-        let bytes = object.plan.unwind_index.bytes() + SLOT_BYTES * object.plan.sites.len() as u64;
+        let bytes = object.plan.unwind_index.bytes() + SLOT_BYTES * slot_count(object) as u64;
         let bytes = bytes.next_multiple_of(PAGE);
         let at = |address: u64| Self {
             object: object.clone(),
             range: address..address + bytes,
         };
         // The kernel joins neighbouring areas into one mapping.
-        let anonymous = process.survey.mappings.iter().filter(|mapping| {
-            mapping.is_code && mapping.path.is_empty() && mapping.range.end <= start
-        });
+        let is_near = |address: u64| address.abs_diff(start) < MAX_DISTANCE;
+        let anonymous = process.survey.mappings.iter();
+        let anonymous = anonymous.filter(|one| one.is_code && one.path.is_empty());
         let mut earlier = anonymous
-            .flat_map(|mapping| mapping.range.clone().step_by(PAGE as usize).take(64))
+            .filter(|mapping| is_near(mapping.range.start))
+            .flat_map(|mapping| mapping.range.clone().step_by(PAGE as usize).take(MAX_PAGES))
             .filter(|page| process.read(page + MAGIC_OFFSET) == Some(MAGIC))
             .map(at);
         let is_same = |area: &Self| {
@@ -117,10 +125,12 @@ impl StubArea {
         if let Some(area) = earlier.find(is_same) {
             return Ok(area);
         }
-        let area = at(process
+        let below = process
             .survey
             .room_below(start, bytes, taken)
-            .ok_or(Refusal::NoRoom)?);
+            .filter(|&room| is_near(room));
+        let room = below.or_else(|| process.survey.room_above(object.image().end, bytes, taken));
+        let area = at(room.ok_or(Refusal::NoRoom)?);
         let content = area.content(library, ring).ok_or(Refusal::NoRoom)?;
         image::map_code(remote, area.range.clone())?;
         process.write(area.range.start, &content)?;
@@ -139,7 +149,9 @@ impl StubArea {
     /// The address of the binary's `.eh_frame_hdr`, if this area has it.
     pub fn unwind_index(&self) -> Option<u64> {
         let plan = &self.object.plan;
-        matches!(plan.unwind_index, UnwindIndex::Rows(_)).then(|| self.slot(plan.sites.len()))
+        plan.unwind_index
+            .is_made()
+            .then(|| self.slot(slot_count(&self.object)))
     }
 
     /// `None` if the area is too far from the binary.
@@ -196,11 +208,13 @@ impl StubArea {
             put(TRAMPOLINE_OFFSET as usize, &trampoline)?;
             content.extend(slot);
         }
+        content.resize(SLOT_BYTES as usize * slot_count(object), 0);
+        content[MAGIC_OFFSET as usize..][..8].copy_from_slice(&MAGIC.to_le_bytes());
         content.extend(
             object
                 .plan
                 .unwind_index
-                .encode(object.bias, self.slot(sites.len()))?,
+                .encode(object.bias, self.slot(slot_count(object)))?,
         );
         Some(content)
     }

@@ -13,11 +13,15 @@ use crate::record::linux::{procfs, system_call};
 use crate::record::observer::open_mapped_files;
 use crate::record::records::{MmapRecord, TaskId};
 
-/// The plans for the binaries that have been seen, by path and inode. Making one can take long, so
-/// each is made before its process is stopped.
+/// A binary's path and inode. An executable also has the time of its last change, since a build may
+/// make it anew with both the same.
+type FileKey = (String, u64, Option<[i64; 2]>);
+
+/// The plans for the binaries that have been seen. Making one can take long, so each is made before
+/// its process is stopped.
 #[derive(Default)]
 pub struct PlanCache {
-    plans: Map<(String, u64), Result<Option<Arc<ObjectPlan>>, Refusal>>,
+    plans: Map<FileKey, Result<Option<Arc<ObjectPlan>>, Refusal>>,
     /// Whether the libraries are left to the preloaded library.
     skips_libraries: bool,
 }
@@ -93,7 +97,9 @@ impl Survey {
             });
         };
         let executable = procfs::path(task, "exe");
-        let executable_inode = executable.metadata().map_or(0, |metadata| metadata.ino());
+        let about = executable.metadata().ok();
+        let executable_inode = about.as_ref().map_or(0, MetadataExt::ino);
+        let changed = about.map(|about| [about.ctime(), about.ctime_nsec()]);
         let executable = executable.read_link().unwrap_or_default();
         let (mut mappings, mut objects) = (Vec::new(), Vec::<LoadedObject>::new());
         let mut refusal = None;
@@ -118,7 +124,11 @@ impl Survey {
             }
             let plan = cache
                 .plans
-                .entry((line.path.to_owned(), line.inode))
+                .entry((
+                    line.path.to_owned(),
+                    line.inode,
+                    changed.filter(|_| is_executable),
+                ))
                 .or_insert_with(|| {
                     let mapping = MmapRecord {
                         start: line.start,
@@ -185,8 +195,7 @@ impl Survey {
             .filter(|one| one.range.contains(&address))
     }
 
-    /// The highest place below `address` that has room for `bytes` more, apart from `taken`. Room
-    /// above a binary would be in the way of the heap, which grows up from an executable.
+    /// The highest place below `address` that has room for `bytes` more, apart from `taken`.
     pub fn room_below(&self, address: u64, bytes: u64, taken: &[Range<u64>]) -> Option<u64> {
         /// The default of `vm.mmap_min_addr`.
         const LOWEST: u64 = 1 << 16;
@@ -206,5 +215,21 @@ impl Survey {
             end = range.start;
         }
         end.checked_sub(bytes).filter(|&start| start >= LOWEST)
+    }
+
+    /// The lowest such place above `address`, unless that would be in the way of the `brk` heap.
+    /// Above the libraries, the kernel leaves more room than the stack may grow to.
+    pub fn room_above(&self, address: u64, bytes: u64, taken: &[Range<u64>]) -> Option<u64> {
+        let later = || self.mappings.iter().filter(|one| one.range.end > address);
+        let mut used = Vec::from_iter(later().map(|one| &one.range).chain(taken));
+        used.sort_by_key(|range| range.start);
+        let mut start = address;
+        for range in used {
+            if start + bytes <= range.start {
+                break;
+            }
+            start = start.max(range.end);
+        }
+        later().all(|one| one.path != "[heap]").then_some(start)
     }
 }

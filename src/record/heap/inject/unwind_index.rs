@@ -68,6 +68,11 @@ impl UnwindIndex {
         Self::Rows(rows)
     }
 
+    /// Whether the binary lacks an index, and has rules for one to list.
+    pub fn is_made(&self) -> bool {
+        matches!(self, Self::Rows(rows) if !rows.is_empty())
+    }
+
     /// The length of what [`encode`](Self::encode) gives.
     pub fn bytes(&self) -> u64 {
         let Self::Rows(rows) = self else { return 0 };

@@ -9,7 +9,7 @@ use core::ops::Range;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::objects::{self, ElfSegment};
-use crate::{STATE, thread};
+use crate::{PAGE, STATE, sandbox, system, thread};
 
 // DWARF's numbers for the registers.
 const FP: u64 = 6;
@@ -190,13 +190,16 @@ fn index_of(pc: usize) -> Option<EhFrameReader> {
     let find_object = unsafe {
         core::mem::transmute::<usize, Option<FindObject>>(STATE.find_object.load(Ordering::Relaxed))
     };
-    let lasting = STATE.objects.iter();
-    let lasting = lasting
+    let listed = STATE.objects.iter();
+    let listed = listed
         .map(|words| words.each_ref().map(|word| word.load(Ordering::Relaxed)))
-        .take_while(|&[_, end, _]| end != 0)
-        .find(|&[start, end, _]| (start..end).contains(&pc));
-    let (index, library) = if let Some([start, end, index]) = lasting {
-        (index, start..end)
+        .take_while(|&[_, end, ..]| end != 0)
+        .find(|&[start, end, ..]| (start..end).contains(&pc))
+        .filter(|&[_, _, index, mark]| mark == 0 || is_still_loaded(index, mark));
+    let (index, library) = if let Some([start, end, index, _]) = listed {
+        // An index that the recorder has made lies apart from its object, and is as sound as that.
+        let is_apart = !(start..end).contains(&index);
+        (index, if is_apart { 0..usize::MAX } else { start..end })
     } else if let Some(find_object) = find_object {
         let mut found = [0; 12];
         // SAFETY: the call fills in a `dl_find_object`.
@@ -213,6 +216,17 @@ fn index_of(pc: usize) -> Option<EhFrameReader> {
     };
     // SAFETY: a library is not unloaded while a thread has a call into it.
     Some(unsafe { EhFrameReader::new(index, library) })
+}
+
+/// Whether the `.eh_frame_hdr` at `index` is still the one with this `mark`.
+fn is_still_loaded(index: usize, mark: usize) -> bool {
+    let is_readable = |address: usize| system::is_readable((address - address % PAGE) as u64);
+    sandbox::allows_futex()
+        && is_readable(index + 4)
+        && is_readable(index + 11)
+        // SAFETY: the kernel has just said that the word can be read, and a library is not unloaded
+        // while a thread has a call into it.
+        && unsafe { ((index + 4) as *const usize).read_unaligned() } == mark
 }
 
 /// A Common Information Entry: the part of `.eh_frame` that several functions' entries share.

@@ -158,10 +158,10 @@ unsafe fn recording(
 }
 
 #[inline(always)]
-unsafe fn malloc(hooked: &HookedFunction, [size, ..]: Arguments) -> BlockPointer {
-    let request = AllocationRequest::new(function::MALLOC, size);
-    // SAFETY: the program's argument.
-    unsafe { recording(hooked, || hooked.call([size, 0, 0, 0, 0]), |_| request) }
+unsafe fn malloc(hooked: &HookedFunction, arguments: Arguments) -> BlockPointer {
+    let request = AllocationRequest::new(function::MALLOC, arguments[0]);
+    // SAFETY: the program's arguments.
+    unsafe { recording(hooked, || hooked.call(arguments), |_| request) }
 }
 
 #[inline(always)]
@@ -276,14 +276,14 @@ fn set(word: &AtomicU64, value: usize) {
 
 /// A free is recorded first, since another thread may get the address as soon as it is done.
 #[inline(always)]
-unsafe fn free(hooked: &HookedFunction, [block, second, third, ..]: Arguments) -> BlockPointer {
+unsafe fn free(hooked: &HookedFunction, arguments: Arguments) -> BlockPointer {
     let thread = thread::current();
-    // SAFETY: the program's arguments, of which no such function has more than three.
-    let call = || unsafe { hooked.call([block, second, third, 0, 0]) };
+    // SAFETY: the program's arguments.
+    let call = || unsafe { hooked.call(arguments) };
     if is_nested(thread) {
         return call();
     }
-    record::free(block as BlockPointer, false);
+    record::free(arguments[0] as BlockPointer, false);
     inside_allocator(thread, call)
 }
 

@@ -7,7 +7,7 @@
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// How many entries [`LibraryState::objects`] has.
-pub const MAX_OBJECTS: usize = 240;
+pub const MAX_OBJECTS: usize = 512;
 
 #[repr(C)]
 pub struct LibraryState {
@@ -20,7 +20,8 @@ pub struct LibraryState {
     pub end_of_main_stack: AtomicU64,
     /// `_dl_find_object`, which glibc has had since 2.35, or 0. It takes no lock.
     pub find_object: AtomicUsize,
-    /// glibc's own `dl_iterate_phdr`, or 0.
+    /// glibc's own `dl_iterate_phdr`. It is 0 in an injected library, whose hooks also run while
+    /// the allocator holds its lock, and so must not take the loader's.
     pub iterate_objects: AtomicUsize,
     /// Not 0 if the threads' control blocks are musl's.
     pub is_musl: AtomicU64,
@@ -32,9 +33,10 @@ pub struct LibraryState {
     pub threads: AtomicUsize,
     /// The [`PROCESS_FUNCTIONS`] as they are without their hooks, each 0 if it is not hooked.
     pub originals: [AtomicUsize; PROCESS_FUNCTIONS.len()],
-    /// The objects that are never unloaded, up to the first entry of zeros. Each has its first
-    /// address, the one after its last, and that of its `.eh_frame_hdr`.
-    pub objects: [[AtomicUsize; 3]; MAX_OBJECTS],
+    /// The objects that are not looked up through the loader, up to the first entry of zeros. Each
+    /// has its first address, the one after its last, and that of its `.eh_frame_hdr`. If it may be
+    /// unloaded, it then has the second and third 32-bit words of that header, to know it by.
+    pub objects: [[AtomicUsize; 4]; MAX_OBJECTS],
 }
 
 /// The functions of the C library, besides its allocator's, that an injected library hooks. It

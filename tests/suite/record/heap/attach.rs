@@ -4,13 +4,13 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ChildStdout, Command, Stdio};
 
-use super::super::live::{LiveRecording, Started};
+use super::super::live::{LiveRecording, Started, wait_until};
 use super::super::machine::{may_attach, may_unshare, samplers};
 use super::super::{folded, not_seen};
 use super::{allocators, build, build_as, record, recorder_with};
-use crate::support::{Run, Scratch, has};
+use crate::support::{Run, Scratch, has, trace};
 
-/// A run of `running.c`.
+/// A run of `attached.c`.
 struct Server {
     process: Started,
     answers: BufReader<ChildStdout>,
@@ -31,7 +31,7 @@ impl Server {
     }
 
     fn built(scratch: &Scratch, compiler: &str, flags: &[&str]) -> Command {
-        build(scratch, compiler, "running.c", flags);
+        build(scratch, compiler, "attached.c", flags);
         Command::new(scratch.path("program"))
     }
 
@@ -204,6 +204,40 @@ fn a_process_that_exits_meanwhile_is_scanned_and_keeps_its_status() {
 }
 
 #[test]
+fn there_is_room_for_hooks_beside_a_heap_of_gigabytes() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let mut server = Server::start(Server::built(&scratch, "cc", &[]));
+    server.ask('m');
+    server.record_growth(&scratch, "--heap --no-scan");
+    let mappings = server.count_in_proc("maps");
+    server.record_growth(&scratch, "--heap --no-scan");
+    assert_eq!(server.count_in_proc("maps"), mappings);
+}
+
+#[test]
+fn a_blocked_write_is_not_cut_short() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let mut server = Server::start(Server::built(&scratch, "cc", &[]));
+    server.ask('b');
+    wait_until("the write", || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", server.pid)).unwrap();
+        let mut calls =
+            threads.flat_map(|task| std::fs::read_to_string(task?.path().join("syscall")));
+        calls.any(|call| call.starts_with("1 ") && call.contains(" 0x100000 "))
+    });
+    let (pid, file) = (server.pid, scratch.word("perf.data"));
+    record(&scratch, &format!("--heap --pid {pid}")).fails(1, "could cut short");
+    trace(&format!("snapshot --pid {pid} -o {file}")).fails(1, "could cut short");
+    server.ask('?');
+}
+
+#[test]
 fn a_stopped_process_stays_stopped() {
     if !may_attach() {
         return;
@@ -213,9 +247,9 @@ fn a_stopped_process_stays_stopped() {
     let stat = format!("/proc/{}/stat", server.pid);
     let is_stopped = || std::fs::read_to_string(&stat).unwrap().contains(") T ");
     server.process.signal("STOP");
-    super::super::live::wait_until("the stop", is_stopped);
+    wait_until("the stop", is_stopped);
     record(&scratch, &format!("--heap -d 10ms --pid {}", server.pid)).says("hooked");
-    super::super::live::wait_until("the stop again", is_stopped);
+    wait_until("the stop again", is_stopped);
     server.process.signal("CONT");
     server.ask('?');
 }
@@ -226,7 +260,7 @@ fn a_process_in_a_container_needs_no_path_to_the_recorders_files() {
         return;
     }
     let scratch = Scratch::new();
-    build(&scratch, "cc", "running.c", &["-static"]);
+    build(&scratch, "cc", "attached.c", &["-static"]);
     let mut command = Command::new("unshare");
     command.args(["--pid", "--mount", "--net", "--kill-child", "--root"]);
     command.arg(scratch.path("")).arg("/program");

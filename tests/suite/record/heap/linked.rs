@@ -126,12 +126,12 @@ fn a_stripped_program_is_told_what_it_lacks_and_a_debug_file_will_do() {
                     .success()
             );
         };
-        objcopy(&["--only-keep-debug", "program", "program.debug"]);
+        objcopy(&["--only-keep-debug", "program", "symbols"]);
         objcopy(&["--strip-all", "program"]);
         record(&scratch, &format!("--heap -- {program}")).fails(3, needed);
         let file = scratch.word("perf.data");
         trace(&format!("memory --leaks --fail-above 1GiB {file}")).fails(4, "jemalloc");
-        objcopy(&["--add-gnu-debuglink=program.debug", "program"]);
+        objcopy(&["--add-gnu-debuglink=symbols", "program"]);
         record(&scratch, &format!("--heap -- {program}")).fails(3, "");
         assert_eq!(
             folded(&scratch, "--weight allocations").through("in_cpp"),
