@@ -15,14 +15,15 @@ use nix::unistd::Pid;
 use super::memory::ProcessReader;
 use super::threads::{self, ThreadState};
 use crate::diagnostics::ScanObstacle;
-use crate::record::linux::{registers, system_call};
+use crate::record::linux::{procfs, registers, system_call};
 use crate::record::observer::Observer;
 use crate::record::ptrace::tracer::{self, Tracer};
 use crate::record::records::{StackCopy, TaskId};
 use crate::snapshot::{Activity, Allocators, Memory};
 
-/// How long the others wait for the threads that are in the allocator, in one attempt.
-const MAX_SETTLING: Duration = Duration::from_millis(20);
+/// How long the others wait for the threads that are in the allocator, in the first attempt. That
+/// doubles each time, since those may be starved of a CPU.
+const FIRST_SETTLING: Duration = Duration::from_millis(20);
 /// How long the process runs between attempts. That doubles each time.
 const FIRST_BREAK: Duration = Duration::from_millis(10);
 const MAX_ATTEMPTS: u32 = 6;
@@ -53,7 +54,12 @@ pub fn while_settled<'o, T: Send>(
             }
             let started = Instant::now();
             let mut threads = threads::stop_all(tracer, process.memory.task.pid)?;
-            let outcome = process.settle(tracer, observer, &mut threads)?;
+            let outcome = process.settle(
+                tracer,
+                observer,
+                &mut threads,
+                FIRST_SETTLING * (1 << (attempt - 1)),
+            )?;
             let is_last = attempt == MAX_ATTEMPTS || outcome == Settling::CannotRun;
             let result = (outcome == Settling::Done || is_last)
                 .then(|| work(observer, &threads::states(threads), is_last));
@@ -100,10 +106,11 @@ impl SettlingProcess<'_> {
         tracer: &mut Tracer<'_>,
         observer: &mut Observer<'_>,
         threads: &mut Vec<(TaskId, ThreadState)>,
+        patience: Duration,
     ) -> Result<Settling, ScanObstacle> {
         /// `PTRACE_EVENT_STOP`, as the second byte of a stop's code.
         const EVENT_STOP: i32 = 128;
-        let deadline = Instant::now() + MAX_SETTLING;
+        let deadline = Instant::now() + patience;
         loop {
             let inside = Vec::from_iter(
                 threads
@@ -118,6 +125,11 @@ impl SettlingProcess<'_> {
             if is_in_call && !self.allocators.knows_code() {
                 return Ok(Settling::Unfinished);
             }
+            let runs = Vec::from_iter(
+                inside
+                    .iter()
+                    .map(|(task, _)| (*task, procfs::run_count(*task))),
+            );
             let inside = Vec::from_iter(
                 inside
                     .into_iter()
@@ -138,6 +150,13 @@ impl SettlingProcess<'_> {
             inside
                 .iter()
                 .for_each(|&thread| _ = ptrace::cont(thread, None));
+            // A thread that is interrupted before it has had a CPU stops where it was.
+            let is_waiting = |&(task, before): &(TaskId, Option<u64>)| {
+                before.is_some() && procfs::run_count(task) == before
+            };
+            while runs.iter().all(is_waiting) && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_micros(10));
+            }
             std::thread::sleep(Duration::from_micros(10));
             inside
                 .iter()

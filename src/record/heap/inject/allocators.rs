@@ -59,7 +59,7 @@ fn is_private(model: AllocatorModel, name: &str) -> bool {
     is_internal(model, name) && (model != Jemalloc || name.contains("je_pages_"))
 }
 
-/// Whether a function that branches to one of this name has the allocator's fast path inlined.
+/// Whether a `malloc` that branches to a function of this name is the allocator's own.
 fn is_slow_path(model: AllocatorModel, name: &str) -> bool {
     let name = name.split('.').next().unwrap_or_default();
     let ends: &[&str] = match model {
@@ -71,7 +71,7 @@ fn is_slow_path(model: AllocatorModel, name: &str) -> bool {
         Mimalloc => &["_mi_malloc_generic", "mi_free_generic"],
         Tcmalloc | AllocatorModel::Glibc => &[],
     };
-    ends.iter().any(|end| name.ends_with(end)) || is_slow_path_of_new(model, name)
+    ends.iter().any(|end| name.ends_with(end))
 }
 
 /// Whether only the allocator's own `operator new` calls a function of this name. Link-time
@@ -124,13 +124,20 @@ pub fn find<'a>(
         // Of two jemallocs, the operators are those of the one with the plainest names.
         interfaces.splice(..0, has_malloc.then(|| unprefixed(model)));
     }
-    // A program that replaces one operator replaces them all.
-    let operators_owner = match is_library {
-        true => interfaces.iter().position(|one| one.model.is_some()),
-        false => ["_Znwm", "_Znam"]
-            .iter()
-            .find_map(|name| owner_of(symbols.function(name)?, &interfaces, is_slow_path_of_new)),
-    };
+    // An allocator defines all its operators in one file, so a program cannot replace some of them.
+    // But it may have been built without the aligned ones.
+    let is_aligned = |name: &str| name.contains("align_val_t");
+    let operators_owners = [false, true].map(|are_aligned| {
+        let names = FUNCTIONS.iter().map(|&(name, _)| name);
+        let mut news =
+            names.filter(|name| name.starts_with("_Zn") && is_aligned(name) == are_aligned);
+        match is_library {
+            true => interfaces.iter().position(|one| one.model.is_some()),
+            false => news.find_map(|name| {
+                owner_of(symbols.function(name)?, &interfaces, is_slow_path_of_new)
+            }),
+        }
+    });
     let mut found = FoundAllocators {
         model: interfaces.iter().find_map(|interface| interface.model),
         has_malloc,
@@ -146,12 +153,8 @@ pub fn find<'a>(
                 .functions
                 .extend(interfaces.iter().filter_map(in_interface));
         } else if let Some(operator) = symbols.function(name) {
-            // A program may add forms of its own, which need no hook if they call the others.
-            let is_inlined =
-                |_: &usize| is_library || owner_of(operator, &interfaces, is_slow_path).is_some();
-            let owner = operators_owner.filter(is_inlined);
-            let owner = owner.or_else(|| owner_of(operator, &interfaces, |_, _| false));
-            match owner {
+            let as_alias = || owner_of(operator, &interfaces, |_, _| false);
+            match as_alias().or(operators_owners[usize::from(is_aligned(name))]) {
                 Some(index) => {
                     let function = interfaces[index].describe(operator, signature, symbols);
                     found.functions.push(function);
