@@ -91,11 +91,14 @@ impl OverviewBuilder<'_, '_> {
         let mut view = self.allocating_view(Weight::Live)?;
         let all = self.profile(&view)?;
         view.events.heap.born_in_slice = true;
-        let new = self.recording.view(&view)?;
+        // The analysis at hand is of the whole heap, so this topic needs one of its own.
+        let of_all = std::mem::replace(&mut self.heaps, analyse_each(self.recording, &view)?);
+        let new = self.profile(&view)?;
         let findings = match new.total() {
             0 => Vec::new(),
             _ => self.hot_functions(&view, &new)?.findings,
         };
+        self.heaps = of_all;
         self.add(
             "new",
             "Allocated while recording, and still live",
