@@ -74,8 +74,12 @@ pub fn route_for_command(path: &Path) -> Result<LibraryRoute> {
         }
     };
     let path = path.display();
+    let kind = match refusal {
+        Refusal::Program(_) => "",
+        _ => "it is linked statically, and ",
+    };
     Err(Error::input(format!(
-        "--heap cannot record {path}: {refusal}{advice}"
+        "--heap cannot record {path}: {kind}{refusal}{advice}"
     )))
 }
 
@@ -94,7 +98,10 @@ pub fn refuse_process(pid: u32, refusal: &Refusal) -> Error {
 /// `roots` and their descendants, without the recorder, which may be one.
 fn family_of(roots: Vec<u32>) -> BTreeSet<u32> {
     let ours = procfs::with_descendants(vec![std::process::id()]);
-    &procfs::with_descendants(roots) - &ours
+    let mut family = &procfs::with_descendants(roots) - &ours;
+    // A child of `vfork` has its parent's code, which must not be patched while that runs.
+    family.retain(|&pid| !procfs::has_parents_memory(pid));
+    family
 }
 
 impl HeapCollector {
@@ -196,12 +203,13 @@ impl HeapCollector {
         for (cause, processes) in refused {
             observer.add_gap(Gap::ProcessesNotRecorded { processes, cause });
         }
+        // A script may take the notice as its cue.
+        self.ring.is_recording.store(1, Relaxed);
         notify(RecordNotice::Hooked {
             processes,
             allocators: Vec::from_iter(allocators),
             pause: longest,
         });
-        self.ring.is_recording.store(1, Relaxed);
         Ok(())
     }
 
@@ -244,7 +252,10 @@ impl HeapCollector {
             }
         });
         if let Some(pause) = longest {
-            notify(RecordNotice::Unhooked { pause });
+            notify(RecordNotice::Unhooked {
+                pause,
+                scan: self.longest_scan,
+            });
         }
     }
 
@@ -325,8 +336,12 @@ impl HeapCollector {
             let hooked = match self.injector.has_linked_allocator(pid) {
                 Ok(false) => Ok(HookedAllocators::default()),
                 Ok(true) => tracer::trace(Some(self.out.root), |tracer| {
-                    self.injector
-                        .hook_executable(tracer, pid, writer_address, ring)
+                    self.injector.hook_executable(
+                        tracer,
+                        pid,
+                        (writer, writer_address),
+                        (&self.ring, ring),
+                    )
                 }),
                 Err(refusal) => Err(refusal),
             };

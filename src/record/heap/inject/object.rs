@@ -90,9 +90,8 @@ pub struct ObjectPlan {
     pub model: Option<AllocatorModel>,
     pub c_library: Option<CLibrary>,
     pub owners: Vec<(Range<u64>, MemoryOwner)>,
-    /// glibc's `_dl_find_object` and `dl_iterate_phdr`, if it exports them.
+    /// glibc's `_dl_find_object`, if it exports that.
     pub find_object: Option<u64>,
-    pub iterate_objects: Option<u64>,
     /// Why an allocator that it has linked in will be missed.
     pub missed: Option<Refusal>,
 }
@@ -167,16 +166,17 @@ impl ObjectPlan {
         let lacks_symbols = is_stripped && debug_file.is_none();
         let is_static = info.is_some_and(|info| info.is_static);
         if is_static && lacks_symbols {
-            return Err(Refusal::Stripped(hidden.unwrap_or("its C library")));
+            return Err(Refusal::Stripped(hidden.unwrap_or("C library")));
         }
-        plan.add_symbols(&symbols, &binary.file.bytes, base_name(path), is_executable)
-            .map(|has_other_operators| {
-                // Without symbols, there is no telling whose the operators are.
-                let is_incomplete = plan.model.is_none() || has_other_operators;
-                plan.missed = hidden
-                    .filter(|_| lacks_symbols && is_incomplete)
-                    .map(Refusal::Stripped);
-            })?;
+        let has_other_operators =
+            plan.add_symbols(&symbols, &binary.file.bytes, base_name(path), is_executable)?;
+        // Without symbols, there is no telling whose the operators are.
+        let is_incomplete = lacks_symbols && (plan.model.is_none() || has_other_operators);
+        plan.missed = hidden.filter(|_| is_incomplete).map(Refusal::Stripped);
+        if plan.c_library == Some(CLibrary::Musl) {
+            let functions = symbols.iter().filter(|symbol| symbol.is_function);
+            plan.unwind_index = UnwindIndex::completed(&elf, functions.map(|one| one.address));
+        }
         Ok(Some(plan))
     }
 
@@ -224,13 +224,10 @@ impl ObjectPlan {
             _ if has_any(&["_dl_debug_addr", "__init_libc"]) => Some(CLibrary::Musl),
             _ => None,
         };
-        if !is_executable {
-            let address_of = |name| symbols.function(name).map(|symbol| symbol.address);
-            self.find_object = address_of("_dl_find_object");
-            // musl's takes a lock that its own loader may hold while it allocates.
-            let is_glibc = self.c_library == Some(CLibrary::Glibc);
-            self.iterate_objects = address_of("dl_iterate_phdr").filter(|_| is_glibc);
-        }
+        let find_object = symbols
+            .function("_dl_find_object")
+            .filter(|_| !is_executable);
+        self.find_object = find_object.map(|symbol| symbol.address);
         // Before 2.32, glibc's loader exported a `malloc` that it used only to start the program.
         if !is_executable && symbols.has("_rtld_global") {
             return Ok(false);
