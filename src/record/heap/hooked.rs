@@ -293,6 +293,8 @@ impl HeapCollector {
         if self.polls_procfs {
             let task = process.threads.first().copied().unwrap_or_default();
             self.note_polled_start(observer, RecordStamp::new(task, time), None)?;
+            // Its first calls may be in the ring already, and must not come before its mappings.
+            self.out.packets.pass(time);
         } else if was_attached {
             self.programs.adopt(pid, &process.threads, time);
         }
