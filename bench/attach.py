@@ -143,10 +143,9 @@ def stress(trace: str, name: str, rounds: int) -> str:
 
 
 def counts(trace: str, allocator: str) -> str:
-    command = [trace, "record", "--heap", "--no-cache", "--", f"./server-{allocator}"]
-    counted = [int(word) for word in subprocess.run(command, capture_output=True, check=False).stdout.split()[-3:]]
-    # The C library allocates a little for itself, which the counting allocator does not see.
-    report = [trace, "memory", "--format", "json", "--focus", "/Counting|__rust_.*alloc/", "perf.data"]
+    command = [trace, "record", "--heap", "--no-scan", "--no-cache", "--", f"./server-{allocator}"]
+    counted = [int(word) for word in subprocess.run(command, capture_output=True, check=True).stdout.split()]
+    report = [trace, "memory", "--format", "json", "--focus", "counted_job", "perf.data"]
     totals = json.loads(subprocess.run(report, capture_output=True, check=True).stdout)["totals"]
     recorded = [totals["allocations"], totals["requested_bytes"], totals["allocations"] - totals["leaked_blocks"]]
     assert recorded == counted, (allocator, recorded, counted)

@@ -2,6 +2,7 @@
 //! The features `mimalloc` and `jemalloc` link those allocators in.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -23,9 +24,20 @@ static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
 static BYTES: AtomicU64 = AtomicU64::new(0);
 static FREES: AtomicU64 = AtomicU64::new(0);
 
+thread_local! {
+    /// The standard library allocates a little through the C library, so only the job is counted.
+    static IS_COUNTING: Cell<bool> = const { Cell::new(false) };
+}
+
+fn add(counter: &AtomicU64, amount: usize) {
+    if IS_COUNTING.get() {
+        counter.fetch_add(amount as u64, Relaxed);
+    }
+}
+
 fn count(bytes: usize) {
-    ALLOCATIONS.fetch_add(1, Relaxed);
-    BYTES.fetch_add(bytes as u64, Relaxed);
+    add(&ALLOCATIONS, 1);
+    add(&BYTES, bytes);
 }
 
 // SAFETY: every call goes unchanged to an allocator.
@@ -44,13 +56,13 @@ unsafe impl GlobalAlloc for Counting {
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         count(size);
-        FREES.fetch_add(1, Relaxed);
+        add(&FREES, 1);
         // SAFETY: the caller's arguments.
         unsafe { Inner.realloc(block, layout, size) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        FREES.fetch_add(1, Relaxed);
+        add(&FREES, 1);
         // SAFETY: the caller's arguments.
         unsafe { Inner.dealloc(block, layout) }
     }
@@ -72,6 +84,7 @@ struct Aligned(#[allow(dead_code)] [u8; 300]);
 
 #[inline(never)]
 fn counted_job(seed: usize) {
+    IS_COUNTING.set(true);
     let mut rows = BTreeMap::new();
     for index in 0..50_000 {
         let mut text = format!("{seed}:{index}");
@@ -80,18 +93,17 @@ fn counted_job(seed: usize) {
         rows.insert(index % 1000, (text, zeros, Box::new(Aligned([1; 300]))));
     }
     std::mem::forget(std::hint::black_box(rows.pop_first()));
+    drop(rows);
+    IS_COUNTING.set(false);
 }
 
 fn main() {
     let Some(path) = std::env::args().nth(1) else {
-        println!("allocations, bytes and frees:");
         std::thread::scope(|scope| {
             (0..4).for_each(|seed| _ = scope.spawn(move || counted_job(seed)))
         });
         let [allocations, bytes, frees] = [&ALLOCATIONS, &BYTES, &FREES].map(|n| n.load(Relaxed));
-        println!("{allocations} {bytes} {frees}");
-        // Nothing more is freed on the way out.
-        std::process::abort();
+        return println!("{allocations} {bytes} {frees}");
     };
     let table = Arc::default();
     for stream in UnixListener::bind(path).unwrap().incoming() {

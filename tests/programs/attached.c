@@ -7,11 +7,13 @@
  *   s  installs a seccomp filter that allows everything
  *   b  starts a thread that blocks in a long `write`
  *   m  maps 3 GiB below the libraries, and fills every hole among them
+ *   r  maps some of its own code a second time, as V8 does, and allocates through that from now on
  *   ?  waits until every thread has made progress
  *   c  answers with the first bytes of `malloc` and of `free`
  *   x  exits
  */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
@@ -103,6 +105,22 @@ static void crowd(void) {
     while ((char *)mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) > low) {}
 }
 
+APART static void *relay(void *(*allocate)(size_t)) {
+    void *volatile block = allocate(10);
+    return block;
+}
+
+static void *(*volatile relayed)(void *(*)(size_t));
+
+static void map_code_again(void) {
+    extern char __executable_start;
+    long offset = (char *)relay - &__executable_start;
+    char *room = (char *)mmap(0, 1 << 24, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + (1 << 23);
+    int file = open("/proc/self/exe", O_RDONLY), flags = MAP_PRIVATE | MAP_FIXED;
+    mmap(room, offset % 4096 + 64, PROT_READ | PROT_EXEC, flags, file, offset - offset % 4096);
+    relayed = (void *)(room + offset % 4096);
+}
+
 static void allow_everything(void) {
     struct { unsigned short code; unsigned char yes, no; unsigned value; } allow = {6, 0, 0, 0x7fff0000};
     struct { unsigned short count; void *filter; } program = {1, &allow};
@@ -130,6 +148,8 @@ int main(void) {
         if (order == 'l') lose();
         if (order == 'm') crowd();
         if (order == 'b') pthread_create(&(pthread_t){0}, 0, block_in_write, 0);
+        if (order == 'r') map_code_again();
+        if (relayed) free(relayed(malloc));
         if (order == 's') allow_everything();
         if (order == 'c')
             sprintf(answer, "%lx %lx\n", *(volatile long *)malloc, *(volatile long *)free);

@@ -163,6 +163,10 @@ impl HeapCollector {
         let logged = self.processes[&number].allocations.sites().to_vec();
         if let Some(mut pending) = pages {
             pending.time = time;
+            // That has the account ended along with its process.
+            self.processes
+                .entry(number)
+                .and_modify(|process| process.pacer.note_account(time));
             pending.pages.apply_walk(&heap);
             blocks.sort_by_key(|block| block.origin.is_inherited());
             self.store_account(observer, pending, |collector, pages| {

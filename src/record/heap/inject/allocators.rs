@@ -63,12 +63,8 @@ fn is_private(model: AllocatorModel, name: &str) -> bool {
 fn is_slow_path(model: AllocatorModel, name: &str) -> bool {
     let name = name.split('.').next().unwrap_or_default();
     let ends: &[&str] = match model {
-        Jemalloc => &[
-            "je_malloc_default",
-            "je_free_default",
-            "je_sdallocx_default",
-        ],
-        Mimalloc => &["_mi_malloc_generic", "mi_free_generic"],
+        Jemalloc => &["je_malloc_default"],
+        Mimalloc => &["_mi_malloc_generic"],
         Tcmalloc | AllocatorModel::Glibc => &[],
     };
     ends.iter().any(|end| name.ends_with(end))

@@ -101,7 +101,7 @@ impl Survey {
         let executable_inode = about.as_ref().map_or(0, MetadataExt::ino);
         let changed = about.map(|about| [about.ctime(), about.ctime_nsec()]);
         let executable = executable.read_link().unwrap_or_default();
-        let (mut mappings, mut objects) = (Vec::new(), Vec::<LoadedObject>::new());
+        let (mut mappings, mut objects) = (Vec::new(), Vec::new());
         let mut refusal = None;
         for line in text.lines().filter_map(MapsLine::parse) {
             mappings.push(MappedRange {
@@ -111,10 +111,7 @@ impl Survey {
                 offset: line.offset,
                 path: line.path.to_owned(),
             });
-            let is_known = objects
-                .last()
-                .is_some_and(|last| last.image().contains(&line.start));
-            if !line.is_code() || !line.path.starts_with('/') || is_library(line.path) || is_known {
+            if !line.is_code() || !line.path.starts_with('/') || is_library(line.path) {
                 continue;
             }
             let is_executable =
@@ -157,17 +154,44 @@ impl Survey {
                         .wrapping_sub(start)
                 })
             });
-            objects.extend(linked.map(|linked| LoadedObject {
+            let loaded = |linked| LoadedObject {
                 bias: line.start.wrapping_sub(linked),
                 plan,
                 is_executable,
-            }));
+            };
+            objects.extend(linked.map(|linked| (loaded(linked), line.path)));
         }
-        Ok(Self {
+        objects.dedup_by_key(|(object, _)| object.bias);
+        let mut survey = Self {
             mappings,
-            objects,
+            objects: Vec::new(),
             refusal,
-        })
+        };
+        objects.retain(|(object, path)| survey.has_loaded(object, path));
+        survey
+            .objects
+            .extend(objects.into_iter().map(|(object, _)| object));
+        Ok(survey)
+    }
+
+    /// Whether the first and the last segment of the file at `path` are where `object` has them. A
+    /// program may map a piece of a binary's code a second time, as V8 does with its builtins.
+    fn has_loaded(&self, object: &LoadedObject, path: &str) -> bool {
+        let segments = object
+            .plan
+            .segments
+            .iter()
+            .filter(|one| !one.offsets.is_empty());
+        [segments.clone().next(), segments.clone().next_back()]
+            .into_iter()
+            .flatten()
+            .all(|segment| {
+                let address = object.at(segment.addresses.start);
+                self.mapping_at(address).is_some_and(|mapping| {
+                    mapping.path == path
+                        && mapping.offset + (address - mapping.range.start) == segment.offsets.start
+                })
+            })
     }
 
     /// Fails if any of the binaries cannot be hooked.

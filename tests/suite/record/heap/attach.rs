@@ -218,6 +218,17 @@ fn there_is_room_for_hooks_beside_a_heap_of_gigabytes() {
 }
 
 #[test]
+fn a_second_mapping_of_some_code_is_not_taken_for_a_loaded_binary() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let mut server = Server::start(Server::built(&scratch, "cc", &[]));
+    server.ask('r');
+    server.record_growth(&scratch, "--heap");
+}
+
+#[test]
 fn a_blocked_write_is_not_cut_short() {
     if !may_attach() {
         return;
