@@ -180,6 +180,8 @@ pub enum ScanObstacle {
          heap; record it from its start"
     )]
     OlderBlocks,
+    #[error("it ended while its ancestor was attached to, and that would have had to wait")]
+    OthersWouldWait,
     #[error("it has over four billion blocks or pointers")]
     TooLarge,
     #[error("a newer trace says why")]

@@ -4,6 +4,7 @@
  *   g  keeps 100 blocks of 1000 bytes, in a list whose head is older than any recording
  *   l  loses 10 blocks of 500 bytes
  *   f  forks a child that allocates 7 blocks and lives until the input is closed
+ *   e  forks a child that allocates 7 blocks and exits
  *   s  installs a seccomp filter that allows everything
  *   b  starts a thread that blocks in a long `write`
  *   m  maps 3 GiB below the libraries, and fills every hole among them
@@ -22,6 +23,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -155,6 +157,8 @@ int main(void) {
             sprintf(answer, "%lx %lx\n", *(volatile long *)malloc, *(volatile long *)free);
         for (int i = 0; i < 3 && order == '?'; i++)
             for (unsigned long before = progress[i]; progress[i] == before;) usleep(200);
+        if (order == 'e' && !fork()) in_fork(), _exit(0);
+        if (order == 'e') wait(0);
         if (order == 'f') {
             if (fork()) continue;
             in_fork();

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 
 use super::HeapCollector;
 use super::executable::{ExecutableInfo, has_capabilities};
-use super::inject::{self, Gatekeeper, HookedAllocators, InjectedProcess, Refusal};
+use super::inject::{self, Gatekeeper, HookedAllocators, InjectedProcess, Injection, Refusal};
 use super::library::is_library;
 use super::process::{InheritedState, PidAnchor, RecordedProcess, ResizeStates};
 use super::protocol::WriterId;
@@ -180,8 +180,8 @@ impl HeapCollector {
                 let family = roots.iter().copied().chain(family_of(roots.clone()));
                 for pid in Vec::from_iter(family.filter(|&pid| tried.insert(pid))) {
                     match self.injector.inject(tracer, pid, &self.ring) {
-                        Ok((None, _)) => {}
-                        Ok((Some(process), pause)) => {
+                        Ok((Injection::Inherited, _)) => {}
+                        Ok((Injection::Done(process), pause)) => {
                             longest = longest.max(pause);
                             processes.push(procfs::name_of(pid));
                             allocators.extend(process.allocators.names.clone());
@@ -211,6 +211,12 @@ impl HeapCollector {
             pause: longest,
         });
         Ok(())
+    }
+
+    /// Whether process `pid` is a descendant of one that was attached to. A scan as it exits would
+    /// keep the ring from being read, and so hold up a server for as long as its fork's heap takes.
+    pub(super) fn is_attached_descendant(&self, pid: u32) -> bool {
+        matches!(&self.route, LibraryRoute::Attach(roots) if !roots.contains(&pid))
     }
 
     /// Takes the hooks out of the processes that were attached to, and out of their forks.

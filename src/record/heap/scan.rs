@@ -52,7 +52,14 @@ impl HeapCollector {
         time: u64,
     ) -> Result<()> {
         let number = entry.writer.number();
+        let pid = self.processes.get(&number).map(|process| process.pid);
+        let is_skipped = pid.is_some_and(|pid| self.is_attached_descendant(pid));
         if let Some(process) = self.processes.get_mut(&number) {
+            if is_skipped {
+                process.unscanned = Some(ScanObstacle::OthersWouldWait);
+                self.answer(Some(entry));
+                return Ok(());
+            }
             process.measure_resident();
             // A child of `vfork` ends in its parent's memory, and so under its parent's name.
             let thread = process.task(entry.tag.tid, &self.programs, self.polls_procfs);

@@ -5,7 +5,8 @@
 //!
 //! 1. `survey`, `object` and `allocators` find the functions to hook, from the symbols of the files.
 //! 2. `image` maps the library, unless it was preloaded. The loader is not involved, so none of its
-//!    locks matter. `remote` has a thread of the process make the system calls for that.
+//!    locks matter. `remote` has a thread of the process make the system calls for that, and
+//!    `state` tells the library about the process.
 //! 3. `stubs` writes a jump over the first five bytes of each function, which `detour` makes room
 //!    for. That catches every call, however the caller came by the function's address.
 //! 4. `unwind_index` and `call_frames` supply the unwind tables that a static program lacks.
@@ -22,6 +23,7 @@ mod launch;
 mod object;
 mod refusal;
 mod remote;
+mod state;
 mod stopped;
 mod stubs;
 mod survey;
@@ -36,21 +38,20 @@ use std::time::Duration;
 
 use image::LibraryImage;
 pub use launch::Gatekeeper;
-use object::{CLibrary, ObjectPlan, SiteRole};
+use object::ObjectPlan;
 pub use refusal::Refusal;
 use remote::RemoteThread;
+use state::library_state;
 use stopped::{StoppedProcess, at_safe_moment};
 use stubs::{SiteState, StubArea};
 use survey::{LoadedObject, PlanCache, Survey};
-use unwind_index::UnwindIndex;
 
 use super::library::PreloadLibrary;
 use super::protocol::WriterId;
-use super::protocol::state::LibraryState;
 use super::shared_ring::SharedRing;
 use crate::model::AllocatorModel;
 use crate::record::linux::clock::now;
-use crate::record::linux::procfs::{self, TaskStat};
+use crate::record::linux::procfs;
 use crate::record::ptrace::tracer::Tracer;
 use crate::record::records::TaskId;
 use crate::record::snapshot::{self, MemoryOwner};
@@ -76,6 +77,13 @@ pub struct HookedAllocators {
     pub is_in_executable: bool,
     /// Why one that is linked into the executable was not hooked.
     pub missed: Option<Refusal>,
+}
+
+/// What became of a process that was to be hooked.
+pub enum Injection {
+    Done(InjectedProcess),
+    /// It is a fork of one that had been hooked, and so has the hooks already.
+    Inherited,
 }
 
 /// A process into which the library has been injected.
@@ -136,14 +144,13 @@ impl Injector {
     }
 
     /// Injects the library into process `pid`, and hooks all its allocators. Returns the longest
-    /// that it was stopped for too. The process is `None` if it is a fork that has our hooks
-    /// already.
+    /// that it was stopped for too.
     pub fn inject(
         &mut self,
         tracer: &mut Tracer<'_>,
         pid: u32,
         ring: &SharedRing,
-    ) -> Result<(Option<InjectedProcess>, Duration), Refusal> {
+    ) -> Result<(Injection, Duration), Refusal> {
         self.prepare(pid)?;
         let library = (&self.library, &self.file);
         at_safe_moment(tracer, pid, &mut self.plans, PATIENCE, |process| {
@@ -160,8 +167,10 @@ impl Injector {
         ring: &SharedRing,
     ) -> Result<InjectedProcess, Refusal> {
         let process = StoppedProcess::stop(tracer, pid, &mut self.plans)?;
-        let injected = try_to_inject(&process, (&self.library, &self.file), ring)?;
-        injected.flatten().ok_or(Refusal::NoSafeMoment)
+        match try_to_inject(&process, (&self.library, &self.file), ring)? {
+            Some(Injection::Done(process)) => Ok(process),
+            Some(Injection::Inherited) | None => Err(Refusal::NoSafeMoment),
+        }
     }
 
     /// Whether the executable of process `pid` has an allocator to hook.
@@ -245,12 +254,12 @@ impl Injector {
     }
 }
 
-/// `None` if this is no moment for it, and `Some(None)` if the process has our hooks already.
+/// `None` if this is no moment for it.
 fn try_to_inject(
     process: &StoppedProcess,
     library: (&PreloadLibrary, &File),
     ring: &SharedRing,
-) -> Result<Option<Option<InjectedProcess>>, Refusal> {
+) -> Result<Option<Injection>, Refusal> {
     let (c_library, _) = process.survey.check()?.c_library()?;
     // The library has room for the functions of one C library.
     let is_hooked = |object: &&LoadedObject| {
@@ -259,7 +268,7 @@ fn try_to_inject(
     };
     let objects = Vec::from_iter(process.survey.objects.iter().filter(is_hooked));
     if remove_patches(process, &objects, ring, false)? {
-        return Ok(Some(None));
+        return Ok(Some(Injection::Inherited));
     }
     let earlier = LibraryImage::find(process, library.0);
     // A thread that is in the library would take what it knows of the old ring to the new.
@@ -287,7 +296,7 @@ fn try_to_inject(
     let objects = || process.survey.objects.iter();
     let executable = objects().find(|object| object.is_executable);
     allocators.missed = executable.and_then(|object| object.plan.missed.clone());
-    Ok(Some(Some(InjectedProcess {
+    Ok(Some(Injection::Done(InjectedProcess {
         writer,
         allocators,
         writer_address: image.writer_address(),
@@ -383,66 +392,4 @@ fn patch(process: &StoppedProcess, areas: &[StubArea]) -> Result<HookedAllocator
         hooked.owners.push((range.clone(), MemoryOwner::Recorder));
     }
     Ok(hooked)
-}
-
-fn library_state(
-    process: &StoppedProcess,
-    areas: &[StubArea],
-    image: LibraryImage,
-    ring: &SharedRing,
-    writer: WriterId,
-) -> Result<LibraryState, Refusal> {
-    let objects = || process.survey.objects.iter();
-    let find_object = objects()
-        .rev()
-        .find_map(|one| Some(one.at(one.plan.find_object?)));
-    let is_musl = process.survey.c_library()?.1 == CLibrary::Musl;
-    let has_others = areas
-        .iter()
-        .any(|area| area.object.plan.model.is_some() || area.object.plan.c_library.is_none());
-    let mut state = LibraryState {
-        ring: 0.into(),
-        interval: ring.interval.load(Relaxed).into(),
-        latest_number: u64::from(writer.number()).into(),
-        end_of_main_stack: TaskStat::of(process.task)
-            .map_or(0, |stat| stat.stack_start)
-            .into(),
-        find_object: (find_object.unwrap_or(0) as usize).into(),
-        iterate_objects: 0.into(),
-        is_musl: u64::from(is_musl).into(),
-        has_only_glibc: u64::from(!is_musl && !has_others).into(),
-        threads: (image.threads() as usize).into(),
-        originals: Default::default(),
-        objects: std::array::from_fn(|_| Default::default()),
-    };
-    for area in areas {
-        for (index, site) in area.object.plan.sites.iter().enumerate() {
-            if let SiteRole::Process(function) = site.role {
-                state.originals[function] = (area.trampoline(index) as usize).into();
-            }
-        }
-    }
-    let entry_of = |object: &LoadedObject| {
-        let area = areas.iter().find(|area| area.object.bias == object.bias);
-        let index = match object.plan.unwind_index {
-            UnwindIndex::Loaded(index) => object.at(index),
-            UnwindIndex::Rows(_) | UnwindIndex::None => area?.unwind_index()?,
-        };
-        // musl never unloads a library. An index of ours does not show whether glibc has.
-        let is_loaded = matches!(object.plan.unwind_index, UnwindIndex::Loaded(_));
-        let mark = match object.is_executable || is_musl {
-            true => 0,
-            false if is_loaded && find_object.is_none() => process.read(index + 4)?,
-            false => return None,
-        };
-        let Range { start, end } = object.image();
-        Some([start, end, index, mark])
-    };
-    let listed = [image.as_object()]
-        .into_iter()
-        .chain(objects().filter_map(entry_of));
-    for (entry, words) in state.objects.iter_mut().zip(listed) {
-        *entry = words.map(|word| (word as usize).into());
-    }
-    Ok(state)
 }

@@ -188,6 +188,22 @@ fn forks_from_before_and_from_during_the_recording_are_recorded_and_unhooked() {
 }
 
 #[test]
+fn a_server_does_not_wait_for_a_scan_of_a_fork_that_ends() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let mut server = Server::start(Server::built(&scratch, "cc", &[]));
+    let recording = server.attach(&scratch, "--heap");
+    server.ask('e');
+    recording.detach().ok().says("would have had to wait");
+    assert_eq!(
+        folded(&scratch, "--weight allocations").through("in_fork"),
+        7.0
+    );
+}
+
+#[test]
 fn a_process_that_exits_meanwhile_is_scanned_and_keeps_its_status() {
     if !may_attach() {
         return;
