@@ -157,8 +157,8 @@ impl Areas {
     }
 
     /// glibc keeps the stack of a thread that has ended, for the next. Until the thread is joined,
-    /// its result and its thread-local storage are live. After that, all is dead but for the pointer
-    /// to its table of thread-local storage, which glibc will free.
+    /// its result and its thread-local storage are live. After that, all is dead but for the
+    /// pointer to its table of thread-local storage, which glibc will free.
     fn remove_stack_if_ended(
         &mut self,
         memory: &dyn Memory,

@@ -114,8 +114,9 @@ pub fn analyse(
     }
 }
 
-/// Adds the blocks that no root reaches, which are those with [`NONE`] in `positions`. Of a cycle that
-/// nothing else points to, the block with the lowest address counts as the head, as in valgrind.
+/// Adds the blocks that no root reaches, which are those with [`NONE`] in `positions`. Of a cycle
+/// that nothing else points to, the block with the lowest address counts as the head, as in
+/// valgrind.
 fn add_lost(graph: &Graph, origins: &[BlockOrigin], positions: &[u32], sums: &mut BlockSums) {
     let is_lost =
         |node: u32| positions[node as usize] == NONE && !origins[node as usize].is_inherited();

@@ -28,8 +28,8 @@ const ALLOCATORS: [&str; 8] = [
 pub struct ExecutableInfo {
     /// Why the library cannot be preloaded into it, if it cannot.
     pub obstacle: Option<HeapObstacle>,
-    /// An allocator's entry point that the executable defines itself, where no preloaded library sees
-    /// the calls.
+    /// An allocator's entry point that the executable defines itself, where no preloaded library
+    /// sees the calls.
     pub own_allocator: Option<&'static str>,
     /// Whether it is ld.so. That preloads the library for the program that it is given, or only
     /// lists libraries, as it does for `ldd`.

@@ -1,9 +1,9 @@
 //! Records a program's calls to its allocator, for `--heap`.
 //!
 //! The library in `preload/` runs inside each recorded process. Where it cannot be preloaded, or
-//! would miss an allocator, `hooked` has `inject` patch the process. The library writes the calls to
-//! a ring buffer that all processes share. [`protocol`] explains that ring. A [`HeapCollector`] reads it,
-//! and merges the calls with the kernel's records in time order:
+//! would miss an allocator, `hooked` has `inject` patch the process. The library writes the calls
+//! to a ring buffer that all processes share. [`protocol`] explains that ring. A [`HeapCollector`]
+//! reads it, and merges the calls with the kernel's records in time order:
 //!
 //! 1. `ring_reader` yields the entries, and `tsc_clock` gives them times.
 //! 2. `new_writer` and `programs` work out which process wrote each. Without perf events, `polling`
@@ -381,8 +381,8 @@ impl HeapCollector {
         Ok(())
     }
 
-    /// Handles an entry that is a note and not a call, or whose process is not known or has ended its
-    /// log.
+    /// Handles an entry that is a note and not a call, or whose process is not known or has ended
+    /// its log.
     fn take_note(&mut self, entry: &RingEntry) {
         let [code, first, second, _] = entry.words;
         let name = || c_string([first, second].map(u64::to_ne_bytes).as_flattened()).into_owned();
@@ -498,7 +498,8 @@ impl HeapCollector {
         self.out.flush(observer)
     }
 
-    /// Scans and closes the processes that are still running, and stores a gap for all that was not recorded.
+    /// Scans and closes the processes that are still running, and stores a gap for all that was not
+    /// recorded.
     pub fn finish(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         if matches!(self.route, LibraryRoute::Attach(_)) {
             // Only a scan needs the calls that are made from now on.

@@ -27,7 +27,8 @@ pub struct NewWriter {
     pub writer: WriterId,
     /// The thread of its first entry, as its C library has it.
     pub tid: u32,
-    /// Where the library keeps the id. It is unknown only if the program's `START` entry was dropped.
+    /// Where the library keeps the id. It is unknown only if the program's `START` entry was
+    /// dropped.
     pub address: Option<u64>,
     /// The nearest ancestor that has written, if it is a fork.
     pub parent: PidAnchor,

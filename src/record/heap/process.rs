@@ -306,8 +306,8 @@ impl RecordedProcess {
         Ok(())
     }
 
-    /// Handles an `mmap` that no hooked call of an allocator made. Hooks in the C library's own code
-    /// also see its threads' stacks, and an allocator maps memory as it starts and in its own
+    /// Handles an `mmap` that no hooked call of an allocator made. Hooks in the C library's own
+    /// code also see its threads' stacks, and an allocator maps memory as it starts and in its own
     /// threads.
     fn map(&mut self, entry: &RingEntry, packets: &mut PacketEncoder) {
         let [address, stack, length, _] = entry.words;

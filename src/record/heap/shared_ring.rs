@@ -32,8 +32,8 @@ pub struct SharedRing {
     /// The value for [`RING_VARIABLE`](super::protocol::RING_VARIABLE): the token, and the paths to
     /// the file.
     pub setup: OsString,
-    /// The thread that holds the ring's futex, until this end of its channel is dropped. The channel
-    /// tells it whether to beat.
+    /// The thread that holds the ring's futex, until this end of its channel is dropped. The
+    /// channel tells it whether to beat.
     holder: Option<(Sender<bool>, JoinHandle<()>)>,
     file: File,
     /// The folder, and a lock on it that says that it is in use.

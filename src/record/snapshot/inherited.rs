@@ -13,9 +13,9 @@ use crate::snapshot::{Block, Memory, Pages, ProcessMapping};
 /// Less than this takes only some milliseconds to read.
 const MIN_SKIPPED_BYTES: u64 = 16 << 20;
 
-/// Makes `memory` skip the shared pages if that is worth it, and then drops from `blocks` those that
-/// are all on such pages. The process must not have forked itself, since it would share pages that
-/// it has written.
+/// Makes `memory` skip the shared pages if that is worth it, and then drops from `blocks` those
+/// that are all on such pages. The process must not have forked itself, since it would share pages
+/// that it has written.
 pub fn skip_shared_pages(
     memory: &mut ProcessReader,
     mappings: &[ProcessMapping],

@@ -12,7 +12,8 @@ use crate::record::records::TaskId;
 use crate::snapshot::Activity;
 
 /// A thread that has not stopped by now is in an uninterruptible sleep. It runs no code of the
-/// program's before it does stop, so the scan goes ahead, with all of that thread's stack as a root.
+/// program's before it does stop, so the scan goes ahead, with all of that thread's stack as a
+/// root.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How often the threads are let go and stopped again, in the hope of a better moment.
 const MAX_RETRIES: u32 = 20;

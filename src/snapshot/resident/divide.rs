@@ -25,7 +25,8 @@ pub struct HeapLayout<'a> {
     pub had_blocks: &'a dyn Fn(u64) -> bool,
     /// The most that has been live at once in glibc's arenas, with headers.
     pub arena_peak: u64,
-    /// Whether the process has just freed its heap on its way out. No block has then held whole pages.
+    /// Whether the process has just freed its heap on its way out. No block has then held whole
+    /// pages.
     pub is_teardown: bool,
 }
 

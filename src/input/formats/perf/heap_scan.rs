@@ -41,7 +41,8 @@ impl ScanDecoder {
         self.first_holder = self.scans.holders.len();
     }
 
-    /// The holder with this number in the latest scan. It must have been defined and be one that `is_allowed`.
+    /// The holder with this number in the latest scan. It must have been defined and be one that
+    /// `is_allowed`.
     fn holder(
         &self,
         number: u64,

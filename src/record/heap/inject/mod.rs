@@ -3,7 +3,8 @@
 //!
 //! It is all done from outside, while ptrace keeps every thread stopped:
 //!
-//! 1. `survey`, `object` and `allocators` find the functions to hook, from the symbols of the files.
+//! 1. `survey`, `object` and `allocators` find the functions to hook, from the symbols of the
+//!    files.
 //! 2. `image` maps the library, unless it was preloaded. The loader is not involved, so none of its
 //!    locks matter. `remote` has a thread of the process make the system calls for that, and
 //!    `state` tells the library about the process.

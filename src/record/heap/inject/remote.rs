@@ -254,7 +254,8 @@ impl<'a> RemoteThread<'a> {
             has_descriptors: false,
             is_lost: false,
         };
-        // Signals wait until the thread is back. Only from inside the routine would it unblock them.
+        // Signals wait until the thread is back. Only from inside the routine would it unblock
+        // them.
         remote.aim(Sysno::close, &[u64::MAX])?;
         request(SETSIGMASK, tid, size_of::<u64>(), &mut { u64::MAX })?;
         Ok(Some(remote))

@@ -137,8 +137,8 @@ impl StoppedProcess {
         self.threads.iter().any(|thread| range.contains(&thread.pc))
     }
 
-    /// Whether a thread may go on at one of these sorted addresses: as soon as it is let go, or once
-    /// the handler of a signal returns. A signal's frame has the address, and is on the stack.
+    /// Whether a thread may go on at one of these sorted addresses: as soon as it is let go, or
+    /// once the handler of a signal returns. A signal's frame has the address, and is on the stack.
     pub fn may_resume_at(&self, addresses: &[u64]) -> bool {
         const SYSCALL_BYTES: u64 = 2;
         let is_among = |address: &u64| addresses.binary_search(address).is_ok();

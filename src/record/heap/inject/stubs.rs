@@ -30,7 +30,8 @@ const MAGIC_OFFSET: u64 = 48;
 const STUB_OFFSET: u64 = 64;
 const TRAMPOLINE_OFFSET: u64 = 80;
 const SLOT_BYTES: u64 = 128;
-/// How far from the start of its binary an area may be. The rest of a jump's reach is for the binary.
+/// How far from the start of its binary an area may be. The rest of a jump's reach is for the
+/// binary.
 const MAX_DISTANCE: u64 = 1 << 30;
 /// How much of a mapping is searched for an area. A JIT compiler's can be very large.
 const MAX_PAGES: usize = 256;

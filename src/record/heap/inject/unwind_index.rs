@@ -82,13 +82,14 @@ impl UnwindIndex {
         (HEADER_BYTES + 8 * rows.len() + COMMON_ENTRY.len() + ENTRY_BYTES * inferred.count()) as u64
     }
 
-    /// The index, if it has to be made, for the address `at` in a process that has loaded the binary
-    /// with this `bias`. The entries for inferred rules follow it.
+    /// The index, if it has to be made, for the address `at` in a process that has loaded the
+    /// binary with this `bias`. The entries for inferred rules follow it.
     pub fn encode(&self, bias: u64, at: u64) -> Option<Vec<u8>> {
         let Self::Rows(rows) = self else {
             return Some(Vec::new());
         };
-        // The version and the encodings, and a pointer to `.eh_frame` that the library does not use.
+        // The version and the encodings, and a pointer to `.eh_frame` that the library does not
+        // use.
         let mut index = vec![1, 0x1b, 0x03, 0x3b, 0, 0, 0, 0];
         index.extend((rows.len() as u32).to_le_bytes());
         let entries_at = at + (HEADER_BYTES + 8 * rows.len()) as u64;

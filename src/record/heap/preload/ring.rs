@@ -1,7 +1,7 @@
 //! The writing end of the heap ring, inside a recorded process.
 //!
-//! [`RingSender::put`] reserves, fills and publishes one slot. `protocol/mod.rs` explains those steps
-//! and the reader's part in them, with an example.
+//! [`RingSender::put`] reserves, fills and publishes one slot. `protocol/mod.rs` explains those
+//! steps and the reader's part in them, with an example.
 
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 

@@ -14,8 +14,8 @@ const BUCKET_BITS: u32 = 14;
 const RULE_BITS: u32 = 31;
 
 /// A four-way set-associative cache of unwind rules, by address. User addresses have 47 bits. An
-/// entry holds those that its bucket does not imply, and then the packed rule. It fills whole pages,
-/// so that the recorder can clear it by mapping them anew.
+/// entry holds those that its bucket does not imply, and then the packed rule. It fills whole
+/// pages, so that the recorder can clear it by mapping them anew.
 #[repr(C, align(4096))]
 pub struct RuleCache([[AtomicU64; 4]; 1 << BUCKET_BITS]);
 

@@ -101,8 +101,8 @@ pub struct HeapRing {
     /// Not 0 if a process is to wait for its scan before SIGINT kills it. See
     /// `preload/ending/interrupt.rs`.
     pub delays_interrupts: AtomicU32,
-    /// Not 0 once calls are wanted. Until then hooks only pass them on, so that no process fills the
-    /// ring while the recorder is busy hooking another.
+    /// Not 0 once calls are wanted. Until then hooks only pass them on, so that no process fills
+    /// the ring while the recorder is busy hooking another.
     pub is_recording: AtomicU32,
     /// The nanoseconds that a thread waits for a recorder that reads nothing, before calls are
     /// dropped.

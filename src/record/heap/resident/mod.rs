@@ -165,7 +165,8 @@ impl HeapCollector {
         let images = snapshot::images_of(process.pid, &mappings, observer);
         let pages = ResidentPages::read(&memory, &mappings, skips_shared, &images);
         self.check_writer(number, &memory).ok()?;
-        // If the eldest has ended since, pages that are in its account now look like this one's own.
+        // If the eldest has ended since, pages that are in its account now look like this one's
+        // own.
         if eldest.is_some_and(|pid| procfs::resident(pid).is_none()) {
             return None;
         }
