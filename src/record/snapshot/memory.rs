@@ -1,12 +1,9 @@
 //! Reads the memory of a running process through `/proc`.
 
 use std::fs::File;
-use std::io::{self, IoSliceMut};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-
-use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use nix::unistd::Pid;
 
 use crate::record::linux::procfs;
 use crate::record::records::TaskId;
@@ -63,18 +60,8 @@ impl ProcessReader {
 
 impl Memory for ProcessReader {
     fn read(&self, address: u64, into: &mut [u8]) -> Option<usize> {
-        // This copies once where the file copies twice. But it may be forbidden, and only the file
-        // tells that the process has gone or called `exec`.
-        if into.len() > PAGE as usize {
-            let (base, len) = (address as usize, into.len());
-            let (thread, wanted) = (
-                Pid::from_raw(self.task.tid as i32),
-                RemoteIoVec { base, len },
-            );
-            if process_vm_readv(thread, &mut [IoSliceMut::new(into)], &[wanted]) == Ok(len) {
-                return Some(len);
-            }
-        }
+        // `process_vm_readv` is quicker, but it pins the pages. The process would then get copies
+        // of all those that it shares with a fork.
         self.memory.read_at(into, address).ok()
     }
 

@@ -204,6 +204,29 @@ fn a_server_does_not_wait_for_a_scan_of_a_fork_that_ends() {
 }
 
 #[test]
+fn a_snapshot_leaves_shared_the_pages_that_a_fork_shares() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let mut server = Server::start(Server::built(&scratch, "cc", &[]));
+    (0..40).for_each(|_| drop(server.ask('g')));
+    let fork = server.ask('f');
+    let (fork, file) = (fork.trim(), scratch.word("perf.data"));
+    trace(&format!("snapshot --pid {fork} -o {file}")).ok();
+    let sizes = std::fs::read_to_string(format!("/proc/{fork}/smaps_rollup")).unwrap();
+    let shared = sizes
+        .lines()
+        .find_map(|line| line.strip_prefix("Shared_Dirty:"));
+    let kibibytes: u64 = shared
+        .unwrap()
+        .trim_matches([' ', 'k', 'B'])
+        .parse()
+        .unwrap();
+    assert!(kibibytes > 3500, "{sizes}");
+}
+
+#[test]
 fn a_process_that_exits_meanwhile_is_scanned_and_keeps_its_status() {
     if !may_attach() {
         return;
