@@ -5,6 +5,7 @@
  *   l  loses 10 blocks of 500 bytes
  *   f  forks a child that allocates 7 blocks and lives until the input is closed
  *   e  forks a child that allocates 7 blocks and exits
+ *   q  has the other threads stop allocating
  *   s  installs a seccomp filter that allows everything
  *   b  starts a thread that blocks in a long `write`
  *   m  maps 3 GiB below the libraries, and fills every hole among them
@@ -35,6 +36,7 @@ struct node {
 } *oldest;
 static void *volatile scratch;
 static volatile unsigned long progress[3];
+static volatile int is_resting;
 static int quiet[2];
 
 static void check(int holds, const char *what) {
@@ -68,6 +70,7 @@ APART static void *churn(void *unused) {
         check(block[size - 1] == (char)round, "a block changed");
         free(block);
         if (round % 64 == 0) usleep(50);
+        for (; is_resting; progress[0]++) usleep(1000);
     }
     return unused;
 }
@@ -148,6 +151,7 @@ int main(void) {
         if (count == 0 || order == 'x') return 0;
         if (order == 'g') grow();
         if (order == 'l') lose();
+        if (order == 'q') is_resting = 1;
         if (order == 'm') crowd();
         if (order == 'b') pthread_create(&(pthread_t){0}, 0, block_in_write, 0);
         if (order == 'r') map_code_again();

@@ -298,9 +298,8 @@ impl HeapCollector {
         let was_attached = matches!(self.route, LibraryRoute::Attach(_));
         if self.polls_procfs {
             let task = process.threads.first().copied().unwrap_or_default();
-            self.note_polled_start(observer, RecordStamp::new(task, time), None)?;
-            // Its first calls may be in the ring already, and must not come before its mappings.
-            self.out.packets.pass(time);
+            let hooked_at = self.out.cut(observer, process.time.min(time))?;
+            self.note_polled_start(observer, RecordStamp::new(task, hooked_at), None)?;
         } else if was_attached {
             self.programs.adopt(pid, &process.threads, time);
         }

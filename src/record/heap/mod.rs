@@ -376,9 +376,7 @@ impl HeapCollector {
                 entry = next;
             }
         }
-        self.out.flush(observer)?;
-        self.out.packets.pass(time);
-        Ok(())
+        self.out.cut(observer, time).map(drop)
     }
 
     /// Handles an entry that is a note and not a call, or whose process is not known or has ended

@@ -43,8 +43,8 @@ impl HeapCollector {
         let has_other_allocator = process.inherited.allocator.is_some();
         let memory = open_memory(pid)?;
         self.check_writer(number, &memory)?;
-        self.out.flush(observer)?;
-        observer.read_maps(RecordStamp::new(memory.task, time), &mut String::new())?;
+        let stamp = RecordStamp::new(memory.task, self.out.cut(observer, time)?);
+        observer.read_maps(stamp, &mut String::new())?;
         let mappings = pss::mappings(memory.task);
         let images = snapshot::images_of(pid, &mappings, observer);
         let allocators =

@@ -135,6 +135,16 @@ impl PacketOutput {
         self.flush(observer)
     }
 
+    /// Ends the unfinished packet. Returns the first time from `time` on that is after all steps so
+    /// far, and before all later ones.
+    ///
+    /// Readers sort by time, and a call may be read from the ring after its time has passed. So a
+    /// fork or a mapping that is learnt from `/proc` must get its time from here.
+    pub fn cut(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<u64> {
+        self.flush(observer)?;
+        Ok(self.packets.pass(time))
+    }
+
     /// Sends the unfinished packet, if there is one, as a sample.
     pub fn flush(&mut self, observer: &mut Observer<'_>) -> Result<()> {
         let stamp = RecordStamp::new(TaskId::main(self.root), self.packets.start());

@@ -85,17 +85,18 @@ impl PacketEncoder {
         self.start
     }
 
-    /// Advances the clock, so that no later step gets a time before `time`.
-    pub fn pass(&mut self, time: u64) {
+    /// Advances the clock between two packets, so that no later step gets a time before `time`.
+    /// Returns the clock's time, which may be later.
+    pub fn pass(&mut self, time: u64) -> u64 {
         self.time = self.time.max(time);
+        self.time
     }
 
     /// Sets the thread and the time of the steps that follow.
     #[inline]
     pub fn enter(&mut self, thread: TaskId, time: u64) {
         if self.steps.is_empty() {
-            self.pass(time);
-            self.start = self.time;
+            self.start = self.pass(time);
         } else if time.saturating_sub(self.time) >= TICK_NS {
             put(&mut self.steps, (time - self.time) << 2 | step::WAIT);
             self.time = time;

@@ -110,8 +110,7 @@ impl HeapCollector {
             .or_else(look)
             .unwrap_or_else(|| synthetic_pid(new_writer));
 
-        let stamp = RecordStamp::new(TaskId::main(pid), time);
-        self.out.flush(observer)?;
+        let stamp = RecordStamp::new(TaskId::main(pid), self.out.cut(observer, time)?);
         if self.writer_numbers.contains_key(&pid) {
             self.close(
                 observer,

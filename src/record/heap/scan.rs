@@ -228,8 +228,8 @@ impl HeapCollector {
             return Err(ScanObstacle::ParentUnknown.into());
         }
         if self.polls_procfs {
-            self.out.flush(observer)?;
-            observer.read_maps(RecordStamp::new(memory.task, time), &mut String::new())?;
+            let stamp = RecordStamp::new(memory.task, self.out.cut(observer, time)?);
+            observer.read_maps(stamp, &mut String::new())?;
         }
         self.end_log(observer, number, time)?;
         self.final_account(observer, number, time)?;

@@ -1,11 +1,12 @@
 //! `--heap --pid`: hooks in a process that is running already.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ChildStdout, Command, Stdio};
 
 use super::super::live::{LiveRecording, Started, wait_until};
-use super::super::machine::{may_attach, may_unshare, samplers};
+use super::super::machine::{PTRACE, may_attach, may_unshare, samplers};
 use super::super::{folded, not_seen};
 use super::{allocators, build, build_as, record, recorder_with};
 use crate::support::{Run, Scratch, has, trace};
@@ -185,6 +186,41 @@ fn forks_from_before_and_from_during_the_recording_are_recorded_and_unhooked() {
             );
         }
     }
+}
+
+#[test]
+fn a_fork_from_before_the_ring_is_first_read_has_its_parents_names() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let mut server = Server::start(Server::built(&scratch, "cc", &[]));
+    server.ask('q');
+    // A full pipe holds the recorder up as it says that the hooks are in.
+    let (mut messages, mut full) = std::io::pipe().unwrap();
+    // SAFETY: the call takes no pointer.
+    let room = unsafe { libc::fcntl(full.as_raw_fd(), libc::F_GETPIPE_SZ) };
+    full.write_all(&vec![b' '; room as usize]).unwrap();
+    let flags = format!("--heap {PTRACE} --pid {}", server.pid);
+    let mut recorder = Started(
+        recorder_with(&scratch, &flags, "")
+            .stderr(full)
+            .spawn()
+            .unwrap(),
+    );
+    wait_until("the notice", || {
+        let call = std::fs::read_to_string(format!("/proc/{}/syscall", recorder.0.id()));
+        call.unwrap().starts_with("1 0x2 ")
+    });
+    server.ask('g');
+    server.ask('f');
+    recorder.signal("TERM");
+    let mut printed = String::new();
+    messages.read_to_string(&mut printed).unwrap();
+    assert!(recorder.end("the recorder").success(), "{printed}");
+    let allocations = folded(&scratch, "--weight allocations");
+    let counts = ["main;grow", "main;in_fork"].map(|stack| allocations.through(stack));
+    assert_eq!(counts, [100.0, 7.0], "{}", printed.trim());
 }
 
 #[test]
