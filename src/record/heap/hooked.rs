@@ -23,7 +23,7 @@ use crate::record::linux::procfs;
 use crate::record::linux::target::{StopCondition, Target, TargetSpec};
 use crate::record::observer::Observer;
 use crate::record::ptrace::tracer;
-use crate::record::records::RecordStamp;
+use crate::record::records::{RecordStamp, TaskId};
 use crate::record::snapshot;
 
 /// How the recording's first processes get the library.
@@ -300,6 +300,8 @@ impl HeapCollector {
             let task = process.threads.first().copied().unwrap_or_default();
             let hooked_at = self.out.cut(observer, process.time.min(time))?;
             self.note_polled_start(observer, RecordStamp::new(task, hooked_at), None)?;
+            // It may never allocate, and its blocks and its forks need the name all the same.
+            observer.note_thread(RecordStamp::new(TaskId::main(pid), hooked_at))?;
         } else if was_attached {
             self.programs.adopt(pid, &process.threads, time);
         }

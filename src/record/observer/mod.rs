@@ -429,25 +429,28 @@ impl<'a> Observer<'a> {
         self.reads_proc = true;
     }
 
+    /// Records the name of a thread that is not known yet, if no sampler reports those.
+    pub fn note_thread(&mut self, stamp: RecordStamp) -> Result<()> {
+        let TaskId { pid, tid } = stamp.task;
+        let process = self.processes.get(&pid);
+        if !self.reads_proc || process.is_some_and(|process| process.threads.contains(&tid)) {
+            return Ok(());
+        }
+        let status = TaskStat::of(stamp.task).or_else(|| TaskStat::of(TaskId::main(pid)));
+        self.take(
+            stamp,
+            &SamplerRecord::Name {
+                name: &status.map(|status| status.name).unwrap_or_default(),
+                is_exec: false,
+            },
+        )
+    }
+
     /// Notes a stack that is stored outside any sample, as a heap call's is, so that its thread and
     /// binaries are recorded too.
     pub fn note_stack(&mut self, stamp: RecordStamp, frames: &[u64]) -> Result<()> {
-        let TaskId { pid, tid } = stamp.task;
-        if self.reads_proc
-            && !self
-                .processes
-                .get(&pid)
-                .is_some_and(|process| process.threads.contains(&tid))
-        {
-            let status = TaskStat::of(stamp.task).or_else(|| TaskStat::of(TaskId::main(pid)));
-            self.take(
-                stamp,
-                &SamplerRecord::Name {
-                    name: &status.map(|status| status.name).unwrap_or_default(),
-                    is_exec: false,
-                },
-            )?;
-        }
+        let pid = stamp.task.pid;
+        self.note_thread(stamp)?;
         if self.reads_proc && !frames.iter().all(|&address| self.has_code_at(pid, address)) {
             let alive = if TaskStat::of(stamp.task).is_some() {
                 stamp.task

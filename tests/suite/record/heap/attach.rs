@@ -178,6 +178,12 @@ fn forks_from_before_and_from_during_the_recording_are_recorded_and_unhooked() {
             &format!("--weight allocations --pid {}", during.trim()),
         );
         assert_eq!(allocations.through("in_fork"), 7.0, "{sampler}");
+        // The earlier fork has made no call since it was hooked.
+        let held = folded(&scratch, "--weight reachable -g process");
+        for fork in [&before, &during] {
+            let name = format!("program ({});", fork.trim());
+            assert!(held.through(&name) >= 300.0, "{sampler}: {}", held.out);
+        }
         for fork in [before, during] {
             let maps = std::fs::read_to_string(format!("/proc/{}/maps", fork.trim())).unwrap();
             assert!(
