@@ -143,6 +143,15 @@ static void play(const char *scene) {
         keep(0, realloc(memalign(64, 300000), 900000));
         keep(0, realloc(memalign(1 << 16, 300000), 900000));
         keep(0, realloc(memalign(4096, 900000), 300000));
+    } else if (!strcmp(scene, "lookalike")) {
+        // As in a JVM: data that looks like the header of a mapped chunk, and a true one of that
+        // size between mappings that the kernel keeps apart from it.
+        int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, access = PROT_READ | PROT_WRITE;
+        size_t *above = mmap(NULL, 1 << 20, access, flags, -1, 0);
+        char *block = malloc(900000);
+        mmap(NULL, 1 << 20, access, flags, -1, 0);
+        above[4096 + 1] = ((size_t *)block)[-1];
+        keep(0, block);
     } else if (!strcmp(scene, "lose")) {
         for (int i = 0; i < 10; i++) lose(70000);
         lose(400000);

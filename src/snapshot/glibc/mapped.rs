@@ -3,10 +3,8 @@
 
 use std::ops::Range;
 
-use rangemap::RangeSet;
-
 use super::{BLOCK_OFFSET, flag};
-use crate::model::Map;
+use crate::model::{Map, Set};
 use crate::snapshot::memory::{Memory, PAGE, Pages, WORD, WordCursor};
 
 /// A mapping that holds one chunk.
@@ -136,15 +134,15 @@ impl PageSearch {
 
 /// Drops from `chunks`, which are in order, the program's own data that only looks like a header.
 /// That is done only if exactly one choice leaves the `[count, bytes]` that glibc has. A chunk is
-/// not doubted if it touches another, or an end of its part of the memory that was `searched`.
-pub fn drop_lookalikes(chunks: &mut Vec<MappedChunk>, searched: &RangeSet<u64>, counted: [u64; 2]) {
+/// not doubted if it touches another, or one of the `edges` at which a mapping is known to start or
+/// end.
+pub fn drop_lookalikes(chunks: &mut Vec<MappedChunk>, edges: &Set<u64>, counted: [u64; 2]) {
     const MAX_DOUBTED: usize = 16;
     let is_alone = |&index: &usize| {
         let Range { start, end } = chunks[index].mapping;
         let (before, after) = (chunks[..index].last(), chunks.get(index + 1));
-        searched
-            .get(&start)
-            .is_some_and(|it| it.start < start && end < it.end)
+        !edges.contains(&start)
+            && !edges.contains(&end)
             && before.is_none_or(|it| it.mapping.end < start)
             && after.is_none_or(|it| end < it.mapping.start)
     };

@@ -14,7 +14,7 @@ use crate::diagnostics::HeapFault;
 use crate::model::Set;
 use crate::snapshot::areas::stacks_ending;
 use crate::snapshot::memory::{Memory, PAGE, Pages};
-use crate::snapshot::process::StoppedProcess;
+use crate::snapshot::process::{ProcessMapping, StoppedProcess};
 
 /// How many false starts the searches for further chunks may have, in all.
 const SEARCH_BUDGET: u64 = 1 << 20;
@@ -157,7 +157,7 @@ pub fn walk(
                 bytes.saturating_add(one.mapped_bytes),
             ])
         });
-    walker.add_mappings(counted, &mut regions);
+    walker.add_mappings(process.mappings, counted, &mut regions);
     regions.sort_by_key(|region| region.range.start);
     let (mut end, mut found_bytes) = (0, 0);
     let is_mapped = |one: &&Region| matches!(one.kind, RegionKind::Mapped(_));
@@ -294,7 +294,12 @@ impl Walker<'_> {
 
     /// Adds what glibc has mapped outside the known `regions`. Every page is looked at only if a
     /// quicker search does not find the number and the bytes of chunks that glibc has `counted`.
-    fn add_mappings(&mut self, counted: Option<[u64; 2]>, regions: &mut Vec<Region>) {
+    fn add_mappings(
+        &mut self,
+        mappings: &[ProcessMapping],
+        counted: Option<[u64; 2]>,
+        regions: &mut Vec<Region>,
+    ) {
         let mut rest = self.anonymous.clone();
         let has_scattered_segments = self.has_scattered_segments;
         for Region { range, kind } in regions.iter().filter(|one| !one.range.is_empty()) {
@@ -324,7 +329,9 @@ impl Walker<'_> {
         }
         let found = count_and_bytes(chunks.iter().map(|chunk| &chunk.mapping));
         if let Some(counted) = counted.filter(|counted| counted[0] < found[0]) {
-            mapped::drop_lookalikes(&mut chunks, &rest, counted);
+            let known = mappings.iter().map(|one| &one.range).chain(rest.iter());
+            let edges = known.flat_map(|range| [range.start, range.end]).collect();
+            mapped::drop_lookalikes(&mut chunks, &edges, counted);
         }
         regions.extend(chunks.into_iter().map(|chunk| Region {
             range: chunk.mapping.clone(),

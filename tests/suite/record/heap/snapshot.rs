@@ -137,6 +137,7 @@ fn every_live_block_is_found_and_no_free_one() {
         for scenes in [
             "churn threads mapped lose",
             "sbrk churn lose",
+            "churn lookalike lose",
             "sbrk blocked churn mapped lose",
         ] {
             let mut running = Running::of(&scratch, scenes);
