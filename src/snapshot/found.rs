@@ -1,14 +1,19 @@
 //! The blocks that a walk of the heap finds. They have no allocation stacks, so each is named by
 //! its C++ type if it starts with a pointer to a vtable, and otherwise by its size.
 
+use std::ops::Range;
+
 use rangemap::{RangeMap, RangeSet};
 
+use super::Snapshot;
 use super::allocators::Allocators;
-use super::areas::{self, MemoryOwner};
+use super::areas::{self, MemoryOwner, ProcessLayout};
 use super::blocks::{Block, BlockOrigin};
 use super::glibc::{self, LiveChunk, WalkedHeap};
 use super::memory::WORD;
 use super::process::{ProcessMapping, StoppedProcess};
+use super::progress::ScanProgress;
+use crate::diagnostics::ScanObstacle;
 use crate::model::{Interner, Map};
 use crate::symbols::demangle;
 
@@ -81,9 +86,37 @@ impl FoundBlocks {
         }
     }
 
+    /// Reads the pointers between the blocks. `owners` and `mappings` are what a log knows of the
+    /// process's memory, as in [`ProcessLayout`].
+    pub fn capture(
+        &mut self,
+        process: &StoppedProcess<'_>,
+        allocators: &Allocators,
+        mut owners: RangeMap<u64, MemoryOwner>,
+        mappings: Vec<(Range<u64>, u32)>,
+        progress: &ScanProgress,
+    ) -> Result<Snapshot, ScanObstacle> {
+        self.mark_owners(process, allocators, &mut owners);
+        let layout = ProcessLayout {
+            owners: &owners,
+            mappings,
+            thread_local_bytes: self.thread_local_bytes,
+            is_allocators_site: &|_| false,
+            // The walk has found any block that `realloc` is replacing.
+            resized: Vec::new(),
+            allocators_variables: self.heap.variables.clone(),
+            may_be_in_allocator: !allocators.knows_code(),
+            skips_inherited: false,
+        };
+        let blocks = std::mem::take(&mut self.blocks);
+        let (snapshot, blocks) = super::capture(process, &layout, blocks, progress)?;
+        self.blocks = blocks;
+        Ok(snapshot)
+    }
+
     /// Adds to `owners` what the walk has shown. Whatever may hold blocks that were not found is
     /// the program's, and so counts as a root.
-    pub fn mark_owners(
+    fn mark_owners(
         &self,
         process: &StoppedProcess<'_>,
         allocators: &Allocators,

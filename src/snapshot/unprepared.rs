@@ -3,7 +3,6 @@
 use rangemap::RangeMap;
 
 use super::allocators::Allocators;
-use super::areas::ProcessLayout;
 use super::blocks::Block;
 use super::found::{FoundBlocks, FoundSites};
 use super::glibc::WalkedHeap;
@@ -83,25 +82,8 @@ impl UnpreparedProcess {
         pages: Option<ResidentPages>,
         progress: &ScanProgress,
     ) -> Self {
-        let mut owners = RangeMap::new();
-        found.mark_owners(process, allocators, &mut owners);
-        let layout = ProcessLayout {
-            owners: &owners,
-            mappings: Vec::new(),
-            thread_local_bytes: found.thread_local_bytes,
-            is_allocators_site: &|_| false,
-            resized: Vec::new(),
-            allocators_variables: found.heap.variables.clone(),
-            may_be_in_allocator: !allocators.knows_code(),
-            skips_inherited: false,
-        };
-        let blocks = std::mem::take(&mut found.blocks);
-        let pointers = super::capture(process, &layout, blocks, progress);
         Self {
-            pointers: pointers.map(|(snapshot, blocks)| {
-                found.blocks = blocks;
-                snapshot
-            }),
+            pointers: found.capture(process, allocators, RangeMap::new(), Vec::new(), progress),
             found,
             pages,
             is_changing: allocators.is_changing(process),

@@ -16,7 +16,7 @@ use crate::record::records::{RecordStamp, TaskId};
 use crate::record::snapshot::{
     self, ProcessReader, ProcessState, SettlingProcess, ThreadState, while_settled,
 };
-use crate::snapshot::{Allocators, FoundBlocks, ProcessLayout, Snapshot};
+use crate::snapshot::{Allocators, FoundBlocks, Snapshot};
 use crate::symbols::SymbolOptions;
 
 /// What was read while the process stood still.
@@ -110,24 +110,12 @@ impl HeapCollector {
         let first_site = (process.writer.parent() == 0).then_some(sites.len() as u32);
         let mut found = FoundBlocks::walk(&stopped, allocators, &logged, first_site);
         drop(logged);
-        let mut owners = process.inherited.owners.clone();
-        found.mark_owners(&stopped, allocators, &mut owners);
-        let layout = ProcessLayout {
-            owners: &owners,
-            mappings: process.allocations.regions().collect(),
-            thread_local_bytes: found
-                .thread_local_bytes
-                .max(process.inherited.thread_local_bytes),
-            is_allocators_site: &|_| false,
-            // The walk has found any block that `realloc` is replacing.
-            resized: Vec::new(),
-            allocators_variables: found.heap.variables.clone(),
-            may_be_in_allocator: !allocators.knows_code(),
-            skips_inherited: false,
-        };
-        let blocks = std::mem::take(&mut found.blocks);
-        let pointers;
-        (pointers, found.blocks) = crate::snapshot::capture(&stopped, &layout, blocks, &progress)?;
+        found.thread_local_bytes = found
+            .thread_local_bytes
+            .max(process.inherited.thread_local_bytes);
+        let owners = process.inherited.owners.clone();
+        let mappings = process.allocations.regions().collect();
+        let pointers = found.capture(&stopped, allocators, owners, mappings, &progress)?;
         let name = procfs::name_of(process.pid);
         let gap = found.heap.gap(&name, allocators.is_changing(&stopped));
         // If it was killed meanwhile, the pointers in the rest of its memory were missed.
