@@ -60,7 +60,7 @@ impl Block {
     /// Whether `pointer`, which is into this block, may be a link of glibc's to the next chunk. A
     /// chunk's header overlaps the last word of the block before it. That is never its first word,
     /// as it can be with other allocators.
-    pub fn may_be_link(&self, pointer: u64) -> bool {
+    fn may_be_link(&self, pointer: u64) -> bool {
         pointer + WORD == self.usable_end() && pointer != self.start
     }
 }
@@ -73,6 +73,8 @@ pub struct Pointer {
     pub value: u64,
     /// The index of the block.
     pub target: u32,
+    /// See [`Block::may_be_link`]. It is worked out while the block is in the cache.
+    pub may_be_link: bool,
 }
 
 /// Blocks that lie near each other. Their addresses are divided into cells of equal size, about as
@@ -164,6 +166,7 @@ impl BlockIndex {
                     address: address + index * WORD,
                     value,
                     target,
+                    may_be_link: false,
                 });
             }
         }
@@ -178,8 +181,13 @@ impl BlockIndex {
             let [first, last] = [0, 1].map(|next| self.cells[pointer.target as usize + next]);
             let later = &self.blocks[first as usize + 1..=last as usize];
             let target = first + later.partition_point(|one| one.start <= pointer.value) as u32;
-            found[kept] = Pointer { target, ..pointer };
-            kept += usize::from(pointer.value < self.blocks[target as usize].end);
+            let block = &self.blocks[target as usize];
+            found[kept] = Pointer {
+                target,
+                may_be_link: block.may_be_link(pointer.value),
+                ..pointer
+            };
+            kept += usize::from(pointer.value < block.end);
         }
         found.truncate(kept);
     }
@@ -229,10 +237,9 @@ impl BlockIndex {
                     while self.blocks[source].usable_end() <= pointer.address {
                         source += 1;
                     }
-                    let target = &self.blocks[pointer.target as usize];
                     match &mut doubtful {
                         _ if pointer.address < self.blocks[source].start => {}
-                        Some(edges) if target.may_be_link(pointer.value) => {
+                        Some(edges) if pointer.may_be_link => {
                             edges.push((source as u32, pointer.target));
                         }
                         _ => graph.add_edge(source as u32, pointer.target),

@@ -70,10 +70,12 @@ pub fn analyse(
     let rank = |position| rank_starts.partition_point(|&(start, _)| start <= position);
     // An edge back to what a root of a lower rank reaches must not take that from its holder.
     graph.retain_edges(|source, target| source < target || rank(source) == rank(target));
-    // A block that no root holds alone is named by the first and the last root that reach it.
-    let last_roots = graph.first_to_reach(root_positions.iter().rev().copied());
     passes_done(2);
-    let predecessors = graph.reversed();
+    // A block that no root holds alone is named by the first and the last root that reach it.
+    let (last_roots, predecessors) = rayon::join(
+        || graph.first_to_reach(root_positions.iter().rev().copied()),
+        || graph.reversed(),
+    );
     drop(graph);
     passes_done(3);
     let dominators = immediate_dominators(parents, &predecessors);
@@ -88,6 +90,7 @@ pub fn analyse(
     let mut chains = Chains::new(&dominators, &stack_at);
     let mut holders = vec![HolderId::default(); blocks.len()];
     let mut root_holders = vec![None; roots.len()];
+    let mut shared_holders = Map::default();
     for position in 0..blocks.len() {
         let Some((origin, stack)) = blocks[position].zip(stack_at(position)) else {
             continue;
@@ -100,7 +103,9 @@ pub fn analyse(
         let above = match dominators[position] {
             0 => {
                 let two = [root(position as u32), root(last_roots[position])];
-                chains.add(Holder::SeveralRoots(two), None)
+                *shared_holders
+                    .entry(two)
+                    .or_insert_with(|| chains.add(Holder::SeveralRoots(two), None))
             }
             dominator if blocks[dominator as usize].is_none() => root(dominator),
             dominator => holders[dominator as usize],

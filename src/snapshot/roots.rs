@@ -257,7 +257,7 @@ impl RootFinder<'_> {
         let block = &self.index.blocks()[pointer.target as usize];
         match self.layout.owners.get(&pointer.address) {
             // An arena points to the headers of chunks.
-            Some(MemoryOwner::CLibrary) => block.may_be_link(pointer.value),
+            Some(MemoryOwner::CLibrary) => pointer.may_be_link,
             Some(MemoryOwner::AllocatorLibrary) => {
                 !block.origin.is_inherited() && !(self.layout.is_allocators_site)(block.origin.site)
             }
