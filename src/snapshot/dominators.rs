@@ -1,87 +1,95 @@
 //! The dominator tree of a graph. A node dominates another if every path from the start to the
 //! other passes through it. In a heap, it is what keeps the other alive.
 //!
-//! This is Lengauer and Tarjan's algorithm with simple path compression, which takes O(m log n).
-//! Semi-NCA is a little faster on most graphs, but quadratic on a long list whose items are also in
-//! a table, and caches are built like that.
+//! This is the Semi-NCA algorithm. It finds semidominators as Lengauer and Tarjan do, and then each
+//! dominator by climbing the tree that it has built so far. A climb of single steps is quadratic on
+//! a long list whose items are also in a table, and caches are built like that. So it takes jumps,
+//! and the whole is O(m log n).
 
 use super::graph::Graph;
 use crate::model::prefetch;
 
-/// What the algorithm keeps for one position. All four are positions too.
+/// What the search for semidominators keeps for one position. Both are positions too.
 #[derive(Clone, Copy)]
 struct ForestNode {
     /// Its parent in the search, until path compression moves that further up.
     ancestor: u32,
-    /// The node with the least semidominator on the path from here up to `ancestor`, and that
-    /// semidominator.
-    least: u32,
+    /// The least semidominator on the path from here up to `ancestor`.
     least_semi: u32,
-    /// The next node in a circular list of those whose semidominator is the list's owner. A node
-    /// starts as the owner of an empty list, and joins another's once its own has been dealt with.
-    bucket: u32,
+}
+
+/// A shortcut up the dominator tree. The lengths are those of Myers's skew-binary lists, so any
+/// ancestor is a logarithmic number of jumps and steps away.
+#[derive(Clone, Copy, Default)]
+struct Jump {
+    target: u32,
+    length: u32,
 }
 
 /// The immediate dominator of each node of a [`DepthFirstGraph`](super::graph::DepthFirstGraph),
 /// from its `parents` and its reversed graph. A node comes after all that dominate it, but for the
 /// start, which is given as its own dominator.
 pub fn immediate_dominators(parents: Vec<u32>, predecessors: &Graph) -> Vec<u32> {
-    let unlinked = |(position, ancestor)| ForestNode {
-        ancestor,
-        least: position,
-        least_semi: position,
-        bucket: position,
-    };
-    let mut forest: Vec<_> = (0..).zip(parents).map(unlinked).collect();
-    let mut dominators = vec![0; forest.len()];
-    // Whether a node's entry in `dominators` is only a node that has the same dominator.
-    let mut is_deferred = vec![false; forest.len()];
-    let mut path = Vec::new();
-    for position in (0..forest.len() as u32).rev() {
-        let coming = |ahead| predecessors.targets(position.saturating_sub(ahead)).iter();
-        coming(12)
-            .take(8)
-            .for_each(|&node| prefetch(forest.get(node as usize)));
-        for &node in coming(6).take(8) {
-            prefetch(forest.get(forest[node as usize].ancestor as usize));
-        }
-        let mut member = forest[position as usize].bucket;
-        while member != position {
-            let node = evaluate(&mut forest, member, position, &mut path);
-            is_deferred[member as usize] = node.least_semi < position;
-            dominators[member as usize] = match node.least_semi < position {
-                true => node.least,
-                false => position,
+    let semis = semidominators(&parents, predecessors);
+    let mut dominators = parents;
+    let mut jumps = vec![Jump::default(); dominators.len()];
+    for position in 1..dominators.len() {
+        // It is the nearest of the parent and its dominators that is not after the semidominator.
+        let (mut node, semi) = (dominators[position], semis[position]);
+        while node > semi {
+            node = match jumps[node as usize].target {
+                target if target >= semi => target,
+                _ => dominators[node as usize],
             };
-            member = node.bucket;
         }
-        let parent = forest[position as usize].ancestor;
-        let candidates =
-            predecessors.targets(position).iter().map(|&predecessor| {
-                match predecessor <= position {
-                    true => predecessor,
-                    false => evaluate(&mut forest, predecessor, position, &mut path).least_semi,
-                }
-            });
-        let semi = candidates.fold(parent, u32::min);
-        forest[position as usize].least_semi = semi;
-        if semi == parent {
-            dominators[position as usize] = parent;
-        } else {
-            let next = std::mem::replace(&mut forest[semi as usize].bucket, position);
-            forest[position as usize].bucket = next;
-        }
-    }
-    for position in (0..dominators.len()).filter(|&position| is_deferred[position]) {
-        dominators[position] = dominators[dominators[position] as usize];
+        dominators[position] = node;
+        let first = jumps[node as usize];
+        let second = jumps[first.target as usize];
+        let (target, length) = match first.length == second.length {
+            true => (second.target, 2 * first.length + 1),
+            false => (node, 1),
+        };
+        jumps[position] = Jump { target, length };
     }
     dominators
 }
 
+/// For each node, the earliest from which a path leads to it through later nodes alone.
+fn semidominators(parents: &[u32], predecessors: &Graph) -> Vec<u32> {
+    let unlinked = |&ancestor| ForestNode {
+        ancestor,
+        least_semi: ancestor,
+    };
+    let mut forest = Vec::from_iter(parents.iter().map(unlinked));
+    let (mut semis, mut path) = (vec![0; parents.len()], Vec::new());
+    for position in (0..parents.len() as u32).rev() {
+        // Each step of a path is a cache miss, so it is fetched some positions before the next.
+        for (steps, ahead) in [24, 16, 8].into_iter().enumerate() {
+            let coming = predecessors.targets(position.saturating_sub(ahead));
+            for &node in coming.iter().take(8) {
+                let reached = (0..steps).fold(node, |node, _| forest[node as usize].ancestor);
+                prefetch(forest.get(reached as usize));
+            }
+        }
+        let candidate = |&predecessor: &u32| match predecessor <= position {
+            true => predecessor,
+            false => evaluate(&mut forest, predecessor, position, &mut path),
+        };
+        let candidates = predecessors.targets(position).iter().map(candidate);
+        let semi = candidates.fold(parents[position as usize], u32::min);
+        (
+            semis[position as usize],
+            forest[position as usize].least_semi,
+        ) = (semi, semi);
+    }
+    semis
+}
+
 /// Compresses the path from `node` up through the nodes after `current`, which are those that have
-/// been linked to their parents, and returns `node`. `path` is scratch space.
+/// been linked to their parents, and returns the least semidominator on it. `path` is scratch
+/// space.
 #[inline]
-fn evaluate(forest: &mut [ForestNode], node: u32, current: u32, path: &mut Vec<u32>) -> ForestNode {
+fn evaluate(forest: &mut [ForestNode], node: u32, current: u32, path: &mut Vec<u32>) -> u32 {
     let mut top = node;
     while forest[top as usize].ancestor > current {
         path.push(top);
@@ -89,14 +97,10 @@ fn evaluate(forest: &mut [ForestNode], node: u32, current: u32, path: &mut Vec<u
     }
     let mut above = forest[top as usize];
     while let Some(next) = path.pop() {
-        let below = &mut forest[next as usize];
-        below.ancestor = above.ancestor;
-        if above.least_semi < below.least_semi {
-            (below.least, below.least_semi) = (above.least, above.least_semi);
-        }
-        above = *below;
+        above.least_semi = above.least_semi.min(forest[next as usize].least_semi);
+        forest[next as usize] = above;
     }
-    above
+    above.least_semi
 }
 
 #[cfg(test)]
