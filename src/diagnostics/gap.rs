@@ -163,6 +163,11 @@ pub enum ScanObstacle {
     #[error("it did not end through `exit` or `_exit`, as when a signal kills it")]
     Killed,
     #[error(
+        "it called `exec`, which removes the hooks, or it was killed; without perf events, it \
+         ended too soon to tell which"
+    )]
+    ExecOrKilled,
+    #[error(
         "its memory may not be read, because it is not dumpable or is another user's, or because \
          of kernel.yama.ptrace_scope; root may read it"
     )]

@@ -5,6 +5,7 @@
  *   l  loses 10 blocks of 500 bytes
  *   f  forks a child that allocates 7 blocks and lives until the input is closed
  *   e  forks a child that allocates 7 blocks and exits
+ *   t  forks a child that allocates 7 blocks and runs `true`
  *   q  has the other threads stop allocating
  *   s  installs a seccomp filter that allows everything
  *   b  starts a thread that blocks in a long `write`
@@ -162,7 +163,8 @@ int main(void) {
         for (int i = 0; i < 3 && order == '?'; i++)
             for (unsigned long before = progress[i]; progress[i] == before;) usleep(200);
         if (order == 'e' && !fork()) in_fork(), _exit(0);
-        if (order == 'e') wait(0);
+        if (order == 't' && !fork()) in_fork(), execl("/bin/true", "true", (char *)0), abort();
+        if (order == 'e' || order == 't') wait(0);
         if (order == 'f') {
             if (fork()) continue;
             in_fork();

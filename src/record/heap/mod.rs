@@ -448,6 +448,12 @@ impl HeapCollector {
                 .unscanned
                 .filter(|_| had_blocks && self.scan_progress.is_some())
             {
+                // Only the preloaded library announces an `exec`, and polling misses a brief one.
+                let may_miss_exec = self.polls_procfs && process.inherited.was_attached;
+                let cause = match cause {
+                    ScanObstacle::Killed if may_miss_exec => ScanObstacle::ExecOrKilled,
+                    cause => cause,
+                };
                 self.unscanned
                     .entry(cause)
                     .or_default()

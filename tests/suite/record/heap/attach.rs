@@ -246,6 +246,24 @@ fn a_server_does_not_wait_for_a_scan_of_a_fork_that_ends() {
 }
 
 #[test]
+fn a_fork_that_runs_a_brief_program_is_not_said_to_have_been_killed() {
+    if !may_attach() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let mut server = Server::start(Server::built(&scratch, "cc", &[]));
+    for sampler in samplers() {
+        let recording = server.attach(&scratch, &format!("--heap {sampler}"));
+        // Polling sees few of these while they run.
+        (0..20).for_each(|_| drop(server.ask('t')));
+        let run = recording.detach().ok();
+        let said = Vec::from_iter(run.err.split_whitespace()).join(" ");
+        assert!(said.contains("`exec`"), "{sampler}: {said}");
+        assert!(!said.contains("a signal kills it"), "{sampler}: {said}");
+    }
+}
+
+#[test]
 fn a_snapshot_leaves_shared_the_pages_that_a_fork_shares() {
     if !may_attach() {
         return;
