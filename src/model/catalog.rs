@@ -103,6 +103,9 @@ pub struct Catalog {
     /// The time from which the events of all CPUs are present. Before it, some were overwritten in
     /// a ring buffer.
     pub complete_from: Option<u64>,
+    /// The steps of time whose events the recorder has summed, in order and without gaps. Such an
+    /// event has some time within its step. It is complete before the first event is sent.
+    pub summed_steps: Vec<super::TimeRange>,
     /// What is needed to symbolize the frames of an OSv guest. Empty for other inputs.
     pub guest: Guest,
     pub host: Host,
@@ -145,6 +148,7 @@ impl Catalog {
             lost_events: 0,
             truncated_stacks: 0,
             complete_from: None,
+            summed_steps: Vec::new(),
             guest: Guest::default(),
             host: Host::default(),
             sampling: None,

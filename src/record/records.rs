@@ -243,6 +243,8 @@ impl EventSpec {
 /// The machine that a recording is made on.
 #[derive(Debug, Clone, Default)]
 pub struct RecordingHost {
+    /// The machine's name, as `hostname` prints it. Empty if it is unknown.
+    pub name: String,
     /// The system's version, as `uname -r` gives it on Linux.
     pub release: String,
     /// Lets readers convert the times of records to calendar time.

@@ -15,6 +15,8 @@ pub use subject::{DeadlockedThread, RecordedSubject, SnapshotFacts};
 /// The Linux machine that made a recording.
 #[derive(Debug, Default)]
 pub struct Host {
+    /// As `hostname` prints it. Empty when unknown.
+    pub name: String,
     /// As `uname -m` prints it. Empty when unknown.
     pub arch: String,
     /// The kernel's release, as `uname -r` prints it. Empty when unknown.

@@ -569,6 +569,7 @@ fn kernel_start() -> Option<u64> {
 
 fn host() -> RecordingHost {
     RecordingHost {
+        name: procfs::kernel_sysctl("hostname").unwrap_or_default(),
         release: procfs::kernel_sysctl("osrelease").unwrap_or_default(),
         clock: Some(clock::moment()),
         command: std::env::args_os()

@@ -7,7 +7,7 @@ use super::bytes::PutFields;
 use super::encode;
 use super::encode::{ATTR_BYTES, CLOCK_MONOTONIC, MISC_KERNEL, MISC_USER};
 use crate::input::formats::perf::feature::{
-    ARCH, BUILD_ID, CLOCK_DATA, EVENT_DESC, OS_RELEASE, TRACING_DATA,
+    ARCH, BUILD_ID, CLOCK_DATA, EVENT_DESC, HOST_NAME, OS_RELEASE, TRACING_DATA,
 };
 use crate::record::records::{EventSpec, MmapRecord, RecordingHost};
 
@@ -20,6 +20,10 @@ const COMMAND_LINE: u64 = 11;
 /// `kinds`.
 pub fn opening(kinds: &[EventSpec], attrs: &[Vec<u8>], host: &RecordingHost) -> FeatureSections {
     let mut sections = FeatureSections::new();
+    sections
+        .entry(HOST_NAME)
+        .or_default()
+        .put_counted(&host.name);
     sections
         .entry(OS_RELEASE)
         .or_default()

@@ -71,6 +71,7 @@ fn host(console: &Console) -> RecordingHost {
         .ok()
         .map(|time| time.as_nanos() as u64);
     RecordingHost {
+        name: std::env::var("COMPUTERNAME").unwrap_or_default(),
         release: crate::model::Host::WINDOWS.to_owned(),
         clock: since_1970.map(|since_1970| ClockReference {
             since_1970,

@@ -228,6 +228,7 @@ impl<'a> EventBuilder<'a> {
         if self.kinds.len() == header.attrs.all.len() {
             return;
         }
+        catalog.host.name = header.host_name.clone();
         catalog.host.arch = header.arch.clone();
         catalog.host.release = header.release.clone();
         catalog.host.attach(std::mem::take(&mut header.attachments));

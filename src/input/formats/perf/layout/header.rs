@@ -24,6 +24,7 @@ use crate::model::{Attachment, Map, limits};
 pub(crate) mod feature {
     pub const TRACING_DATA: u64 = 1;
     pub const BUILD_ID: u64 = 2;
+    pub const HOST_NAME: u64 = 3;
     pub const OS_RELEASE: u64 = 4;
     pub const ARCH: u64 = 6;
     pub const EVENT_DESC: u64 = 12;
@@ -44,6 +45,7 @@ pub struct PerfHeader {
     pub data_size: Option<u64>,
     /// Whether more records are in other files beside this one, from `perf record --threads`.
     pub is_folder: bool,
+    pub host_name: String,
     pub arch: String,
     pub release: String,
     /// What to add to the recording's times to get nanoseconds since 1970.
@@ -220,6 +222,7 @@ impl PerfHeader {
     fn take_feature(&mut self, feature: u64, mut bytes: &[u8]) {
         let text = || string(bytes).map(|(_, text)| text).unwrap_or_default();
         match feature {
+            feature::HOST_NAME => self.host_name = text(),
             feature::OS_RELEASE => self.release = text(),
             feature::ARCH => self.arch = text(),
             feature::CLOCK_DATA => {
