@@ -74,10 +74,8 @@ impl<'a> Driver<'a> {
             selector: &mut selector,
             analysis: &mut PreviewAnalysis,
         })?;
-        selector.range = self
-            .filter
-            .slice
-            .resolve(selector.first.unwrap_or(0), selector.last);
+        let first = selector.first.unwrap_or(0);
+        selector.set_range(catalog, self.filter.slice.resolve(first, selector.last));
         let events = selector
             .counts
             .iter()
@@ -100,6 +98,9 @@ impl<'a> Driver<'a> {
             0
         };
         let mut selector = EventSelector::new(self.filter, last);
+        selector.counts_heap = analysis.needs().heap;
+        selector.skips_sums =
+            analysis.needs_whole_events() || self.filter.needs_whole_events(selector.counts_heap);
         let catalog = self.source.read_into(&mut FilteredSink {
             selector: &mut selector,
             analysis,

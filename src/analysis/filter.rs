@@ -48,6 +48,13 @@ impl EventFilter {
         };
         !kind.side_band && self.event.as_ref().is_none_or(is_named)
     }
+
+    /// Whether it goes by something that summed events lack. Those of a heap still have sizes.
+    pub fn needs_whole_events(&self, is_of_heap: bool) -> bool {
+        let has_percentile = matches!(self.slower_than, Some(SlowerThan::Percentile(_)));
+        let is_by_fields = self.condition.is_some() || !self.cpus.is_empty();
+        has_percentile || !self.pairs.is_empty() || (is_by_fields && !is_of_heap)
+    }
 }
 
 /// Two events that the user declares to be an entry and its exit, as `ENTRY:EXIT`.

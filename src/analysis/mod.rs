@@ -84,10 +84,12 @@ pub(crate) use schedule::critical_rows::critical_path_rows;
 pub(crate) use schedule::run_queues::RunQueueLengths;
 pub(crate) use schedule::{Pause, Schedule, ThreadTrack, TrackId};
 pub(crate) use selector::{Analysis, EventSelector};
-pub(crate) use span::{Span, WakeEvent, Waker};
+pub(crate) use span::{Span, WakeEvent};
 pub(crate) use statistics::{InputStatistics, Latencies, StatisticsRequest};
 pub(crate) use time_account::TimeAccount;
 pub(crate) use waits::spans::SelectedSpans;
 pub(crate) use waits::wait_counter::{AttributedWait, ThreadPhase, WaitKey};
 pub(crate) use waits::wakeups::{Wakeup, WakeupFinder};
 pub(crate) use weighted_rows::WeightedRows;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) use {heap::resident::moments::ResidentLog, waits::spans::SpanFinder};

@@ -4,7 +4,8 @@
 use std::cmp::Reverse;
 
 use super::EventSelector;
-use crate::diagnostics::{EmptyReason, ReadingNotice, ReportNotice, Warning};
+use crate::diagnostics::{EmptyReason, ReadingNotice, ReportNotice, SumsNotice, Warning};
+use crate::model::sums::step_around;
 use crate::model::{Catalog, KindId, NO_CPU, TimeRange};
 
 /// The facts about one pass over an input that outlive its selector.
@@ -30,6 +31,7 @@ impl RunReport {
         {
             warnings.push(ReadingNotice::WrappedRing { complete_from }.into());
         }
+        warnings.extend(notices_on_sums(catalog, selector).map(Warning::from));
         let counted = catalog
             .kinds
             .iter()
@@ -64,6 +66,51 @@ impl RunReport {
             .unwrap_or(otherwise)
             .explain(name, &self.events)
     }
+}
+
+/// What the summed past of a recording means for the slice that was asked for.
+fn notices_on_sums(
+    catalog: &Catalog,
+    selector: &EventSelector<'_>,
+) -> impl Iterator<Item = SumsNotice> {
+    let (steps, asked, range) = (&catalog.summed_steps, selector.asked_range, selector.range);
+    let first = selector.first.unwrap_or(0);
+    let until = catalog.summed_until().saturating_sub(first);
+    let touched = steps.iter().filter(|step| asked.clip(**step).is_some());
+    let widest = touched.map(TimeRange::length).max();
+    let edge = |asked: u64, time: u64| {
+        let step = step_around(steps, asked)?;
+        Some((step.length(), time.saturating_sub(first)))
+    };
+    let (start, end) = (edge(asked.start, range.start), edge(asked.end, range.end));
+    let on_time = widest.map(|widest| match selector.skips_sums {
+        true => SumsNotice::OnlyWholeEvents { until },
+        false if start.or(end).is_some() => SumsNotice::RoundedEdges { start, end },
+        false => SumsNotice::Summed { until, widest },
+    });
+    let merges = catalog.merges;
+    let has_sums = widest.is_some() && !selector.skips_sums;
+    let others = [
+        (
+            has_sums && selector.filter.slower_than.is_some(),
+            SumsNotice::OnlyLongestSpans { until },
+        ),
+        // The live blocks of any slice may come from the past.
+        (
+            merges.stacks && !selector.skips_sums,
+            SumsNotice::MergedStacks,
+        ),
+        (
+            merges.sizes && selector.counts_heap,
+            SumsNotice::MergedSizes,
+        ),
+        (merges.threads && has_sums, SumsNotice::MergedThreads),
+        (merges.causes && has_sums, SumsNotice::MergedCauses),
+    ];
+    let others = others
+        .into_iter()
+        .filter_map(|(is_so, notice)| is_so.then_some(notice));
+    on_time.into_iter().chain(others)
 }
 
 /// The first part of the filter that excluded every event, if any part did.

@@ -2,6 +2,7 @@
 
 use super::{EventFilter, Span, TimeAccount};
 use crate::diagnostics::{Error, ReportNotice, Result};
+use crate::model::sums::round_to_steps;
 use crate::model::{
     Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Set, Sink,
     ThreadId, TimeRange,
@@ -15,6 +16,12 @@ pub trait Analysis {
     /// Whether it looks at the fields of events. See [`Sink::reads_payloads`].
     fn reads_payloads(&self) -> bool {
         true
+    }
+
+    /// Whether it needs each event as it happened. Its slice then leaves out the summed past of a
+    /// recording.
+    fn needs_whole_events(&self) -> bool {
+        false
     }
 
     /// Takes one event. It is given every event, selected or not, since a span or a heap block may
@@ -89,6 +96,12 @@ pub struct EventSelector<'f> {
     pub filter: &'f EventFilter,
     /// The time slice, on the input's clock. It is final once the first event has been seen.
     pub range: TimeRange,
+    /// That slice before it was fitted to the summed steps of a recording.
+    pub asked_range: TimeRange,
+    /// Whether the slice leaves out those steps, since their sums lack what is needed.
+    pub skips_sums: bool,
+    /// Whether the analysis is that of the heap.
+    pub counts_heap: bool,
     /// The time at which the recording says that it began, or else that of the first event that is
     /// not side-band.
     pub first: Option<u64>,
@@ -126,6 +139,9 @@ impl<'f> EventSelector<'f> {
         Self {
             filter,
             range: filter.slice.resolve(u64::MAX, last),
+            asked_range: filter.slice.resolve(u64::MAX, last),
+            skips_sums: false,
+            counts_heap: false,
             first: None,
             last: 0,
             end: 0,
@@ -169,7 +185,8 @@ impl<'f> EventSelector<'f> {
             return Ok(());
         }
         let count = &mut self.counts[event.kind.index()];
-        *count = count.saturating_add(event.count.max(1));
+        let is_in_past = event.count == 0 && event.time < catalog.summed_until();
+        *count = count.saturating_add(event.count.max((!is_in_past).into()));
         self.last = self.last.max(event.time);
         if let Meaning::CompleteSpan(..) = event.meaning {
             self.end = self.end.max(event.time.saturating_add(event.period));
@@ -203,8 +220,20 @@ impl<'f> EventSelector<'f> {
             ));
         }
         self.first = Some(time);
-        self.range = self.filter.slice.resolve(time, self.known_last);
+        self.set_range(catalog, self.filter.slice.resolve(time, self.known_last));
         Ok(())
+    }
+
+    /// Sets the time slice to what the input can answer of the one that was `asked`.
+    pub fn set_range(&mut self, catalog: &Catalog, asked: TimeRange) {
+        self.asked_range = asked;
+        self.range = match self.skips_sums {
+            true => TimeRange {
+                start: asked.start.max(catalog.summed_until()),
+                end: asked.end,
+            },
+            false => round_to_steps(&catalog.summed_steps, asked),
+        };
     }
 
     /// The part of the input's time that the slice covers.

@@ -1,8 +1,9 @@
 //! A span of time on a thread, such as a call or a wait, and what is known about who ended it.
 
+use crate::model::sums::StoredSpans;
 use crate::model::{
-    Catalog, CpuContext, Event, KindId, LockId, LockKind, Meaning, SpanClass, StackId, StrId,
-    ThreadId, TimeRange,
+    Catalog, CpuContext, Event, KindId, LockUse, Meaning, SpanClass, StackId, StrId, ThreadId,
+    TimeRange, Waker,
 };
 
 /// The time from one event to the event that ends it. The kind, thread, CPU, stack and payload are
@@ -28,6 +29,8 @@ pub struct Span {
     pub meets_condition: Option<bool>,
     /// The lock and the wake-up of a wait. Present only if attribution was asked for.
     pub attribution: Option<Box<WaitAttribution>>,
+    /// How many spans this is the sum of, if it is not one with its own times.
+    pub summed: Option<u64>,
 }
 
 impl Span {
@@ -63,7 +66,32 @@ impl Span {
             payload: Vec::new(),
             meets_condition,
             attribution: None,
+            summed: None,
         }
+    }
+
+    /// The span for those that `event` brings from the summed past of a recording.
+    pub(crate) fn stored(event: &Event<'_>, stored: &StoredSpans, is_attributed: bool) -> Self {
+        let StoredSpans { key, sum, is_whole } = *stored;
+        let end = event.time.saturating_add(sum.nanoseconds);
+        let attribution = || WaitAttribution {
+            waking: key.cause.waker.map(|waker| WakeEvent {
+                waker,
+                time: end.saturating_sub(sum.ready),
+            }),
+            lock: key.cause.lock,
+            holder: key.cause.holder,
+            is_unended: false,
+        };
+        let span = Self {
+            kind: key.start.kind,
+            stack: key.start.stack,
+            is_from_switches: key.is_from_switches,
+            attribution: is_attributed.then(|| Box::new(attribution())),
+            summed: (!is_whole).then_some(sum.count),
+            ..Self::open(event, key.name, key.class, Some(true))
+        };
+        span.closed_at(end)
     }
 
     pub(crate) fn closed_at(mut self, time: u64) -> Self {
@@ -111,15 +139,6 @@ pub enum SpanName {
     Own(StrId),
 }
 
-/// What was running when a thread was woken. It need not be the cause: the thread may have been
-/// interrupted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Waker {
-    pub thread: ThreadId,
-    pub stack: StackId,
-    pub context: Option<CpuContext>,
-}
-
 /// The moment at which a thread was made runnable, and by whom.
 #[derive(Debug, Clone, Copy)]
 pub struct WakeEvent {
@@ -144,13 +163,6 @@ impl WakeEvent {
             time: event.time,
         }
     }
-}
-
-/// The lock that a wait was for, and the kind of lock that the wait used it as, if known.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct LockUse {
-    pub lock: LockId,
-    pub kind: Option<LockKind>,
 }
 
 /// What is known about a wait besides its own stack: what it was for, and what ended it.

@@ -114,6 +114,10 @@ impl Analysis for StatisticsCounter {
         }
     }
 
+    fn needs_whole_events(&self) -> bool {
+        self.spans.is_some()
+    }
+
     fn event(
         &mut self,
         catalog: &Catalog,

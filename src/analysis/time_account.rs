@@ -7,7 +7,7 @@
 //! elapsed time if one thread ran at a time, and to more if several did.
 
 use crate::diagnostics::Gap;
-use crate::model::{CounterReading, CpuTime, Map, SECOND, ThreadCounters, TimeRange};
+use crate::model::{CounterReading, CpuTime, Map, SECOND, SummedTimes, ThreadCounters, TimeRange};
 
 /// How late the counters of a process can be, since they move in steps.
 const MAX_COUNTER_LAG: f64 = (SECOND / 50) as f64;
@@ -48,6 +48,7 @@ struct Interval {
     runnable: f64,
     /// The CPU time that belongs to no thread that was seen.
     unattributed: f64,
+    summed: Option<SummedTimes>,
 }
 
 /// Picks threads by their ids.
@@ -92,6 +93,8 @@ impl TimeAccount {
         if chosen.is_none() {
             place_unattributed(readings, &mut intervals);
             ticks = readings[last + 1].total.minus(readings[first].total);
+        } else {
+            intervals.iter_mut().for_each(|one| one.summed = None);
         }
         Some(Self {
             threads,
@@ -113,8 +116,15 @@ impl TimeAccount {
             let unseen_queueing = (interval.unattributed * queueing).min(idle.max(0.0));
             elapsed += interval.share * interval.length;
             on_cpu += interval.share * cpu;
-            waiting += interval.share * (idle.max(0.0) - unseen_queueing);
-            runnable += interval.share * (interval.runnable + unseen_queueing);
+            let (own_waiting, own_runnable) = match interval.summed {
+                Some(summed) => (summed.waiting as f64, summed.runnable as f64),
+                None => (
+                    idle.max(0.0) - unseen_queueing,
+                    interval.runnable + unseen_queueing,
+                ),
+            };
+            waiting += interval.share * own_waiting;
+            runnable += interval.share * own_runnable;
         }
         Self {
             elapsed: elapsed.round() as u64,
@@ -163,6 +173,7 @@ fn intervals_of(readings: &[CounterReading], range: TimeRange) -> Vec<Interval> 
         Interval {
             length,
             share: inside as f64 / length.max(1.0),
+            summed: pair[1].summed,
             ..Interval::default()
         }
     };
@@ -190,7 +201,9 @@ fn place_thread(
         while left > 0.0 {
             let interval = &mut intervals[at];
             let room = (interval.length - taken).max(0.0);
-            let part = if at <= earliest { left } else { left.min(room) };
+            // In a sum, one thread may stand for many.
+            let takes_all = at <= earliest || interval.summed.is_some();
+            let part = if takes_all { left } else { left.min(room) };
             let running = part * change.on_cpu as f64 / whole;
             interval.on_cpu += running;
             interval.runnable += part - running;

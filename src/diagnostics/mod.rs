@@ -18,6 +18,7 @@ mod record;
 mod report;
 mod sources;
 mod spans;
+mod sums;
 mod symbols;
 mod warning;
 #[cfg(windows)]
@@ -43,6 +44,7 @@ pub(crate) use record::{RecordNotice, WhyNoTrace};
 pub(crate) use report::ReportNotice;
 pub(crate) use sources::*;
 pub(crate) use spans::SpanNotice;
+pub(crate) use sums::SumsNotice;
 pub(crate) use symbols::{SymbolNotice, WhyUnnamed};
 pub use warning::Warning;
 #[cfg(windows)]

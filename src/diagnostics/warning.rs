@@ -67,6 +67,7 @@ all_notices! {
     Report(ReportNotice),
     Source(super::SourceNotice),
     Span(super::SpanNotice),
+    Sums(super::SumsNotice),
     Symbol(SymbolNotice),
     #[cfg(windows)]
     Windows(super::WindowsNotice),

@@ -1,10 +1,11 @@
 //! The catalog of one input: the tables that the ids in its events refer to, and what the reader
 //! learnt about the input as a whole.
 
+use super::sums::{Merges, SitePart, StackKeys};
 use super::{
     Conventions, EventKind, Frame, FrameId, Guest, HeapScan, Holder, Host, Interner, KindId, Locks,
-    Module, ModuleId, NamedFrame, RecorderFamily, SiteId, StackId, Stacks, StrId, Strings,
-    ThreadId,
+    Module, ModuleId, NamedFrame, RecorderFamily, SamplingScale, SiteId, StackId, Stacks, StrId,
+    Strings, ThreadId,
 };
 use crate::diagnostics::{GapScope, ReadingNotice, Result, Warning};
 
@@ -35,6 +36,23 @@ pub struct AllocationSite {
     pub alignment: u64,
     /// The bytes that `realloc` copied from the block that this one replaces.
     pub copied: u64,
+    pub part: SitePart,
+}
+
+impl AllocationSite {
+    /// The site for one `part` of the pool that has this site's stack, thread and allocator.
+    #[must_use]
+    pub fn in_pool(self, part: SitePart) -> Self {
+        let is_usable = matches!(part, SitePart::RequestedBytes | SitePart::SpareBytes);
+        Self {
+            requested: (part == SitePart::RequestedBytes).into(),
+            allocated: self.allocated.map(|_| is_usable.into()),
+            copied: (part == SitePart::CopiedBytes).into(),
+            alignment: 0,
+            part,
+            ..self
+        }
+    }
 }
 
 /// How often samples were taken. An input may state this even if its events have no times.
@@ -106,6 +124,9 @@ pub struct Catalog {
     /// The steps of time whose events the recorder has summed, in order and without gaps. Such an
     /// event has some time within its step. It is complete before the first event is sent.
     pub summed_steps: Vec<super::TimeRange>,
+    /// What those steps no longer tell apart.
+    pub merges: Merges,
+    pub stack_keys: StackKeys,
     /// What is needed to symbolize the frames of an OSv guest. Empty for other inputs.
     pub guest: Guest,
     pub host: Host,
@@ -149,6 +170,8 @@ impl Catalog {
             truncated_stacks: 0,
             complete_from: None,
             summed_steps: Vec::new(),
+            merges: Merges::default(),
+            stack_keys: StackKeys::default(),
             guest: Guest::default(),
             host: Host::default(),
             sampling: None,
@@ -195,6 +218,32 @@ impl Catalog {
 
     pub fn site(&mut self, site: AllocationSite) -> SiteId {
         SiteId(self.sites.intern(site))
+    }
+
+    /// The time before which events are summed. It is 0 if all are whole.
+    pub fn summed_until(&self) -> u64 {
+        self.summed_steps.last().map_or(0, |step| step.end)
+    }
+
+    /// The mean bytes between the samples of a log of calls, or 0 if it has every call.
+    pub fn heap_interval(&self) -> u64 {
+        let by_bytes = self.sampling.as_ref().filter(|rate| rate.unit == "bytes");
+        by_bytes.map_or(0, |rate| rate.period)
+    }
+
+    /// Whether the blocks of `site` are the program's own mappings, and not an allocator's.
+    pub fn is_mapping(&self, site: &AllocationSite) -> bool {
+        &self.strings[site.allocator] == super::MAPPING_ALLOCATOR
+    }
+
+    /// How to scale up the counts of a site. Mappings are never sampled.
+    pub fn scale_of(&self, site: &AllocationSite) -> SamplingScale {
+        let interval = if self.is_mapping(site) {
+            0
+        } else {
+            self.heap_interval()
+        };
+        SamplingScale::of_site(site, interval)
     }
 
     /// Whether every block that was never freed is known to be either lost or reachable.

@@ -58,6 +58,10 @@ pub const MAX_HEAP_ADDRESSES: usize = 1 << 26;
 /// The most bytes that a recording's scans for pointers may take in memory, and likewise its
 /// accounts of resident memory. They are compressed, so a small file can describe very many.
 pub const MAX_SCAN_BYTES: usize = 1 << 30;
+/// The most bytes that the summed past of a recording may decompress to.
+pub const MAX_SUMMED_BYTES: usize = 1 << 28;
+/// The most entries in that past, counting those of its tables.
+pub const MAX_SUMMED_ENTRIES: usize = 1 << 23;
 
 /// Fails if `count` is above `limit`. `what` is a plural noun for the message.
 #[inline]

@@ -25,6 +25,7 @@
 //! | `tables` | Ids, interning, fingerprints and prefetching |
 //! | `time`, `weight`, `threads` | What reports slice, sum and group by |
 //! | `allocator`, `resident` | The well-known allocators, and the parts of resident memory |
+//! | `sums` | The summed past of a recording of fixed size |
 //! | `pprof` | The messages of `profile.proto` |
 //! | `limits` | How much an input may ask for |
 
@@ -42,6 +43,11 @@ pub(crate) mod random;
 mod resident;
 mod sink;
 mod stacks;
+#[cfg_attr(
+    not(all(feature = "cli", target_os = "linux")),
+    allow(dead_code, reason = "a part of it is the recorder's")
+)]
+pub(crate) mod sums;
 mod tables;
 mod threads;
 mod time;
@@ -57,9 +63,9 @@ pub(crate) use code::{
 pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, SnapshotSource, Stripping};
 pub(crate) use event::{
     AllocationLayer, CpuContext, DataAddress, DeadlockWait, Decode, Event, EventKind, EventName,
-    FieldValue, HeapScan, HeapTotals, Holder, HolderId, Lifetime, Lock, LockId, LockKind, Locks,
-    MAPPING_ALLOCATOR, Meaning, NO_CPU, Reachability, SamplingScale, ScannedBlocks, SnapshotPart,
-    SpanClass, SwitchReason, blocks_per_sample,
+    FieldValue, HeapScan, HeapTotals, Holder, HolderId, Lifetime, Lock, LockId, LockKind, LockUse,
+    Locks, MAPPING_ALLOCATOR, Meaning, NO_CPU, Reachability, SamplingScale, ScannedBlocks,
+    SnapshotPart, SpanClass, SwitchReason, Waker, blocks_per_sample,
 };
 pub(crate) use host::*;
 pub(crate) use resident::{PageAccount, PinningBlocks, ResidentPart, ResidentParts};
@@ -75,7 +81,11 @@ pub(crate) use tables::{
 };
 pub(crate) use threads::{SharedTids, ThreadKey};
 pub use time::TimeBound;
-pub(crate) use time::{SECOND, TimeRange, TimeSlice, parse_decimal, parse_duration, seconds};
+pub(crate) use time::{
+    SECOND, TimeRange, TimeSlice, duration, parse_decimal, parse_duration, seconds,
+};
+#[cfg(feature = "cli")]
+pub(crate) use time::{decimal_duration, scaled};
 pub(crate) use weight::{
     DecimalWeight, EventWeight, HeapWeight, Threshold, UnitKind, WeightFamily, gcd,
 };

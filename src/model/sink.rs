@@ -1,5 +1,6 @@
 //! The interface between readers and analyses: a reader pushes each event into a [`Sink`].
 
+use super::sums::Sums;
 use super::{AllocationLayer, Catalog, Event, KindId, Lifetime, Meaning, SiteId, StackId};
 use crate::diagnostics::Result;
 
@@ -72,6 +73,12 @@ pub trait Sink {
     /// faster.
     fn heap_calls(&mut self, _log: HeapLog, _calls: &[HeapCall]) -> usize {
         0
+    }
+
+    /// Offers the summed past of a recording, before any of its later events. If the sink gives it
+    /// back, it comes as events.
+    fn sums(&mut self, _catalog: &Catalog, sums: Sums) -> Option<Sums> {
+        Some(sums)
     }
 }
 

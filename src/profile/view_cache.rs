@@ -77,6 +77,8 @@ fn widened(recording: &Recording, view: &View) -> Option<View> {
         request
             .weight_for(source.catalog.conventions)
             .counts_events()
+            // A slice of summed events is rounded, and says so.
+            && source.catalog.summed_steps.is_empty()
     });
     let is_plain_sum = counts_samples && !critical_path && !events.filter.selects_spans();
     let is_ungrouped = grouping == Grouping::None && events.label.is_none();

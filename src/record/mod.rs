@@ -24,6 +24,7 @@
 //! | `windows` | The sampler for Windows, with its own unwinder. |
 //! | `records` | The types that all samplers produce. |
 //! | `writer` | Encodes those records as perf.data. |
+//! | `keep` | `--keep`: sums the older records, so that the file stays within a size. |
 //! | `gdb` | `--gdb`: samples a compiler by the source that it is compiling. It writes JSON. |
 //! | `fetch` | Copies an existing trace or histogram out of an OSv guest or a game. |
 //!
@@ -34,6 +35,8 @@ pub(crate) mod fetch;
 pub(crate) mod gdb;
 #[cfg(target_os = "linux")]
 pub(crate) mod heap;
+#[cfg(target_os = "linux")]
+pub(crate) mod keep;
 #[cfg(target_os = "linux")]
 pub(crate) mod linux;
 #[cfg(target_os = "linux")]

@@ -4,7 +4,6 @@
 //! Either sampler hands its records to an [`Observer`], which unwinds stacks, identifies binaries
 //! and passes the result to the writer.
 
-use std::fs::File;
 use std::time::Duration;
 
 use super::heap::HeapCollector;
@@ -13,6 +12,7 @@ use super::linux::target::{Target, TargetSpec};
 use super::linux::{inherited, runtimes};
 use super::observer::Observer;
 pub use super::settings::{CallGraphMode, SamplerSettings};
+use super::writer::RecordingOutput;
 use super::{Notify, heap};
 use crate::diagnostics::{Error, RecordNotice, Result};
 
@@ -29,7 +29,7 @@ pub struct StartedRecording {
 pub fn record(
     subject: &TargetSpec,
     settings: &SamplerSettings,
-    out: &File,
+    out: RecordingOutput<'_>,
     notify: Notify<'_>,
 ) -> Result<StartedRecording> {
     let mut description = subject.describe();
@@ -52,6 +52,9 @@ pub fn record(
         HeapCollector::new(&mut subject, &kinds, interval, events.is_none(), scan)
     };
     let mut heap = settings.heap.map(new_heap).transpose()?;
+    if let (Some(heap), RecordingOutput::Limited(_)) = (&mut heap, &out) {
+        heap.use_segments();
+    }
     let mut observer = Observer::new(out, kinds, settings.off_cpu, settings.depth)?;
     if causes_maps {
         observer.remove_jit_maps();

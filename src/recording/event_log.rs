@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::analysis::EventSource;
 use crate::diagnostics::Result;
+use crate::model::sums::StoredSpans;
 use crate::model::{
     Catalog, Conventions, Event, HeapCall, HeapLog, HeapTotals, Interner, KindId, Meaning, Needs,
     Sink, StackId, ThreadId,
@@ -43,6 +44,7 @@ struct EventExtra {
 enum KeptMeaning {
     Owned(Meaning<'static>),
     Heap(Box<HeapTotals>),
+    Spans(Box<StoredSpans>),
 }
 
 /// Consecutive calls to an allocator, with no other event between them.
@@ -82,6 +84,11 @@ impl EventLog {
         &mut self,
         mut renumber: impl FnMut(&mut StackId) -> Result<()>,
     ) -> Result<()> {
+        for extra in &mut self.extras {
+            if let KeptMeaning::Spans(spans) = &mut extra.meaning {
+                spans.key.stacks().try_for_each(&mut renumber)?;
+            }
+        }
         self.events
             .iter_mut()
             .try_for_each(|event| renumber(&mut event.stack))
@@ -89,48 +96,12 @@ impl EventLog {
 }
 
 fn to_kept(meaning: Meaning<'_>) -> KeptMeaning {
-    KeptMeaning::Owned(match meaning {
-        Meaning::Heap(totals) => return KeptMeaning::Heap(Box::new(*totals)),
+    match meaning {
+        Meaning::Heap(totals) => KeptMeaning::Heap(Box::new(*totals)),
+        Meaning::StoredSpans(spans) => KeptMeaning::Spans(Box::new(*spans)),
         // Packets are only ever listed, and a listing reads the input itself.
-        Meaning::Plain | Meaning::Packet { .. } => Meaning::Plain,
-        Meaning::Enter(name, class) => Meaning::Enter(name, class),
-        Meaning::Leave(name, class) => Meaning::Leave(name, class),
-        Meaning::CompleteSpan(name, class) => Meaning::CompleteSpan(name, class),
-        Meaning::Deschedule { why, next } => Meaning::Deschedule { why, next },
-        Meaning::SwitchOut(why) => Meaning::SwitchOut(why),
-        Meaning::SwitchIn => Meaning::SwitchIn,
-        Meaning::ThreadEnd => Meaning::ThreadEnd,
-        Meaning::Wake(thread) => Meaning::Wake(thread),
-        Meaning::WakeFrom(context, thread) => Meaning::WakeFrom(context, thread),
-        Meaning::ProcessEnd => Meaning::ProcessEnd,
-        Meaning::HeapSeen => Meaning::HeapSeen,
-        Meaning::RecordingEdge => Meaning::RecordingEdge,
-        Meaning::WasBlocked => Meaning::WasBlocked,
-        Meaning::Fork(child) => Meaning::Fork(child),
-        Meaning::LockWait { call, lock, sort } => Meaning::LockWait { call, lock, sort },
-        Meaning::LockRelease {
-            call,
-            lock,
-            has_callers,
-        } => Meaning::LockRelease {
-            call,
-            lock,
-            has_callers,
-        },
-        Meaning::RunQueueLength(load) => Meaning::RunQueueLength(load),
-        Meaning::Alloc {
-            site,
-            address,
-            layer,
-        } => Meaning::Alloc {
-            site,
-            address,
-            layer,
-        },
-        Meaning::FoundBlocks(site) => Meaning::FoundBlocks(site),
-        Meaning::Free(address) => Meaning::Free(address),
-        Meaning::FreeFromSite(site, lifetime) => Meaning::FreeFromSite(site, lifetime),
-    })
+        other => KeptMeaning::Owned(other.detached().unwrap_or(Meaning::Plain)),
+    }
 }
 
 impl Sink for EventLog {
@@ -237,6 +208,7 @@ impl EventSource for EventReplay<'_> {
                         event.meaning = match &extra.meaning {
                             KeptMeaning::Owned(meaning) => *meaning,
                             KeptMeaning::Heap(totals) => Meaning::Heap(totals),
+                            KeptMeaning::Spans(spans) => Meaning::StoredSpans(spans),
                         };
                         payload_start = extra.payload_end;
                     }

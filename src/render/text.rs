@@ -1,6 +1,9 @@
 //! Formats names, numbers and colours for people to read.
 
 use std::borrow::Cow;
+
+use crate::model::scaled;
+pub(crate) use crate::model::{decimal_duration, duration};
 use std::fmt::Display;
 
 use owo_colors::{OwoColorize, Style};
@@ -27,43 +30,6 @@ pub fn escape_controls(text: &str) -> Cow<'_, str> {
         _ => c.to_string(),
     };
     text.chars().map(escape).collect::<String>().into()
-}
-
-/// `value` to two decimals, in the first of `units` that is no larger than it. Each unit is a size
-/// and a name, and the largest comes first.
-fn scaled(value: u64, units: &[(u64, &str)]) -> Option<String> {
-    units
-        .iter()
-        .find(|(size, _)| value >= *size)
-        .map(|(size, name)| format!("{:.2} {name}", value as f64 / *size as f64))
-}
-
-const SECOND: u64 = 1_000_000_000;
-
-/// A length of time, such as `1.50 ms`, `1 min 25 s` or `2 h 5 min`.
-pub fn duration(nanoseconds: u64) -> String {
-    let rounded = |unit: u64| nanoseconds.saturating_add(unit / 2) / unit;
-    let (seconds, minutes) = (rounded(SECOND), rounded(60 * SECOND));
-    if nanoseconds < 60 * SECOND {
-        decimal_duration(nanoseconds)
-    } else if seconds < 3600 {
-        format!("{} min {} s", seconds / 60, seconds % 60)
-    } else {
-        format!("{} h {} min", minutes / 60, minutes % 60)
-    }
-}
-
-/// A length of time in the largest unit that fits, such as `1.41 min`, as OSv's layouts have it.
-pub fn decimal_duration(nanoseconds: u64) -> String {
-    let units = [
-        (3600 * SECOND, "h"),
-        (60 * SECOND, "min"),
-        (SECOND, "s"),
-        (1_000_000, "ms"),
-        (1_000, "us"),
-        (1, "ns"),
-    ];
-    scaled(nanoseconds, &units).unwrap_or_else(|| "0".to_owned())
 }
 
 /// A length of time as a bare number of milliseconds, to three decimals.

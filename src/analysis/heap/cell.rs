@@ -54,6 +54,15 @@ impl SiteCell {
         self.peak_number = peaks;
     }
 
+    /// Counts how briefly some of its `blocks` lived, which have been freed.
+    #[inline]
+    pub fn count_frees(&mut self, blocks: u64, lifetime: Lifetime, is_temporary: bool) {
+        if self.carried == 0 {
+            self.temporary += blocks * u64::from(is_temporary);
+            self.short_lived += blocks * u64::from(lifetime.is_short());
+        }
+    }
+
     /// The blocks of the slice that were never freed.
     pub fn unfreed(&self) -> u64 {
         match self.carried {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::history::{BlockSize, Cohort, HeapHistory};
 use super::reachability::{self, RowLinks};
 use super::resident::{self, ResidentMemory};
-use super::{HeapAggregator, NONE, SiteCell, sample_interval, scale_of};
+use super::{HeapAggregator, NONE, SiteCell};
 use crate::analysis::{Bins, EventSelector, HeapFacts, HeapRow, HeapUsage, StackRow};
 use crate::diagnostics::{AnalysisNotice, Warning};
 use crate::model::{
@@ -102,12 +102,14 @@ impl HeapAggregator {
             reachability::add_to_cohorts(&mut scanned, &mut history.cohorts);
             history.releases = std::mem::take(&mut self.releases);
             history.sizes.extend(self.cells.iter().map(|cell| {
-                let usable =
-                    scale_of(catalog, cell.site).bytes(1, usable_size(&catalog[cell.site]));
+                let usable = catalog
+                    .scale_of(&catalog[cell.site])
+                    .bytes(1, usable_size(&catalog[cell.site]));
                 BlockSize {
                     requested: cell.size,
                     usable,
                     copied: catalog[cell.site].copied,
+                    part: catalog[cell.site].part,
                 }
             }));
         }
@@ -134,14 +136,14 @@ impl HeapAggregator {
             has_scan: scan.is_some(),
             has_pins: pins.is_some(),
             has_lifetimes: self.has_lifetimes && is_log,
-            has_copies: catalog.describes_churn && sample_interval(catalog) == 0 && !is_of_mappings,
+            has_copies: catalog.describes_churn && catalog.heap_interval() == 0 && !is_of_mappings,
             is_born_in_slice: self.options.born_in_slice,
             peak_margins: sampled_peak.as_ref().map(|peak| peak.margins),
             is_of_mappings,
             model,
             bins: self.bins,
             timeline: std::mem::take(&mut self.timeline),
-            sample_interval: Some(sample_interval(catalog))
+            sample_interval: Some(catalog.heap_interval())
                 .filter(|&interval| interval > 0 && !self.cells.is_empty()),
             resident: resident_memory(catalog, selector, pids.as_ref(), self.bins).map(Arc::new),
             history: Arc::new(history),
@@ -168,10 +170,11 @@ impl HeapAggregator {
                 requested: size,
                 alignment,
                 copied,
+                part,
                 ..
             } = catalog[cell.site];
             let usable_size = usable_size(&catalog[cell.site]);
-            let scale = scale_of(catalog, cell.site);
+            let scale = catalog.scale_of(&catalog[cell.site]);
             let bytes = |blocks: u64| scale.bytes(blocks, size);
             let (leaked_blocks, live_blocks) = (cell.unfreed(), cell.live());
             let at_peak = |highest: u64| match &sampled_peak {
@@ -184,7 +187,7 @@ impl HeapAggregator {
                 temporary: if facts.sample_interval.is_some() {
                     0
                 } else {
-                    cell.temporary
+                    scale.blocks(cell.temporary)
                 },
                 requested: bytes(cell.allocations),
                 allocated: scale.bytes(cell.allocations, usable_size),
@@ -197,7 +200,11 @@ impl HeapAggregator {
                 peak: at_peak(bytes(cell.open_at_peak)),
                 peak_allocated: at_peak(scale.bytes(cell.open_at_peak, usable_size)),
                 short_lived: scale.blocks(cell.short_lived),
-                copied_blocks: if copied > 0 { cell.allocations } else { 0 },
+                copied_blocks: if copied > 0 {
+                    scale.blocks(cell.allocations)
+                } else {
+                    0
+                },
                 copied: copied.saturating_mul(cell.allocations),
                 pinning_blocks: pin.map_or(0, |pin| pin.blocks),
                 pinned: pin.map_or(0, |pin| pin.bytes),
@@ -227,6 +234,7 @@ impl HeapAggregator {
                     in_history,
                     holder: None,
                     lifetime: cell.lifetime,
+                    part,
                 },
             )
         };

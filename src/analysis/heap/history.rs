@@ -1,6 +1,8 @@
 //! When a heap's blocks were allocated and freed. This form takes a tenth of the memory of a row
 //! for each site in each bin.
 
+use crate::model::sums::SitePart;
+
 /// The numbers of blocks that one site allocated in one bin of time. A cohort of the first bin may
 /// instead be of the blocks from before the slice, and then has no allocations.
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +39,7 @@ pub struct BlockSize {
     pub usable: u64,
     /// What `realloc` copied into it.
     pub copied: u64,
+    pub part: SitePart,
 }
 
 /// The allocations and frees of every site, by bin of time. Cohorts and releases are in time order.

@@ -7,40 +7,46 @@ use super::{HeapAggregator, NONE, SiteCell};
 use crate::model::Lifetime;
 
 impl HeapAggregator {
-    /// Moves a block that is being freed from the cell `index` to the cell for its `lifetime`, and
-    /// returns that cell's index. The block must still be open.
+    /// Moves `blocks` that are being freed from the cell `index` to the cell for their `lifetime`,
+    /// and returns that cell's index. They must still be open.
     #[cold]
-    pub(super) fn move_to_lifetime(&mut self, index: u32, lifetime: Lifetime) -> u32 {
+    pub(super) fn move_to_lifetime(&mut self, index: u32, lifetime: Lifetime, blocks: u64) -> u32 {
         let peaks = self.peaks;
         let cell = &mut self.cells[index as usize];
         cell.catch_up_with_peak(peaks);
-        cell.open -= 1;
+        cell.open -= blocks;
         // Blocks from after the peak are taken to go first, as the newest always are.
-        let was_at_peak = u64::from(cell.open < cell.open_at_peak);
-        cell.open_at_peak -= was_at_peak;
-        let is_carried = cell.carried > 0;
-        cell.allocations -= u64::from(!is_carried);
+        let were_at_peak = cell.open_at_peak.saturating_sub(cell.open).min(blocks);
+        cell.open_at_peak -= were_at_peak;
+        let allocations = if cell.carried > 0 { 0 } else { blocks };
+        cell.allocations -= allocations;
+        let target = self.lifetime_cell(index, lifetime);
+        let cell = &mut self.cells[target as usize];
+        cell.catch_up_with_peak(peaks);
+        cell.open += blocks;
+        cell.open_at_peak += were_at_peak;
+        cell.allocations += allocations;
+        target
+    }
+
+    /// The cell for those blocks of the cell `index` that had this `lifetime`.
+    pub(super) fn lifetime_cell(&mut self, index: u32, lifetime: Lifetime) -> u32 {
+        let cell = &self.cells[index as usize];
         let empty = SiteCell {
             site: cell.site,
             size: cell.size,
-            carried: is_carried.into(),
+            carried: (cell.carried > 0).into(),
             below: NONE,
             release: NONE,
             lifetime,
             ..SiteCell::default()
         };
-        let target = *self
+        *self
             .lifetime_cells
             .entry((index, lifetime))
             .or_insert_with(|| {
                 self.cells.push(empty);
                 self.cells.len() as u32 - 1
-            });
-        let cell = &mut self.cells[target as usize];
-        cell.catch_up_with_peak(peaks);
-        cell.open += 1;
-        cell.open_at_peak += was_at_peak;
-        cell.allocations += u64::from(!is_carried);
-        target
+            })
     }
 }

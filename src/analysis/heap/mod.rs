@@ -17,7 +17,8 @@
 //! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how
 //! long their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability`
 //! adds what a scan for pointers found, `found` what a walk of the heap did, and `resident` what
-//! was in memory. `snapshots` handles the inputs that have sums instead of calls.
+//! was in memory. `snapshots` handles the inputs that have sums instead of calls, and `summed` the
+//! past of a recording of fixed size.
 
 mod cell;
 mod finish;
@@ -30,6 +31,7 @@ pub(crate) mod resident;
 pub(crate) mod sampled_peak;
 mod slice;
 mod snapshots;
+mod summed;
 #[cfg(test)]
 mod tests;
 pub(crate) mod usage;
@@ -48,8 +50,8 @@ use weights::HeapOptions;
 use super::{Analysis, Bins, EventSelector};
 use crate::diagnostics::Result;
 use crate::model::{
-    AllocationLayer, AllocationSite, Catalog, Event, FieldValue, HeapCall, KindId, Lifetime,
-    MAPPING_ALLOCATOR, Map, Meaning, Needs, SamplingScale, SiteId,
+    AllocationLayer, AllocationSite, Catalog, Event, FieldValue, HeapCall, KindId, Lifetime, Map,
+    Meaning, Needs, SiteId,
 };
 
 /// Stands for no cell, or no release, in place of an index.
@@ -70,6 +72,8 @@ struct SiteState {
     open_cell: u32,
     /// Live blocks that are not counted because they were allocated after the time slice.
     after_slice: u64,
+    /// Blocks from after the slice that went with their process, in a summed step.
+    abandoned_after_slice: u64,
     /// Other live blocks that are not counted, such as those from before the time slice.
     before_slice: u64,
 }
@@ -90,7 +94,7 @@ pub struct HeapAggregator {
     kind: KindId,
     /// Indexed by `SiteId`.
     sites: Vec<SiteState>,
-    /// The sites of each process that has not ended, keyed by its pid.
+    /// The sites of each process, keyed by its pid.
     by_process: Map<u32, Vec<SiteId>>,
     cells: Vec<SiteCell>,
     /// The cell for the blocks of each ordinary cell that had each lifetime, if those are kept
@@ -165,6 +169,9 @@ impl Analysis for HeapAggregator {
             }
             Meaning::ProcessEnd if event.time < selector.range.end => {
                 self.abandon(catalog[event.thread].pid)
+            }
+            Meaning::SummedBlocks(site, change, blocks) => {
+                self.change_blocks(catalog, selector, event, (site, change, blocks))
             }
             Meaning::FoundBlocks(site) => self.note_found(catalog, selector, event, site),
             Meaning::Heap(totals) => self.snapshots.event(catalog, selector, event, totals),
@@ -313,50 +320,73 @@ impl HeapAggregator {
             self.release(cell, 0, lifetime, event.time, selector);
         }
         self.flush_site(site);
-        let state = &mut self.sites[site.index()];
-        let is_carried = !self.is_in_slice && !self.options.born_in_slice;
-        let is_counted = state.is_selected
-            && (is_carried || selector.range.contains(event.time))
-            && selector.wants_kind(event.kind)
-            && (selector.filter.condition.is_none()
-                || meets_condition(catalog, selector, event, &catalog[site]));
-        let mut index = NONE;
-        if is_counted {
-            self.kind = event.kind;
-            index = self.cell(site, || {
-                scale_of(catalog, site).bytes(1, catalog[site].requested)
-            });
-            let state = &mut self.sites[site.index()];
-            let cell = &mut self.cells[index as usize];
-            if state.open_cell != index {
-                cell.below = state.open_cell;
-                state.open_cell = index;
-            }
-            cell.catch_up_with_peak(self.peaks);
-            cell.allocations += 1;
-            cell.open += 1;
-            let before = self.level.live_bytes;
-            self.level.live_bytes = before.saturating_add(cell.size);
-            if let Some(crossings) = &mut self.crossings {
-                crossings.rise(before, self.level.live_bytes);
-            }
-            if self.level.live_bytes > self.level.peak_bytes {
-                self.flush_ledger();
-                self.level.peak_bytes = self.level.live_bytes;
-                self.peaks += 1;
-            }
-            if let Some(highest) = self.timeline.last_mut() {
-                *highest = self.level.live_bytes.max(*highest);
-            }
-        } else if event.time >= selector.range.end {
-            state.after_slice += 1;
-        } else {
-            state.before_slice += 1;
-        }
+        let index = self.add_blocks(catalog, selector, event, site, 1);
         self.level.newest_block = Some(address.unwrap_or(site.0.into()));
         if let Some(address) = address {
             self.blocks.insert(address, (index, event.time));
         }
+    }
+
+    /// Whether the blocks that `event` allocates at `site` go into a cell.
+    #[inline]
+    fn is_counted(
+        &self,
+        catalog: &Catalog,
+        selector: &mut EventSelector<'_>,
+        event: &Event<'_>,
+        site: SiteId,
+    ) -> bool {
+        let is_carried = !self.is_in_slice && !self.options.born_in_slice;
+        self.sites[site.index()].is_selected
+            && (is_carried || selector.range.contains(event.time))
+            && selector.wants_kind(event.kind)
+            && (selector.filter.condition.is_none()
+                || meets_condition(catalog, selector, event, &catalog[site]))
+    }
+
+    /// Adds live blocks to `site`. Returns their cell, or `NONE` if they are not counted.
+    #[inline(always)]
+    fn add_blocks(
+        &mut self,
+        catalog: &Catalog,
+        selector: &mut EventSelector<'_>,
+        event: &Event<'_>,
+        site: SiteId,
+        blocks: u64,
+    ) -> u32 {
+        if !self.is_counted(catalog, selector, event, site) {
+            let state = &mut self.sites[site.index()];
+            match event.time >= selector.range.end {
+                true => state.after_slice += blocks,
+                false => state.before_slice += blocks,
+            }
+            return NONE;
+        }
+        self.kind = event.kind;
+        let index = self.cell(catalog, site);
+        let state = &mut self.sites[site.index()];
+        let cell = &mut self.cells[index as usize];
+        if state.open_cell != index {
+            cell.below = state.open_cell;
+            state.open_cell = index;
+        }
+        cell.catch_up_with_peak(self.peaks);
+        cell.allocations += blocks;
+        cell.open += blocks;
+        let before = self.level.live_bytes;
+        self.level.live_bytes = before.saturating_add(cell.size.saturating_mul(blocks));
+        if let Some(crossings) = &mut self.crossings {
+            crossings.rise(before, self.level.live_bytes, 1);
+        }
+        if self.level.live_bytes > self.level.peak_bytes {
+            self.flush_ledger();
+            self.level.peak_bytes = self.level.live_bytes;
+            self.peaks += 1;
+        }
+        if let Some(highest) = self.timeline.last_mut() {
+            *highest = self.level.live_bytes.max(*highest);
+        }
+        index
     }
 
     /// Adds the state of the sites that the reader has interned since the last call.
@@ -365,7 +395,7 @@ impl HeapAggregator {
         self.has_fine_times = catalog.has_times && !catalog.has_coarse_times;
         self.has_lifetimes |= catalog.describes_churn;
         self.short_lived.resize(catalog.sites.len(), 0);
-        if let interval @ 1.. = sample_interval(catalog) {
+        if let interval @ 1.. = catalog.heap_interval() {
             self.crossings
                 .get_or_insert_with(|| LevelCrossings::new(interval));
         }
@@ -373,14 +403,14 @@ impl HeapAggregator {
             .map(SiteId)
             .zip(&catalog.sites[self.sites.len()..])
         {
-            let is_wanted = selector.filter.event.is_some()
-                || &catalog.strings[site.allocator] != MAPPING_ALLOCATOR;
+            let is_wanted = selector.filter.event.is_some() || !catalog.is_mapping(site);
             self.sites.push(SiteState {
                 is_selected: is_wanted
                     && selector.wants_thread_and_cpu(catalog, site.thread, site.cpu),
                 newest_cell: NONE,
                 open_cell: NONE,
                 after_slice: 0,
+                abandoned_after_slice: 0,
                 before_slice: 0,
             });
             if let Some(pid) = catalog[site.thread].pid {
@@ -394,10 +424,9 @@ impl HeapAggregator {
     #[cold]
     fn abandon(&mut self, pid: Option<u32>) {
         self.flush_ledger();
-        for site in pid
-            .and_then(|pid| self.by_process.remove(&pid))
-            .unwrap_or_default()
-        {
+        // A later process may have the same pid, and with it the same sites.
+        let sites = pid.and_then(|pid| self.by_process.get(&pid));
+        for site in sites.cloned().unwrap_or_default() {
             let mut index = std::mem::replace(&mut self.sites[site.index()].open_cell, NONE);
             while let Some(cell) = self.cells.get_mut(index as usize) {
                 cell.catch_up_with_peak(self.peaks);
@@ -412,7 +441,13 @@ impl HeapAggregator {
 
     /// The index of the cell of `site` for the latest bin, which is created if there is none.
     #[inline]
-    fn cell(&mut self, site: SiteId, size: impl FnOnce() -> u64) -> u32 {
+    fn cell(&mut self, catalog: &Catalog, site: SiteId) -> u32 {
+        let about = &catalog[site];
+        self.cell_of_size(site, || catalog.scale_of(about).bytes(1, about.requested))
+    }
+
+    #[inline]
+    fn cell_of_size(&mut self, site: SiteId, size: impl FnOnce() -> u64) -> u32 {
         let bin = self.bin();
         let newest = &mut self.sites[site.index()].newest_cell;
         if self
@@ -445,10 +480,19 @@ impl HeapAggregator {
         selector: &EventSelector<'_>,
     ) {
         self.flush_site(site);
-        let Some(state) = self.sites.get_mut(site.index()) else {
+        if site.index() >= self.sites.len() {
             self.unmatched_frees += 1;
             return;
-        };
+        }
+        let (cell, _) = self.take_newest(site, 1);
+        self.release(cell, site.0.into(), lifetime, time, selector);
+    }
+
+    /// Finds the newest live blocks of `site` that are in one place, up to `most` of them. Returns
+    /// their cell and their number. If they have no cell, they are forgotten here.
+    #[inline]
+    fn take_newest(&mut self, site: SiteId, most: u64) -> (u32, u64) {
+        let state = &mut self.sites[site.index()];
         while let Some(cell) = self
             .cells
             .get(state.open_cell as usize)
@@ -456,17 +500,19 @@ impl HeapAggregator {
         {
             state.open_cell = cell.below;
         }
-        let mut cell = NONE;
-        if state.after_slice > 0 {
-            state.after_slice -= 1;
-        } else if state.open_cell != NONE {
-            cell = state.open_cell;
+        let uncounted = if state.after_slice > 0 {
+            &mut state.after_slice
+        } else if let Some(cell) = self.cells.get(state.open_cell as usize) {
+            return (state.open_cell, cell.open.min(most));
         } else if state.before_slice > 0 {
-            state.before_slice -= 1;
+            &mut state.before_slice
         } else {
-            self.unmatched_frees += 1;
-        }
-        self.release(cell, site.0.into(), lifetime, time, selector);
+            self.unmatched_frees += most;
+            return (NONE, most);
+        };
+        let count = most.min(*uncounted);
+        *uncounted -= count;
+        (NONE, count)
     }
 
     /// The lifetime of a block that is known by its address.
@@ -483,7 +529,7 @@ impl HeapAggregator {
     #[inline]
     fn release(
         &mut self,
-        mut index: u32,
+        index: u32,
         block: u64,
         lifetime: Lifetime,
         time: u64,
@@ -494,22 +540,7 @@ impl HeapAggregator {
             .newest_block
             .take_if(|newest| *newest == block)
             .is_some();
-        if index == NONE {
-            return;
-        } else if self.options.by_lifetime {
-            index = self.move_to_lifetime(index, lifetime);
-        }
-        let cell = &mut self.cells[index as usize];
-        cell.catch_up_with_peak(self.peaks);
-        cell.open -= 1;
-        if cell.carried == 0 {
-            cell.temporary += u64::from(is_temporary);
-            cell.short_lived += u64::from(lifetime.is_short());
-        }
-        match time < selector.range.end {
-            true => self.lower_level(index, 1),
-            false => cell.freed_after_slice += 1,
-        }
+        self.release_blocks(index, 1, lifetime, is_temporary, time >= selector.range.end);
     }
 
     /// Takes some `blocks` of the cell `index` out of the live bytes, in the latest bin.
@@ -535,7 +566,7 @@ impl HeapAggregator {
             }
             self.releases[cell.release as usize].blocks += blocks;
         } else {
-            let now = self.cell(site, || size);
+            let now = self.cell_of_size(site, || size);
             self.cells[now as usize].frees_in_bin += blocks;
         }
         self.level.live_bytes = self
@@ -545,37 +576,18 @@ impl HeapAggregator {
     }
 }
 
-/// The mean bytes between the samples of a log of calls, or 0 if it has every call.
-fn sample_interval(catalog: &Catalog) -> u64 {
-    catalog
-        .sampling
-        .as_ref()
-        .filter(|sampling| sampling.unit == "bytes")
-        .map_or(0, |sampling| sampling.period)
-}
-
-/// How to scale up the counts of a site in a sampled log. Mappings are never sampled.
-fn scale_of(catalog: &Catalog, site: SiteId) -> SamplingScale {
-    let site = &catalog[site];
-    let is_mapping = &catalog.strings[site.allocator] == MAPPING_ALLOCATOR;
-    SamplingScale::new(
-        site.requested,
-        if is_mapping {
-            0
-        } else {
-            sample_interval(catalog)
-        },
-    )
-}
-
 /// Whether an allocation meets the filter's condition. Whatever its payload has, it also has the
-/// requested size as `size`, `len` and `req_len`, and any known usable size as `alloc_len`.
+/// requested size as `size`, `len` and `req_len`, and any known usable size as `alloc_len`. The
+/// sizes in a pool are not known.
 fn meets_condition(
     catalog: &Catalog,
     selector: &mut EventSelector<'_>,
     event: &Event<'_>,
     site: &AllocationSite,
 ) -> bool {
+    if !site.part.is_whole() {
+        return false;
+    }
     let mut fields = catalog[event.kind].fields(event.payload);
     fields.extend(
         ["size", "len", "req_len"].map(|name| (name, FieldValue::Int(site.requested.into()))),

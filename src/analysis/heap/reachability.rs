@@ -50,7 +50,8 @@ impl HeapAggregator {
             }
         }
         for (site, counts) in &mut live {
-            counts.push((None, self.sites[site.index()].after_slice));
+            let state = &self.sites[site.index()];
+            counts.push((None, state.after_slice + state.abandoned_after_slice));
         }
         let mut paired = Vec::new();
         for group in &scan.blocks {
@@ -106,22 +107,23 @@ pub fn add_to_rows(paired: &[CellBlocks], rows: &mut [HeapRow]) -> RowLinks {
     {
         let row = &mut rows[index as usize];
         let bytes = count.saturating_mul(row.size);
+        let blocks = row.blocks(count);
         let mut found = HeapUsage::default();
         if let Reachability::Held(holder) = reachability {
             let usage = &mut row.usage;
-            usage.leaked_blocks = usage.leaked_blocks.saturating_sub(count);
+            usage.leaked_blocks = usage.leaked_blocks.saturating_sub(blocks);
             usage.leaked = usage.leaked.saturating_sub(bytes);
             usage.leaked_allocated = usage
                 .leaked_allocated
                 .saturating_sub(count.saturating_mul(row.usable_size));
-            (found.reachable_blocks, found.reachable) = (count, bytes);
+            (found.reachable_blocks, found.reachable) = (blocks, bytes);
             links.held.push(HeldBlocks {
                 row: index,
                 holder,
                 count,
             });
         } else {
-            (found.lost_blocks, found.lost) = (count, bytes);
+            (found.lost_blocks, found.lost) = (blocks, bytes);
         }
         row.usage = row.usage.plus(&found);
         if let Reachability::IndirectlyLost(head) = reachability {

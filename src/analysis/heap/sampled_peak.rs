@@ -74,9 +74,9 @@ impl LevelCrossings {
         self.differences.clear();
     }
 
-    pub fn rise(&mut self, from: u64, to: u64) {
-        *self.differences.entry(self.level(from)).or_default() += 1;
-        *self.differences.entry(self.level(to)).or_default() -= 1;
+    pub fn rise(&mut self, from: u64, to: u64, times: u64) {
+        *self.differences.entry(self.level(from)).or_default() += times as i64;
+        *self.differences.entry(self.level(to)).or_default() -= times as i64;
     }
 
     /// How much of the `highest` estimate is likely to be chance, given the `noise` in it that is

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::analysis::{Bins, Cohort, HeapHistory, PeakMargins, ResidentMemory, WeightSum};
 use crate::diagnostics::{EmptyReason, MissingData};
+use crate::model::sums::SitePart;
 use crate::model::{AllocatorModel, HeapWeight, HolderId, Lifetime, RecorderFamily, StrId, Weight};
 
 /// What became of some allocations. `allocations`, `temporary`, `short_lived` and the fields that
@@ -164,10 +165,11 @@ impl HeapHistory {
     /// its bytes are scaled up but its numbers of blocks are not.
     #[inline]
     pub fn usage(&self, cohort: &Cohort) -> HeapUsage {
+        let blocks_each = u64::from(self.sizes[cohort.site as usize].part.counts_blocks());
         HeapUsage {
-            allocations: cohort.allocations,
-            temporary: cohort.temporary,
-            short_lived: cohort.short_lived,
+            allocations: cohort.allocations * blocks_each,
+            temporary: cohort.temporary * blocks_each,
+            short_lived: cohort.short_lived * blocks_each,
             copied: cohort
                 .allocations
                 .saturating_mul(self.sizes[cohort.site as usize].copied),
@@ -203,6 +205,15 @@ pub struct HeapRow {
     pub holder: Option<HolderId>,
     /// In a view by lifetime, that of the blocks. It is unknown for those that were never freed.
     pub lifetime: Lifetime,
+    /// The sizes mean nothing unless the site is a whole one.
+    pub part: SitePart,
+}
+
+impl HeapRow {
+    /// How many real blocks `count` of its site's are.
+    pub fn blocks(&self, count: u64) -> u64 {
+        count * u64::from(self.part.counts_blocks())
+    }
 }
 
 /// What is known about an input's heap as a whole, including which weights it can give.

@@ -170,7 +170,7 @@ impl HeapWeights {
             (site.usage.reachable_blocks, site.usage.reachable) = (0, 0);
             let row = HeapRow {
                 usage: HeapUsage {
-                    reachable_blocks: held.count,
+                    reachable_blocks: site.blocks(held.count),
                     reachable: held.count.saturating_mul(site.size),
                     ..HeapUsage::default()
                 },

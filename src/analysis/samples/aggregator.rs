@@ -60,6 +60,10 @@ impl Analysis for EventAggregator {
         self.labels.is_some()
     }
 
+    fn needs_whole_events(&self) -> bool {
+        self.labels.is_some() || self.counted == EventWeight::Latency
+    }
+
     #[inline(always)]
     fn event(
         &mut self,
@@ -192,9 +196,13 @@ impl EventAggregator {
         let is_running = self.counted == EventWeight::Wall
             && matches!(event.meaning, Meaning::Plain)
             && selector.filter.slower_than.is_none();
-        is_running
-            .then(|| time_on_cpu(&catalog[event.kind], event.period))
-            .flatten()
+        let samples = if kind.unit == Unit::NANOSECONDS {
+            1
+        } else {
+            event.count
+        };
+        let time = is_running.then(|| time_on_cpu(kind, event.period))??;
+        Some(time.saturating_mul(samples))
     }
 
     /// The weight of a sample under `latency`: its time on the CPU, divided by the number of
@@ -391,7 +399,7 @@ fn span_row(span: &Span, part: TimeRange) -> StackRow {
         name,
         switch,
         is_span: true,
-        hits: 1,
+        hits: span.summed.unwrap_or(1),
         weight: part.length(),
         time: part.start,
     }
@@ -407,12 +415,13 @@ fn add_span(counter: &mut StackCounter, span: &Span, part: Option<TimeRange>) {
 /// wait reason, the time from the wake-up until the thread ran again is a row of its own.
 fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: StackRow, detail: WaitDetail) {
     if span.class == SpanClass::Preempted {
-        return counter.add(
+        return counter.add_waits(
             row,
             WaitKey {
                 phase: ThreadPhase::Ready,
                 ..WaitKey::default()
             },
+            span.summed.is_none(),
         );
     }
     let attribution = span.attribution.as_deref().copied().unwrap_or_default();
@@ -432,16 +441,17 @@ fn add_attributed(counter: &mut WaitCounter, span: &Span, mut row: StackRow, det
             weight: end - time,
             ..row
         };
-        counter.add(
+        counter.add_waits(
             ready,
             WaitKey {
                 phase: ThreadPhase::Ready,
                 ..key
             },
+            span.summed.is_none(),
         );
         row.weight = time - row.time;
     }
-    counter.add(row, key);
+    counter.add_waits(row, key, span.summed.is_none());
 }
 
 /// The nanoseconds of CPU time that a sample stands for, if its kind of event has periods in

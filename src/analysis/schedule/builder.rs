@@ -40,12 +40,24 @@ impl Analysis for ScheduleBuilder {
         }
     }
 
+    fn needs_whole_events(&self) -> bool {
+        true
+    }
+
     fn event(
         &mut self,
         catalog: &Catalog,
         selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Result<()> {
+        let is_sum = event.time < catalog.summed_until()
+            && matches!(
+                event.meaning,
+                Meaning::Plain | Meaning::StoredSpans(_) | Meaning::SummedBlocks(..)
+            );
+        if is_sum {
+            return Ok(());
+        }
         let is_wake = matches!(event.meaning, Meaning::Wake(_) | Meaning::WakeFrom(..));
         self.has_wakes |= is_wake;
         let is_timed = catalog.conventions.clock.is_running_at(event.time);
@@ -325,7 +337,7 @@ impl ScheduleBuilder {
                 .retain(|sample| is_clock[sample.location.kind.index()]);
         }
         let mut extent = selector.extent();
-        if selector.filter.slice.is_whole() {
+        if selector.filter.slice.is_whole() && catalog.summed_steps.is_empty() {
             // The first threads start and switch before anything is sampled.
             extent.start = self
                 .tracks

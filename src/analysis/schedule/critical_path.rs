@@ -6,9 +6,9 @@
 
 use super::waiters::Waiters;
 use super::{Pause, PauseKind, Schedule, ThreadStart, TrackId, TrackTime};
-use crate::analysis::span::Waker;
+
 use crate::analysis::waits::wait_counter::ThreadPhase;
-use crate::model::{Catalog, TimeRange};
+use crate::model::{Catalog, TimeRange, Waker};
 
 /// A wait for an exit is matched against at most this many of the threads that ended last before
 /// the waiter resumed.

@@ -4,8 +4,9 @@ use super::builder::ScheduleBuilder;
 use super::critical_path::{CriticalSegment, WaitClassifier, WaitDependency, critical_path};
 use super::{Pause, Schedule};
 use crate::analysis::testing::{Random, TestInput};
-use crate::analysis::{Driver, EventFilter, RowDetail, ThreadPhase, Waker, critical_path_rows};
-use crate::model::{Meaning, SwitchReason, TimeRange, Weight};
+use crate::analysis::{Driver, EventFilter, RowDetail, ThreadPhase, critical_path_rows};
+
+use crate::model::{Meaning, SwitchReason, TimeRange, Waker, Weight};
 
 /// Takes every wake-up to be its thread's own, and every wait to have this dependency.
 struct FixedClassifier(WaitDependency);

@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use crate::analysis::span::{LockUse, Span, WaitAttribution, WakeEvent, Waker};
-use crate::model::{Catalog, Event, LockId, Map, Meaning, SpanClass, StackId};
+use crate::analysis::span::{Span, WaitAttribution, WakeEvent};
+use crate::model::{Catalog, Event, LockId, LockUse, Map, Meaning, SpanClass, StackId, Waker};
 
 /// A thread can be woken while it is still on its way to sleep. A wake-up that comes less than this
 /// long before a wait is seen to begin may therefore be the one that ends it.

@@ -5,9 +5,9 @@
 //! with its length, so the caught waits are a fair sample of the time. A missed wait is given the
 //! stack and the lock of its thread's latest caught wait of about the same length.
 
-use crate::analysis::span::{LockUse, Span};
+use crate::analysis::span::Span;
 use crate::diagnostics::{AnalysisNotice, Warning};
-use crate::model::{Catalog, KindId, Map, SpanClass, StackId};
+use crate::model::{Catalog, KindId, LockUse, Map, SpanClass, StackId};
 
 /// Waits are classed by length, in powers of two from a microsecond up.
 const LENGTH_CLASSES: usize = 24;

@@ -8,7 +8,7 @@ use super::switches::SwitchTracker;
 use crate::analysis::EventSelector;
 use crate::analysis::span::{Span, WaitAttribution};
 use crate::diagnostics::Warning;
-use crate::model::{Catalog, Event};
+use crate::model::{Catalog, Event, Meaning};
 
 /// Finds every span, whether or not it passes the filter.
 #[derive(Default)]
@@ -36,6 +36,10 @@ impl SpanFinder {
         selector: &mut EventSelector<'_>,
         event: &Event<'_>,
     ) -> Option<Span> {
+        if let Meaning::StoredSpans(stored) = event.meaning {
+            let is_wanted = selector.filter.pairs.is_empty() && selector.filter.condition.is_none();
+            return is_wanted.then(|| Span::stored(event, stored, self.attributor.is_some()));
+        }
         let switched = self.switches.event(catalog, selector, event);
         let mut span = self.pairer.event(catalog, selector, event).or(switched);
         if let Some(attributor) = &mut self.attributor {
@@ -135,6 +139,10 @@ impl SelectedSpans {
         span: Span,
     ) -> Option<Span> {
         if selector.range.clip(span.time).is_none() || !selector.wants_span(catalog, &span) {
+            return None;
+        }
+        // The length of a sum says nothing of the lengths of its spans.
+        if span.summed.is_some() && selector.filter.slower_than.is_some() {
             return None;
         }
         self.slow

@@ -1,9 +1,9 @@
 //! Adds up waits by stack, while keeping their locks and their wakers apart.
 
 use crate::analysis::row::StackRowKey;
-use crate::analysis::span::{LockUse, WaitAttribution, Waker};
+use crate::analysis::span::WaitAttribution;
 use crate::analysis::{RowDetail, StackRow, TimeDetail};
-use crate::model::{Map, SpanClass, StackId};
+use crate::model::{LockUse, Map, SpanClass, StackId, Waker};
 
 /// What a thread was doing for the time that a row counts.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -88,7 +88,12 @@ impl WaitCounter {
         }
     }
 
-    pub fn add(&mut self, mut row: StackRow, wait: WaitKey) {
+    pub fn add(&mut self, row: StackRow, wait: WaitKey) {
+        self.add_waits(row, wait, true);
+    }
+
+    /// `is_one_wait` says that the row is not a sum already.
+    pub fn add_waits(&mut self, mut row: StackRow, wait: WaitKey, is_one_wait: bool) {
         let mut index = self.rows.len();
         if self.detail.times == TimeDetail::Summed {
             row = self.detail.coarsen(row);
@@ -114,7 +119,9 @@ impl WaitCounter {
         let sum = &mut self.rows[index];
         sum.hits = sum.hits.saturating_add(row.hits);
         sum.weight = sum.weight.saturating_add(row.weight);
-        self.waits[index].longest = self.waits[index].longest.max(row.weight);
+        if is_one_wait {
+            self.waits[index].longest = self.waits[index].longest.max(row.weight);
+        }
     }
 
     /// Appends the rows of `other` whose keys pass `is_wanted`.

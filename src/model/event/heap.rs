@@ -1,6 +1,9 @@
 //! What heap events carry, and how sampled allocations are scaled. The heap recorder, the readers
 //! and the heap analysis must agree on these.
 
+use crate::model::AllocationSite;
+use crate::model::sums::SitePart;
+
 /// Which layer logged an allocation. Some inputs log one block twice: at the entry point that the
 /// program called, and in the allocator below it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -55,25 +58,53 @@ pub fn blocks_per_sample(size: u64, interval: u64) -> f64 {
     }
 }
 
-/// Scales the counts of one site's sampled blocks up to estimates of all its blocks. It holds the
-/// factor, or `None` if every block was recorded.
+/// Scales the counts of one site's sampled blocks up to estimates of all its blocks. Each factor is
+/// `None` if it is 1.
 #[derive(Clone, Copy)]
-pub struct SamplingScale(Option<f64>);
+pub struct SamplingScale {
+    blocks: Option<f64>,
+    bytes: Option<f64>,
+}
 
 impl SamplingScale {
-    pub fn new(size: u64, interval: u64) -> Self {
-        Self((interval != 0).then(|| blocks_per_sample(size, interval)))
+    /// A pool in a sampled heap counts its blocks in this many parts, since a sample seldom stands
+    /// for a whole number of them.
+    const PARTS_OF_BLOCK: f64 = 1024.0;
+
+    pub fn of_site(site: &AllocationSite, interval: u64) -> Self {
+        let factor = (interval != 0).then(|| blocks_per_sample(site.requested, interval));
+        let (blocks, bytes) = match site.part {
+            SitePart::Whole => (factor, factor),
+            SitePart::Count => (factor.map(|_| Self::PARTS_OF_BLOCK.recip()), None),
+            SitePart::RequestedBytes | SitePart::SpareBytes | SitePart::CopiedBytes => {
+                (Some(0.0), None)
+            }
+        };
+        Self { blocks, bytes }
+    }
+
+    /// What one block of the whole site `site`, which has this scale, adds to each part of a pool.
+    pub fn pool_shares(self, site: &AllocationSite) -> [(SitePart, u64); 4] {
+        let count = |factor: f64| (factor * Self::PARTS_OF_BLOCK).round() as u64;
+        let requested = self.bytes(1, site.requested);
+        let usable = self.bytes(1, site.allocated.unwrap_or(0));
+        [
+            (SitePart::Count, self.blocks.map_or(1, count)),
+            (SitePart::RequestedBytes, requested),
+            (SitePart::SpareBytes, usable.saturating_sub(requested)),
+            (SitePart::CopiedBytes, site.copied),
+        ]
     }
 
     /// The number of blocks that `count` sampled blocks stand for.
     pub fn blocks(self, count: u64) -> u64 {
-        self.0
+        self.blocks
             .map_or(count, |factor| (count as f64 * factor).round() as u64)
     }
 
     /// The bytes that `count` blocks of `size` stand for.
     pub fn bytes(self, count: u64, size: u64) -> u64 {
-        self.0.map_or(count.saturating_mul(size), |factor| {
+        self.bytes.map_or(count.saturating_mul(size), |factor| {
             count.saturating_mul((size as f64 * factor).round() as u64)
         })
     }

@@ -26,12 +26,24 @@ pub struct DataAddress {
 }
 
 /// What kind of object a lock is, as far as the way in which a thread waits for it shows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum LockKind {
     Mutex,
     Condition,
     /// The thread waits for another thread to end.
     Join,
+}
+
+impl LockKind {
+    /// Files store a kind as its index here.
+    pub const ALL: [Self; 3] = [Self::Mutex, Self::Condition, Self::Join];
+}
+
+/// The lock that a wait was for, and the kind of lock that the wait used it as, if known.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LockUse {
+    pub lock: LockId,
+    pub kind: Option<LockKind>,
 }
 
 /// One thread of a deadlock, with the lock that it waits for.

@@ -13,17 +13,18 @@ mod name;
 mod payload;
 mod scan;
 
-pub use cpu_context::CpuContext;
+pub use cpu_context::{CpuContext, Waker};
 pub use heap::{
     AllocationLayer, HeapTotals, MAPPING_ALLOCATOR, SamplingScale, SnapshotPart, blocks_per_sample,
 };
 pub use kind::EventKind;
 pub use lifetime::Lifetime;
-pub use lock::{DataAddress, DeadlockWait, Lock, LockId, LockKind, Locks};
+pub use lock::{DataAddress, DeadlockWait, Lock, LockId, LockKind, LockUse, Locks};
 pub use name::EventName;
 pub use payload::{Decode, FieldValue};
 pub use scan::{HeapScan, Holder, HolderId, Reachability, ScannedBlocks};
 
+use super::sums::{BlockChange, StoredSpans};
 use super::{Catalog, KindId, SiteId, StackId, StrId, ThreadId};
 
 /// The CPU number of an event whose input does not say where it happened.
@@ -151,6 +152,10 @@ pub enum Meaning<'a> {
     /// One block from this site was freed. The input does not say which, but may say how long it
     /// lived.
     FreeFromSite(SiteId, Lifetime),
+    /// This many blocks of this site had this change, at some times in a summed step.
+    SummedBlocks(SiteId, BlockChange, u64),
+    /// Calls or waits from the summed past of a recording.
+    StoredSpans(&'a StoredSpans),
     /// The totals that a heap profile or snapshot has for the event's stack.
     Heap(&'a HeapTotals),
     /// A network frame. If `ether_type` is given, `bytes` has no Ethernet header. `repeat` marks a
@@ -162,6 +167,54 @@ pub enum Meaning<'a> {
     },
 }
 
+impl Meaning<'_> {
+    /// The same meaning, unless it borrows from the reader.
+    pub fn detached(self) -> Option<Meaning<'static>> {
+        Some(match self {
+            Self::Heap(_) | Self::StoredSpans(_) | Self::Packet { .. } => return None,
+            Self::Plain => Meaning::Plain,
+            Self::SummedBlocks(site, change, count) => Meaning::SummedBlocks(site, change, count),
+            Self::Enter(name, class) => Meaning::Enter(name, class),
+            Self::Leave(name, class) => Meaning::Leave(name, class),
+            Self::CompleteSpan(name, class) => Meaning::CompleteSpan(name, class),
+            Self::Deschedule { why, next } => Meaning::Deschedule { why, next },
+            Self::SwitchOut(why) => Meaning::SwitchOut(why),
+            Self::SwitchIn => Meaning::SwitchIn,
+            Self::ThreadEnd => Meaning::ThreadEnd,
+            Self::Wake(thread) => Meaning::Wake(thread),
+            Self::WakeFrom(context, thread) => Meaning::WakeFrom(context, thread),
+            Self::ProcessEnd => Meaning::ProcessEnd,
+            Self::HeapSeen => Meaning::HeapSeen,
+            Self::RecordingEdge => Meaning::RecordingEdge,
+            Self::WasBlocked => Meaning::WasBlocked,
+            Self::Fork(child) => Meaning::Fork(child),
+            Self::LockWait { call, lock, sort } => Meaning::LockWait { call, lock, sort },
+            Self::LockRelease {
+                call,
+                lock,
+                has_callers,
+            } => Meaning::LockRelease {
+                call,
+                lock,
+                has_callers,
+            },
+            Self::RunQueueLength(load) => Meaning::RunQueueLength(load),
+            Self::Alloc {
+                site,
+                address,
+                layer,
+            } => Meaning::Alloc {
+                site,
+                address,
+                layer,
+            },
+            Self::FoundBlocks(site) => Meaning::FoundBlocks(site),
+            Self::Free(address) => Meaning::Free(address),
+            Self::FreeFromSite(site, lifetime) => Meaning::FreeFromSite(site, lifetime),
+        })
+    }
+}
+
 /// Why a thread leaves its CPU.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SwitchReason {
@@ -170,8 +223,13 @@ pub enum SwitchReason {
     Dead,
 }
 
+impl SwitchReason {
+    /// Files store a reason as its index here.
+    pub const ALL: [Self; 3] = [Self::Blocked, Self::Preempted, Self::Dead];
+}
+
 /// What the time in a span was spent on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SpanClass {
     Call,
     Wait,
@@ -182,6 +240,15 @@ pub enum SpanClass {
 }
 
 impl SpanClass {
+    /// Files store a class as its index here.
+    pub const ALL: [Self; 5] = [
+        Self::Call,
+        Self::Wait,
+        Self::Preempted,
+        Self::Lock,
+        Self::Idle,
+    ];
+
     /// The name that reports give to a span of this class between two context switches.
     pub fn off_cpu_name(self) -> &'static str {
         if self == Self::Preempted {

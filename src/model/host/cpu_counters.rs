@@ -64,6 +64,17 @@ pub struct CounterReading {
     pub total: CpuTime,
     /// The threads that are new, that have run, or that are seen for the last time.
     pub threads: Vec<ThreadCounters>,
+    /// Present if this reading stands for many, which a recording of fixed size has summed.
+    pub summed: Option<SummedTimes>,
+}
+
+/// What only the single readings could tell of the time since the reading before, in nanoseconds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct SummedTimes {
+    /// The time in which no thread ran or was ready to.
+    pub waiting: u64,
+    /// The time for which threads were ready to run, including those that no reading found.
+    pub runnable: u64,
 }
 
 const WORDS_PER_THREAD: usize = 5;
@@ -81,21 +92,35 @@ impl CounterReading {
         });
         let words = [self.total.user, self.total.kernel]
             .into_iter()
+            .chain(
+                self.summed
+                    .iter()
+                    .flat_map(|one| [one.waiting, one.runnable]),
+            )
             .chain(of_threads);
         Attachment {
             pid: 0,
             time: self.time,
-            kind: AttachmentKind::CpuCounters,
+            kind: match self.summed {
+                Some(_) => AttachmentKind::SummedCounters,
+                None => AttachmentKind::CpuCounters,
+            },
             bytes: words.flat_map(u64::to_le_bytes).collect(),
         }
     }
 
     /// `None` if the attachment is of another kind, or does not have the length of a reading.
     pub fn from_attachment(attachment: &Attachment) -> Option<Self> {
-        let (AttachmentKind::CpuCounters, ([user, kernel, of_threads @ ..], [])) =
-            (attachment.kind, attachment.bytes.as_chunks())
-        else {
+        let ([user, kernel, rest @ ..], []) = attachment.bytes.as_chunks() else {
             return None;
+        };
+        let (summed, of_threads) = match (attachment.kind, rest) {
+            (AttachmentKind::CpuCounters, _) => (None, rest),
+            (AttachmentKind::SummedCounters, [waiting, runnable, rest @ ..]) => {
+                let [waiting, runnable] = [*waiting, *runnable].map(u64::from_le_bytes);
+                (Some(SummedTimes { waiting, runnable }), rest)
+            }
+            _ => return None,
         };
         let (threads, []) = of_threads.as_chunks::<WORDS_PER_THREAD>() else {
             return None;
@@ -117,6 +142,7 @@ impl CounterReading {
                 kernel: u64::from_le_bytes(*kernel),
             },
             threads: threads.iter().map(thread).collect(),
+            summed,
         })
     }
 }

@@ -7,7 +7,7 @@ mod subject;
 
 use std::sync::Arc;
 
-pub use cpu_counters::{CounterReading, CpuTime, ThreadCounters};
+pub use cpu_counters::{CounterReading, CpuTime, SummedTimes, ThreadCounters};
 pub use guest::{Guest, GuestModule, GuestSymbol};
 pub use packed::{PackManifest, PackedFile, PackedFiles, ReplacedFile};
 pub use subject::{DeadlockedThread, RecordedSubject, SnapshotFacts};
@@ -68,10 +68,12 @@ pub enum AttachmentKind {
     CpuCounters = 8,
     /// A JSON list of cycles of [`DeadlockedThread`], for the pid 0.
     Deadlocks = 9,
+    /// A [`CounterReading`] that stands for many, for the pid 0.
+    SummedCounters = 10,
 }
 
 impl AttachmentKind {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::CommandLine,
         Self::Resident,
         Self::PerfMap,
@@ -81,6 +83,7 @@ impl AttachmentKind {
         Self::Subject,
         Self::CpuCounters,
         Self::Deadlocks,
+        Self::SummedCounters,
     ];
 }
 
@@ -108,6 +111,11 @@ impl Host {
         self.attachments.extend(attachments);
         self.attachments
             .sort_by_key(|attachment| (attachment.pid, attachment.time));
+    }
+
+    #[cfg(all(feature = "cli", target_os = "linux"))]
+    pub fn take_attachments(&mut self) -> Vec<Attachment> {
+        std::mem::take(&mut self.attachments)
     }
 
     /// The attachments of all processes, sorted by pid and then by time.
@@ -141,11 +149,8 @@ impl Host {
 
     /// The time of the last of those readings, with which a finished recording ends.
     pub fn last_counter_time(&self) -> Option<u64> {
-        let mut all = self.attachments.iter();
-        Some(
-            all.rfind(|one| one.kind == AttachmentKind::CpuCounters)?
-                .time,
-        )
+        let mut latest_first = self.attachments.iter().rev();
+        Some(latest_first.find_map(CounterReading::from_attachment)?.time)
     }
 
     /// The source file that a pack has for a path in the recording.

@@ -2,11 +2,12 @@
 //! symbols, so this file tells it what each wait depended on.
 
 use crate::analysis::{
-    CriticalSegment, Pause, Schedule, ThreadPhase, WaitClassifier, WaitDependency, WaitKey, Waker,
+    CriticalSegment, Pause, Schedule, ThreadPhase, WaitClassifier, WaitDependency, WaitKey,
     WeightedRows, critical_path, critical_path_rows,
 };
+
 use crate::diagnostics::AnalysisNotice;
-use crate::model::{Catalog, TimeRange};
+use crate::model::{Catalog, TimeRange, Waker};
 use crate::profile::View;
 use crate::profile::frames::classifier::{StackClassifier, WakeSource};
 use crate::profile::frames::wait_reasons::WaitReason;

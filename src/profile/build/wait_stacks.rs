@@ -10,9 +10,10 @@
 
 use super::source_weights::SourceWeights;
 use super::symbolized::{RowStacks, StackOutcome, SymbolizedStacks};
-use crate::analysis::{StackRow, ThreadPhase, WaitDetail, WaitKey, Waker};
+use crate::analysis::{StackRow, ThreadPhase, WaitDetail, WaitKey};
+
 use crate::diagnostics::Result;
-use crate::model::{Catalog, Map};
+use crate::model::{Catalog, Map, Waker};
 use crate::profile::frames::classifier::{StackClassifier, WakeSource};
 use crate::profile::frames::entries::{EntryId, EntryTable, WaitMarker};
 use crate::profile::frames::wait_reasons::WaitReason;

@@ -3,9 +3,10 @@
 
 use super::wait_reasons::{WaitHint, WaitReason, WakerHint};
 use super::{provenance, strip, wait_reasons};
-use crate::analysis::{ThreadPhase, WaitKey, Waker};
+use crate::analysis::{ThreadPhase, WaitKey};
+
 use crate::model::{
-    Addressing, Catalog, Code, CpuContext, FunctionId, GuestModule, LockKind, Map, StackId,
+    Addressing, Catalog, Code, CpuContext, FunctionId, GuestModule, LockKind, Map, StackId, Waker,
 };
 use crate::recording::Recording;
 

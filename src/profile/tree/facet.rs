@@ -3,6 +3,9 @@
 use crate::model::{Lifetime, StrId};
 use crate::profile::Profile;
 
+/// The number of the branch for the blocks whose sizes a recording of fixed size has merged.
+const MERGED_SIZES: u64 = u64::MAX - 1;
+
 /// Something that a level of a tree branches on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Facet {
@@ -45,6 +48,11 @@ impl Facet {
         let sample = profile.sample(index);
         let row = &profile.series.heap[index as usize];
         match self {
+            Self::Alignment | Self::UsableSize | Self::Requested | Self::Size
+                if !row.part.is_whole() =>
+            {
+                MERGED_SIZES
+            }
             Self::Allocator => row.allocator.0.into(),
             Self::Alignment => row.alignment,
             Self::UsableSize => row.usable_size,
@@ -72,6 +80,11 @@ impl Facet {
         };
         let (number, label) = match self {
             Self::Allocator => (0, known(&tables.strings[StrId(number as u32)])),
+            Self::Alignment | Self::UsableSize | Self::Requested | Self::Size
+                if number == MERGED_SIZES =>
+            {
+                (number, "[merged sizes]".to_owned())
+            }
             Self::Alignment => (number, format!("{number} alignment")),
             Self::UsableSize => (number, format!("{number} allocated")),
             Self::Requested => (number, format!("{number} requested")),

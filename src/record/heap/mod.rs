@@ -10,6 +10,7 @@
 //!    does that from `/proc`.
 //! 3. `process` reassembles stacks, and `live_allocations` matches frees with their blocks.
 //! 4. `packets` encodes the result, and `output` stores it as the payloads of samples.
+//!    Under `--keep`, `segments` says when those start afresh.
 //! 5. As a process ends, `scan` finds which of its blocks are lost. `forks` knows those that it has
 //!    inherited, and `older_blocks` finds those from before the recording.
 //! 6. `resident` sets each process's resident memory against its blocks.
@@ -26,7 +27,7 @@ mod live_allocations;
 mod new_writer;
 mod older_blocks;
 mod output;
-mod packets;
+pub(super) mod packets;
 mod polling;
 mod process;
 mod programs;
@@ -35,6 +36,7 @@ mod protocol;
 mod resident;
 mod ring_reader;
 mod scan;
+mod segments;
 mod shared_ring;
 mod tsc_clock;
 
@@ -113,6 +115,8 @@ pub struct HeapCollector {
     root_ended_at: Option<u64>,
     /// The names of the programs that ended with live blocks and without a scan, by cause.
     unscanned: BTreeMap<ScanObstacle, BTreeSet<String>>,
+    /// How many stacks and sites were left when the unused ones were last forgotten.
+    kept_definitions: usize,
 }
 
 /// Why a process's allocations stop being tracked.
@@ -219,6 +223,7 @@ impl HeapCollector {
             resident: ResidentWatch::default(),
             root_ended_at: None,
             unscanned: BTreeMap::new(),
+            kept_definitions: 0,
         })
     }
 
@@ -328,6 +333,7 @@ impl HeapCollector {
             .peek(&self.ring)
             .filter(|entry| !later.contains(&entry.cycles))
         {
+            self.end_full_segment(observer)?;
             let number = first.writer.number();
             let run_time = self.clock.time(first.cycles).min(time);
             if !self.processes.contains_key(&number) {
@@ -376,7 +382,8 @@ impl HeapCollector {
                 entry = next;
             }
         }
-        self.out.cut(observer, time).map(drop)
+        self.out.cut(observer, time)?;
+        self.end_full_segment(observer)
     }
 
     /// Handles an entry that is a note and not a call, or whose process is not known or has ended

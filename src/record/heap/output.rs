@@ -147,18 +147,17 @@ impl PacketOutput {
 
     /// Sends the unfinished packet, if there is one, as a sample.
     pub fn flush(&mut self, observer: &mut Observer<'_>) -> Result<()> {
-        let stamp = RecordStamp::new(TaskId::main(self.root), self.packets.start());
-        let Some(payload) = self.packets.take() else {
-            return Ok(());
-        };
-        observer.take(
-            stamp,
-            &SamplerRecord::Sample(SampleRecord {
+        for packet in self.packets.take() {
+            observer.note_steps(packet.step_bytes);
+            let sample = SampleRecord {
                 kind: self.kind,
                 period: 1,
-                payload,
+                payload: &packet.bytes,
                 ..SampleRecord::default()
-            }),
-        )
+            };
+            let stamp = RecordStamp::new(TaskId::main(self.root), packet.time);
+            observer.take(stamp, &SamplerRecord::Sample(sample))?;
+        }
+        Ok(())
     }
 }

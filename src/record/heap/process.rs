@@ -265,6 +265,14 @@ impl RecordedProcess {
         }
     }
 
+    /// Forgets what it knows of all but these stacks, whose numbers others may get.
+    pub fn keep_stacks(&mut self, stacks: &Set<u32>) {
+        self.allocators_stacks
+            .retain(|stack| stacks.contains(stack));
+        self.c_librarys_stacks
+            .retain(|stack| stacks.contains(stack));
+    }
+
     pub fn is_in_ring(&self, address: u64) -> bool {
         self.inherited
             .ring
@@ -365,7 +373,7 @@ impl RecordedProcess {
         let Some(frames) = stack.frames.get(..stack.count) else {
             return Ok(());
         };
-        if self.allocations.stack_number(hash).is_none() {
+        if !self.allocations.note_sent(hash) {
             // Noting the stack may record new mappings, which must come before the packet that uses
             // them.
             observer.note_stack(RecordStamp::new(task, packets.start()), frames)?;

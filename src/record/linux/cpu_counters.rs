@@ -124,6 +124,7 @@ impl CounterReader {
             time,
             total: totals.fold(self.departed, CpuTime::plus),
             threads,
+            summed: None,
         }
     }
 }

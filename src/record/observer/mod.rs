@@ -3,25 +3,25 @@
 
 mod binaries;
 mod jit;
+mod machine;
 mod sigbus;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::BufRead;
 
 use binaries::MappedBinaries;
 pub use binaries::{open_mapped_files, path_of};
 use jit::JitFiles;
+use machine::{KERNEL_START, host, kernel_start};
 
 use super::Notify;
 use super::linux::monitor::MonitorFeed;
 use super::linux::procfs::TaskStat;
-use super::linux::{clock, procfs, registers, runtimes};
+use super::linux::{procfs, registers, runtimes};
 use super::records::{
-    ContextSwitch, EventSpec, MmapRecord, REGISTER_MASK, RecordStamp, RecordingHost, SampleRecord,
-    SamplerRecord, StackCopy, StackFormat, TaskId,
+    ContextSwitch, EventSpec, MmapRecord, REGISTER_MASK, RecordStamp, SampleRecord, SamplerRecord,
+    StackCopy, StackFormat, TaskId,
 };
-use super::writer::{PerfDataWriter, RecordingLayout};
+use super::writer::{PerfDataWriter, RecordingLayout, RecordingOutput};
 use crate::diagnostics::{Gap, ProcessName, Result};
 use crate::input::shared::maps::MapsLine;
 use crate::input::{UserState, WalkedStack};
@@ -32,9 +32,6 @@ use crate::model::{
 use crate::snapshot::LoadedImage;
 use crate::symbols::{running_kernel_build_id, running_kernel_symbols};
 use crate::unwind::{continue_by_frame_pointers, walk_stack};
-
-/// The symbol by which readers tell where the kernel was.
-const KERNEL_START: &str = "_stext";
 
 /// Takes a sampler's records in time order, completes them, and passes them to the writer.
 pub struct Observer<'a> {
@@ -79,7 +76,7 @@ struct ObservedProcess {
 
 impl<'a> Observer<'a> {
     pub fn new(
-        out: &'a File,
+        out: RecordingOutput<'a>,
         kinds: Vec<EventSpec>,
         has_switches: bool,
         depth: Option<u16>,
@@ -244,6 +241,22 @@ impl<'a> Observer<'a> {
     pub fn end_round(&mut self) -> Result<()> {
         self.take_findings();
         self.writer.end_round()
+    }
+
+    /// See [`PerfDataWriter::note_steps`].
+    pub fn note_steps(&mut self, bytes: usize) {
+        self.writer.note_steps(bytes);
+    }
+
+    /// See [`PerfDataWriter::is_segment_full`].
+    #[inline]
+    pub fn is_segment_full(&self) -> bool {
+        self.writer.is_segment_full()
+    }
+
+    /// See [`PerfDataWriter::end_segment`].
+    pub fn end_segment(&mut self) -> Result<()> {
+        self.writer.end_segment()
     }
 
     /// Stores that a part of the program is missing from the recording.
@@ -556,24 +569,4 @@ fn follow_frames_in(copy: StackCopy<'_>) -> Vec<u64> {
     registers::follow_frame_pointers(copy.registers, usize::MAX, |address, size| {
         read(address, size).unwrap_or_default()
     })
-}
-
-/// Where the kernel's code starts, if this user may know.
-fn kernel_start() -> Option<u64> {
-    let mut lines = std::io::BufReader::new(File::open("/proc/kallsyms").ok()?)
-        .lines()
-        .map_while(std::io::Result::ok);
-    let line = lines.find(|line| line.split(' ').nth(2) == Some(KERNEL_START))?;
-    u64::from_str_radix(line.split(' ').next()?, 16).ok()
-}
-
-fn host() -> RecordingHost {
-    RecordingHost {
-        name: procfs::kernel_sysctl("hostname").unwrap_or_default(),
-        release: procfs::kernel_sysctl("osrelease").unwrap_or_default(),
-        clock: Some(clock::moment()),
-        command: std::env::args_os()
-            .map(|word| word.to_string_lossy().into_owned())
-            .collect(),
-    }
 }

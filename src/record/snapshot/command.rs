@@ -20,6 +20,7 @@ use crate::record::observer::Observer;
 use crate::record::records::{
     EventSpec, HeapResidency, RecordStamp, ResidentSize, SamplerRecord, TaskId,
 };
+use crate::record::writer::RecordingOutput;
 use crate::snapshot::{
     Allocators, FoundBlocks, HeapSnapshot, Memory, ResidentPages, ScanProgress, ScannedThread,
     UnpreparedProcess,
@@ -52,7 +53,7 @@ pub fn take(
         name: SNAPSHOT_EVENT.to_owned(),
         ..heap_event()
     };
-    let mut observer = Observer::new(out, vec![event], false, None)?;
+    let mut observer = Observer::new(RecordingOutput::File(out), vec![event], false, None)?;
     let before = RecordStamp::new(TaskId::main(pid), 0);
     let thread = SamplerRecord::Name {
         name: &name.name,

@@ -20,7 +20,7 @@ pub use settings::SamplerSettings;
 pub use target::{Target, TargetSpec, processes_named};
 
 use super::records::{EventSpec, RecordingHost, StackFormat};
-use super::writer::{PerfDataWriter, RecordingLayout};
+use super::writer::{PerfDataWriter, RecordingLayout, RecordingOutput};
 use crate::diagnostics::{Result, Warning};
 
 /// Records `target` into `out`, and returns how long its roots ran. `notify` is called at once with
@@ -46,7 +46,7 @@ pub fn record(
         StackFormat::Unwound,
     )];
     let mut writer = PerfDataWriter::new(
-        out,
+        RecordingOutput::File(out),
         RecordingLayout {
             kinds,
             has_switches: false,

@@ -232,6 +232,11 @@ pub fn name(out: &mut Vec<u8>, stamp: RecordStamp, name: &str, is_exec: bool) {
     );
 }
 
+/// Whether a name with these flags comes from `exec`.
+pub fn is_exec(misc: u16) -> bool {
+    misc & MISC_BIT_13 != 0
+}
+
 /// The part of a build id that perf.data has room for.
 pub fn truncated_build_id<'a>(mapping: &MmapRecord<'a>) -> &'a [u8] {
     &mapping.build_id[..mapping.build_id.len().min(20)]

@@ -1,44 +1,49 @@
-//! Writes the records of any sampler as a standard perf.data.
-//!
-//! The file stays readable if the recorder is killed or the disk fills up. It is laid out so:
-//!
-//! ```text
-//! header | event attributes | ids | copies of sections | failure note | records | sections
-//! ```
-//!
-//! The header gets the size of the records, and the feature sections are appended, only when the
-//! file is finished. Until then, readers use the copies.
+//! Writes the records of any sampler as a standard perf.data: straight into a `file`, or through
+//! the [keeper](super::keep) of a recording of fixed size.
 
 mod busiest;
 mod bytes;
-mod encode;
+pub mod encode;
+mod file;
 mod insert;
 mod sections;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{Seek, SeekFrom, Write};
-use std::ops::Range;
 
-use bytes::{MAX_RECORD_BYTES, PutFields};
-use encode::ATTR_BYTES;
+use bytes::MAX_RECORD_BYTES;
+pub use bytes::PutFields;
+pub use file::{DataFile, FileHead, Trailer};
 use sections::{BuildIds, FeatureSections};
 
+#[cfg(target_os = "linux")]
+use super::keep::{Keeper, SizeLimit};
 use super::records::{
     EventSpec, HeapResidency, RecordStamp, RecordingHost, ResidentSize, SamplerRecord,
 };
-use crate::diagnostics::{Error, Gap, Result};
-use crate::input::formats::perf::{ATTACHMENT_MARK, encode_attachments, feature, record};
+use crate::diagnostics::{Gap, Result};
+use crate::input::formats::perf::{ATTACHMENT_MARK, encode_attachments, heap_calls, record};
 use crate::model::{Attachment, AttachmentKind};
 
-const HEADER_BYTES: u64 = 104;
 const RECORD_HEADER_BYTES: usize = 8;
-/// The size of one entry in the table of events: its attributes, and where its ids are.
-const ATTR_ENTRY_BYTES: u64 = ATTR_BYTES as u64 + 16;
 const BUFFER_BYTES: usize = 1 << 16;
-/// The room before the data for the one gap that cannot be appended: that nothing more could be
-/// written.
-const FAILURE_NOTE_BYTES: usize = 256;
+/// The most paths in the section of build ids of a recording of fixed size.
+const MAX_KEPT_BUILD_IDS: usize = 200;
+
+/// Where a recording goes.
+pub enum RecordingOutput<'a> {
+    /// A file that is open for reading too.
+    File(&'a File),
+    #[cfg(target_os = "linux")]
+    Limited(SizeLimit),
+}
+
+/// What takes the encoded records.
+enum Store<'a> {
+    File(DataFile<&'a File>),
+    #[cfg(target_os = "linux")]
+    Keeper(Box<Keeper>),
+}
 
 /// What a recording will hold.
 pub struct RecordingLayout {
@@ -50,30 +55,26 @@ pub struct RecordingLayout {
 
 /// Writes one recording. Call [`finish`](Self::finish) to complete it.
 pub struct PerfDataWriter<'a> {
-    /// The output, which must be open for reading too.
-    file: &'a File,
+    store: Store<'a>,
+    /// Whether a segment may end after any record. With a heap, only its collector knows when.
+    ends_segments: bool,
     kinds: Vec<EventSpec>,
     /// Records that are not yet in the file.
     buffer: Vec<u8>,
-    /// The range of the file that holds the records written so far.
-    data: Range<u64>,
     is_round_empty: bool,
     sections: FeatureSections,
     build_ids: BuildIds,
     /// The attachments that will be written with the sections.
     attachments: Vec<Attachment>,
     gaps: Vec<Gap>,
-    /// Where the room for a [`failure_note`] is.
-    failure_note_at: u64,
     /// By thread id, the total period of the first event's samples that found the thread awake.
     awake_periods: BTreeMap<u32, u64>,
 }
 
 impl<'a> PerfDataWriter<'a> {
-    /// Writes the start of the file. Until it is finished, its header says that it has no data,
-    /// which readers recognise as a recorder that was killed.
+    /// Writes the start of the file.
     pub fn new(
-        mut file: &'a File,
+        output: RecordingOutput<'a>,
         RecordingLayout {
             kinds,
             has_switches,
@@ -86,38 +87,26 @@ impl<'a> PerfDataWriter<'a> {
             .map(|(index, kind)| encode::attr(index, kind, has_switches))
             .collect();
         let sections = sections::opening(&kinds, &attrs, &host);
-        let count = kinds.len() as u64;
-        let ids_at = HEADER_BYTES + count * ATTR_ENTRY_BYTES;
-        let ids_end = ids_at + 8 * count;
-
-        let mut out = header(count, ids_end..ids_end, &FeatureSections::new());
-        for (index, attr) in (0..).zip(&attrs) {
-            out.extend(attr);
-            out.put_words(&[ids_at + 8 * index, 8]);
-        }
-        (0..kinds.len()).for_each(|index| out.put_u64(encode::id_of(index)));
-        // An unfinished file has no sections, so its data starts with copies of them. A finished
-        // one starts after these, and a reader comes back to them if that loses its end.
-        for (&bit, bytes) in &sections {
-            out.put_record(record::HEADER_FEATURE, 0, |out| {
-                out.put_u64(bit);
-                out.extend(bytes);
-            });
-        }
-        let failure_note_at = out.len() as u64;
-        out.extend(failure_note(&[]));
-        file.write_all(&out)?;
+        let head = FileHead::new(&attrs, &sections);
+        let heap = kinds.iter().position(|kind| kind.name == heap_calls::EVENT);
+        let store = match output {
+            RecordingOutput::File(file) => Store::File(DataFile::create(file, &head)?),
+            #[cfg(target_os = "linux")]
+            RecordingOutput::Limited(limit) => {
+                let heap = heap.map(|index| (index, kinds[index].clone()));
+                Store::Keeper(Box::new(Keeper::new(limit, head, heap)?))
+            }
+        };
         Ok(Self {
-            file,
+            store,
+            ends_segments: heap.is_none(),
             kinds,
             buffer: Vec::new(),
-            data: out.len() as u64..out.len() as u64,
             is_round_empty: true,
             sections,
             build_ids: BuildIds::default(),
             attachments: Vec::new(),
             gaps: Vec::new(),
-            failure_note_at,
             awake_periods: BTreeMap::new(),
         })
     }
@@ -139,7 +128,7 @@ impl<'a> PerfDataWriter<'a> {
         match *record {
             SamplerRecord::Sample(ref sample) => {
                 encode::sample(out, stamp, &self.kinds[sample.kind], sample);
-                if sample.kind == 0 {
+                if sample.kind == 0 && matches!(self.store, Store::File(_)) {
                     let awake_periods = self.awake_periods.entry(stamp.task.tid).or_default();
                     *awake_periods = awake_periods.saturating_add(if sample.is_asleep {
                         0
@@ -151,7 +140,11 @@ impl<'a> PerfDataWriter<'a> {
             SamplerRecord::Name { name, is_exec } => encode::name(out, stamp, name, is_exec),
             SamplerRecord::Map(ref mapping) => {
                 encode::mapping(out, stamp, mapping);
-                self.build_ids.add_user(mapping);
+                // Each mapping has its own build id too, which does where room is short.
+                if matches!(self.store, Store::File(_)) || self.build_ids.len() < MAX_KEPT_BUILD_IDS
+                {
+                    self.build_ids.add_user(mapping);
+                }
             }
             SamplerRecord::MapKernel(ref mapping) => {
                 encode::kernel_mapping(out, stamp.time, mapping);
@@ -201,8 +194,10 @@ impl<'a> PerfDataWriter<'a> {
         attachment
             .into_iter()
             .for_each(|attachment| self.attach(attachment));
-        if self.buffer.len() >= BUFFER_BYTES {
-            self.flush()
+        if self.ends_segments && self.is_segment_full() {
+            self.end_segment()
+        } else if self.buffer.len() >= BUFFER_BYTES {
+            self.flush(false)
         } else {
             Ok(())
         }
@@ -234,7 +229,35 @@ impl<'a> PerfDataWriter<'a> {
         if !std::mem::replace(&mut self.is_round_empty, true) {
             self.buffer.put_record(record::FINISHED_ROUND, 0, |_| {});
         }
-        self.flush()
+        match &self.store {
+            _ if self.ends_segments && self.is_segment_full() => self.end_segment(),
+            #[cfg(target_os = "linux")]
+            Store::Keeper(keeper) if !keeper.is_due() => Ok(()),
+            _ => self.flush(false),
+        }
+    }
+
+    /// Counts the bytes that the steps of a heap's next packet have before compression.
+    #[cfg(target_os = "linux")]
+    pub fn note_steps(&mut self, bytes: usize) {
+        if let Store::Keeper(keeper) = &mut self.store {
+            keeper.note_steps(bytes);
+        }
+    }
+
+    /// Whether this is a recording of fixed size, and its open segment should end.
+    #[inline]
+    pub fn is_segment_full(&self) -> bool {
+        match &self.store {
+            Store::File(_) => false,
+            #[cfg(target_os = "linux")]
+            Store::Keeper(keeper) => keeper.is_segment_full(self.buffer.len()),
+        }
+    }
+
+    /// Says that the records which follow do not depend on those so far.
+    pub fn end_segment(&mut self) -> Result<()> {
+        self.flush(true)
     }
 
     /// Stores that a part of the program is missing from the recording.
@@ -244,24 +267,18 @@ impl<'a> PerfDataWriter<'a> {
         }
     }
 
-    /// Says in the file why it ends here. That needs no new room on the disk, and if it fails all
-    /// the same, readers still know the file as unfinished.
-    fn note_failure(&mut self, error: std::io::Error) -> Error {
-        let note = failure_note(&[Gap::WriteFailed {
-            cause: error.kind().to_string(),
-        }]);
-        self.file
-            .seek(SeekFrom::Start(self.failure_note_at))
-            .and_then(|_| self.file.write_all(&note))
-            .ok();
-        error.into()
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.file
-            .write_all(&self.buffer)
-            .map_err(|error| self.note_failure(error))?;
-        self.data.end += self.buffer.len() as u64;
+    #[cfg_attr(
+        not(target_os = "linux"),
+        allow(unused_variables, reason = "only Linux has segments")
+    )]
+    fn flush(&mut self, ends_segment: bool) -> Result<()> {
+        match &mut self.store {
+            Store::File(file) => file.append(&self.buffer)?,
+            #[cfg(target_os = "linux")]
+            Store::Keeper(keeper) => {
+                keeper.send(&self.buffer, &mut self.attachments, ends_segment)?
+            }
+        }
         self.buffer.clear();
         Ok(())
     }
@@ -271,103 +288,22 @@ impl<'a> PerfDataWriter<'a> {
         // Even an empty recording has a record, since one without any counts as unfinished.
         self.is_round_empty = false;
         self.end_round()?;
-        if let Some(count) = busiest {
-            self.data.end = busiest::keep(
-                self.file,
-                self.data.clone(),
-                &busiest::threads(&self.awake_periods, count),
-            )?;
-        }
+        self.flush(true)?;
         self.build_ids.add_to(&mut self.sections);
-        self.attachments.push(gap_list(&self.gaps, 0));
-        self.write_sections().map_err(|error| {
-            // A reader would take a part of the sections for damaged records.
-            self.file.set_len(self.data.end).ok();
-            self.note_failure(error)
-        })
-    }
-
-    /// Appends the feature sections, and rewrites the header to say that the file is finished.
-    fn write_sections(&mut self) -> std::io::Result<()> {
-        let attachments = encode_attachments(&self.attachments);
-        // The names of generated code exist nowhere else, so they must not be lost with the file's
-        // end.
-        let is_jit = |one: &Attachment| {
-            matches!(one.kind, AttachmentKind::PerfMap | AttachmentKind::JitDump)
+        self.attachments.push(file::gap_list(&self.gaps, 0));
+        let trailer = Trailer {
+            sections: self.sections,
+            attachments: self.attachments,
         };
-        let early_location = self
-            .attachments
-            .iter()
-            .any(is_jit)
-            .then_some([self.data.start, attachments.len() as u64]);
-        if early_location.is_some() {
-            self.data = insert::before(self.file, self.data.clone(), &attachments)?;
+        match self.store {
+            Store::File(mut file) => {
+                if let Some(count) = busiest {
+                    file.keep_threads(&busiest::threads(&self.awake_periods, count))?;
+                }
+                file.finish(trailer)
+            }
+            #[cfg(target_os = "linux")]
+            Store::Keeper(keeper) => keeper.finish(trailer),
         }
-        self.sections.insert(
-            feature::ATTACHMENTS,
-            if early_location.is_some() {
-                Vec::new()
-            } else {
-                attachments
-            },
-        );
-        let mut table = Vec::new();
-        let mut at = self.data.end + 16 * self.sections.len() as u64;
-        for (&bit, bytes) in &self.sections {
-            table.put_words(
-                &early_location
-                    .filter(|_| bit == feature::ATTACHMENTS)
-                    .unwrap_or([at, bytes.len() as u64]),
-            );
-            at += bytes.len() as u64;
-        }
-        self.file.seek(SeekFrom::Start(self.data.end))?;
-        self.file.write_all(&table)?;
-        self.sections
-            .values()
-            .try_for_each(|bytes| self.file.write_all(bytes))?;
-        self.file.rewind()?;
-        self.file.write_all(&header(
-            self.kinds.len() as u64,
-            self.data.clone(),
-            &self.sections,
-        ))
     }
-}
-
-/// `gaps` as JSON, with spaces after it up to `min_bytes`.
-fn gap_list(gaps: &[Gap], min_bytes: usize) -> Attachment {
-    let mut list = Attachment::json(AttachmentKind::Gaps, 0, &gaps);
-    list.bytes.resize(list.bytes.len().max(min_bytes), b' ');
-    list
-}
-
-/// A record of a fixed size that gives an unfinished file its list of gaps.
-fn failure_note(gaps: &[Gap]) -> Vec<u8> {
-    let mut out = Vec::new();
-    out.put_record(record::HEADER_FEATURE, 0, |out| {
-        out.put_u64(feature::ATTACHMENTS);
-        out.extend(encode_attachments(&[gap_list(gaps, FAILURE_NOTE_BYTES)]));
-    });
-    out
-}
-
-/// The `perf_file_header` for a file with `kinds` events, whose records lie in `data`.
-fn header(kinds: u64, data: Range<u64>, sections: &FeatureSections) -> Vec<u8> {
-    let mut bits = [0; 4];
-    for bit in sections.keys() {
-        bits[*bit as usize / 64] |= 1 << (bit % 64);
-    }
-    let mut out = Vec::new();
-    out.put_words(&[
-        u64::from_le_bytes(*b"PERFILE2"),
-        HEADER_BYTES,
-        ATTR_ENTRY_BYTES,
-    ]);
-    out.put_words(&[HEADER_BYTES, ATTR_ENTRY_BYTES * kinds]);
-    out.put_words(&[data.start, data.end - data.start]);
-    // The table of event types, which perf no longer uses.
-    out.put_words(&[0, 0]);
-    out.put_words(&bits);
-    out
 }

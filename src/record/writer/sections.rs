@@ -118,6 +118,10 @@ struct BuildId {
 }
 
 impl BuildIds {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn add_user(&mut self, mapping: &MmapRecord<'_>) {
         self.add(mapping.path, mapping, MISC_USER);
     }

@@ -224,6 +224,10 @@ impl Analysis for ListingAnalysis<'_> {
         }
     }
 
+    fn needs_whole_events(&self) -> bool {
+        true
+    }
+
     fn event(
         &mut self,
         catalog: &Catalog,

@@ -4,7 +4,7 @@
 //! The recorder stores two things. *Readings* are frequent, and give a process's size and its live
 //! bytes. *Accounts* are rarer, and divide its anonymous memory page by page.
 
-mod moments;
+pub(crate) mod moments;
 
 use std::collections::BTreeMap;
 
@@ -121,7 +121,14 @@ pub fn pins(
 ) -> Option<Vec<PinningBlocks>> {
     let log = ResidentLog::new(catalog, range, pids);
     let accounts = log.accounts_at(widest_gap(&log)?.time);
-    let is_divided = accounts.iter().any(|account| account.parts.free() > 0);
+    // A recording of fixed size has room for the pins of only its widest gaps.
+    let has_lost_pins = |account: &&PageAccount| {
+        account.time < catalog.summed_until()
+            && account.parts[ResidentPart::Pinned] > 0
+            && account.pins.is_empty()
+    };
+    let is_divided = accounts.iter().any(|account| account.parts.free() > 0)
+        && !accounts.iter().all(has_lost_pins);
     is_divided.then(|| accounts.iter().flat_map(|one| &one.pins).copied().collect())
 }
 

@@ -88,6 +88,26 @@ impl<'a> ResidentLog<'a> {
         }
     }
 
+    /// The log of all `readings` and `accounts`, which are in time order.
+    #[cfg(all(feature = "cli", target_os = "linux"))]
+    pub fn of_all(readings: &'a [Attachment], accounts: &'a [PageAccount]) -> Self {
+        Self {
+            range: TimeRange {
+                start: 0,
+                end: u64::MAX,
+            },
+            readings: readings.iter().collect(),
+            accounts: accounts.iter().collect(),
+        }
+    }
+
+    /// When the kernel's own count of the most that any process has had was first read.
+    #[cfg(all(feature = "cli", target_os = "linux"))]
+    pub fn time_of_kernel_peak(&self) -> Option<u64> {
+        let latest_first = self.readings.iter().rev();
+        Some(latest_first.max_by_key(|one| word_at(one, 3))?.time)
+    }
+
     /// The moments that last into the slice, in order. The first may have begun before it.
     pub fn moments(&self) -> impl Iterator<Item = Moment> {
         let (mut readings, mut accounts) = (&self.readings[..], &self.accounts[..]);

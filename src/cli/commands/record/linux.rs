@@ -11,11 +11,13 @@ use crate::cli::output::{OutputFlags, OutputKind};
 use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::model::Threshold;
 use crate::profile::query::Query;
+use crate::record::keep::SizeLimit;
 use crate::record::linux::target;
 use crate::record::linux::target::{CommandSpec, StopCondition, TargetSpec};
 use crate::record::sampler;
 use crate::record::sampler::{CallGraphMode, SamplerSettings, StartedRecording};
 use crate::record::snapshot::{ScanProgress, ScanStage};
+use crate::record::writer::RecordingOutput;
 
 impl RecordArgs {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
@@ -74,6 +76,11 @@ impl RecordArgs {
                 "--wall samples with ptrace; with --sampler perf, use --off-cpu",
             ));
         }
+        if self.keep.is_some() && self.events.iter().any(|event| event.starts_with("kmem:")) {
+            return Err(Error::usage(
+                "--keep cannot sum the kernel's allocations; leave it or the kmem events out",
+            ));
+        }
         let can_unwind = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
         let walk = match self.call_graph {
             Some(CallGraph::FramePointers) => CallGraphMode::FramePointers,
@@ -120,17 +127,36 @@ impl RecordArgs {
         path: &Path,
     ) -> Result<RecordedRun> {
         let settings = self.settings()?;
-        let draft = self.draft(console, path)?;
-        keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
+        let draft = match self.keep {
+            Some(_) => None,
+            None => Some(self.draft(console, path)?),
+        };
+        let output = match &draft {
+            Some(draft) => {
+                keep_private(draft.file()).map_err(|error| Error::unwritable(path, error))?;
+                RecordingOutput::File(draft.file())
+            }
+            None => RecordingOutput::Limited(size_limit(path, self.keep.unwrap_or(0))?),
+        };
         let mut print_notice = |notice: RecordNotice| self.print_notice(console, notice.into());
-        let mut record = || sampler::record(subject, &settings, draft.file(), &mut print_notice);
+        let record = || sampler::record(subject, &settings, output, &mut print_notice);
         let started = match &settings.scan {
             Some(progress) => with_bar(|| scan_bar(progress), record),
             None => record(),
         };
         let StartedRecording { target, elapsed } =
             started.map_err(|error| error.writing_to(path))?;
-        let saved = self.save(console, draft, path, elapsed);
+        let saved = match draft {
+            Some(draft) => self.save(console, draft, path, elapsed),
+            None => elapsed.map_err(|error| {
+                let path = path.to_owned();
+                console.warn(
+                    path.exists()
+                        .then(|| RecordNotice::PartlyWritten { path: path.clone() }.into()),
+                );
+                error.writing_to(&path)
+            }),
+        };
         let status = target.finish();
         Ok(RecordedRun {
             status,
@@ -182,6 +208,20 @@ impl RecordArgs {
             elapsed,
         })
     }
+}
+
+/// Where a recording of at most `bytes` goes. Two recorders cannot share a name.
+fn size_limit(path: &Path, bytes: u64) -> Result<SizeLimit> {
+    let is_locked = |file: File| matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock));
+    if File::open(path).is_ok_and(is_locked) {
+        return Err(Error::usage(format!(
+            "{} is being recorded into; name another file with -o",
+            path.display()
+        )));
+    }
+    // The file at the end of a link is replaced, and not the link.
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path));
+    Ok(SizeLimit { path: path?, bytes })
 }
 
 pub fn scan_bar(progress: &ScanProgress) -> Option<BarState> {

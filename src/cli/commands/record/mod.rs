@@ -70,6 +70,10 @@ pub struct RecordArgs {
     /// daemons are followed until then
     #[arg(short, long, value_name = "TIME", value_parser = parse_seconds)]
     duration: Option<Duration>,
+    /// Never let the file exceed SIZE, such as 64MiB: older events become sums, and totals stay
+    /// exact; it can be read at any time
+    #[arg(long, value_name = "SIZE", value_parser = parse_kept_size, conflicts_with_all = ["gdb", "busiest"])]
+    keep: Option<u64>,
     /// Samples a second [default: 999, or with --gdb 200]
     #[arg(
         short = 'F',
@@ -157,17 +161,22 @@ fn parse_seconds(text: &str) -> Result<Duration> {
     parse_duration(text, SECOND).map(Duration::from_nanos)
 }
 
+/// The bytes that `text` gives, if they are within `range`.
+fn size_within(text: &str, range: std::ops::RangeInclusive<u64>) -> Option<u64> {
+    let amount: Threshold = text.parse().ok()?;
+    let is_size = !matches!(amount, Threshold::Percent(_)) && amount.check(&Unit::BYTES).is_ok();
+    Some(amount.to_weight(0, &Unit::BYTES) as u64).filter(|bytes| is_size && range.contains(bytes))
+}
+
 fn parse_size(text: &str) -> Result<u64> {
-    let refusal = || Error::usage("write a size of at most 1GiB, such as 512KiB");
-    let amount = text
-        .parse()
-        .ok()
-        .filter(|amount: &Threshold| !matches!(amount, Threshold::Percent(_)))
-        .ok_or_else(refusal)?;
-    amount.check(&Unit::BYTES).map_err(|_| refusal())?;
-    Some(amount.to_weight(0, &Unit::BYTES) as u64)
-        .filter(|bytes| (1..=1 << 30).contains(bytes))
-        .ok_or_else(refusal)
+    size_within(text, 1..=1 << 30)
+        .ok_or_else(|| Error::usage("write a size of at most 1GiB, such as 512KiB"))
+}
+
+/// The least size leaves room for the header, for the mappings of some processes, and for sums.
+fn parse_kept_size(text: &str) -> Result<u64> {
+    size_within(text, 256 << 10..=64 << 30)
+        .ok_or_else(|| Error::usage("write a size from 256KiB to 64GiB, such as 64MiB"))
 }
 
 pub(super) fn parse_process(text: &str) -> Result<ProcessSelector> {
@@ -294,6 +303,9 @@ impl RecordArgs {
     fn record(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
         if self.heap_interval().is_some() && !cfg!(target_os = "linux") {
             return Err(Error::usage("the heap can be recorded on Linux only"));
+        }
+        if self.keep.is_some() && !cfg!(target_os = "linux") {
+            return Err(Error::usage("--keep works on Linux only"));
         }
         check_output(path, self.output.is_some())?;
         if self.output.is_some() {

@@ -3,7 +3,7 @@
 use crate::diagnostics::{Error, Result};
 
 /// Why a packet was not read to its end.
-pub(super) enum PacketError {
+pub enum PacketError {
     /// The packet is malformed. The events before the damage still count.
     Damage,
     /// A failure that ends the reading of the whole input.
@@ -17,9 +17,9 @@ impl From<Error> for PacketError {
 }
 
 /// Reads unsigned LEB128 numbers from the front of a slice.
-pub(super) struct Leb128Reader<'a>(pub &'a [u8]);
+pub struct Leb128Reader<'a>(pub &'a [u8]);
 
-impl Leb128Reader<'_> {
+impl<'a> Leb128Reader<'a> {
     #[inline(always)]
     pub fn next(&mut self) -> Result<u64, PacketError> {
         let mut number = 0;
@@ -38,16 +38,19 @@ impl Leb128Reader<'_> {
         self.0.len()
     }
 
-    /// Reads a length, and that many bytes of text.
-    pub fn text(&mut self) -> Result<String, PacketError> {
+    /// Reads a length, and that many bytes.
+    pub fn bytes(&mut self) -> Result<&'a [u8], PacketError> {
         let length = usize::try_from(self.next()?).unwrap_or(usize::MAX);
-        let bytes = self.0.split_off(..length).ok_or(PacketError::Damage)?;
-        Ok(String::from_utf8_lossy(bytes).into_owned())
+        self.0.split_off(..length).ok_or(PacketError::Damage)
+    }
+
+    pub fn text(&mut self) -> Result<String, PacketError> {
+        Ok(String::from_utf8_lossy(self.bytes()?).into_owned())
     }
 }
 
 /// The item that a packet refers to by `number`. A number that is out of range is damage.
-pub(super) fn look_up<T: Copy>(items: &[T], number: u64) -> Result<T, PacketError> {
+pub fn look_up<T: Copy>(items: &[T], number: u64) -> Result<T, PacketError> {
     usize::try_from(number)
         .ok()
         .and_then(|index| items.get(index))

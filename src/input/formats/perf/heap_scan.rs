@@ -92,13 +92,14 @@ impl ScanDecoder {
         self.count(size_of::<Holder>() + unread - steps.len())
     }
 
-    /// `site` looks up a site by its number in the recording.
+    /// `site` looks up a site by its number in the recording. The group has yet to be
+    /// [added](Self::add_blocks).
     pub(super) fn read_blocks(
-        &mut self,
+        &self,
         steps: &mut Leb128Reader<'_>,
         site: impl Fn(u64) -> Result<SiteId, PacketError>,
-    ) -> Result<(), PacketError> {
-        let group = ScannedBlocks {
+    ) -> Result<ScannedBlocks, PacketError> {
+        Ok(ScannedBlocks {
             site: site(steps.next()?)?,
             count: steps.next()?,
             reachability: match (steps.next()?, steps.next()?) {
@@ -107,7 +108,10 @@ impl ScanDecoder {
                 (reachability::INDIRECTLY_LOST, head) => Reachability::IndirectlyLost(site(head)?),
                 _ => return Err(PacketError::Damage),
             },
-        };
+        })
+    }
+
+    pub(super) fn add_blocks(&mut self, group: ScannedBlocks) -> Result<(), PacketError> {
         self.scans.blocks.push(group);
         self.count(size_of::<ScannedBlocks>())
     }

@@ -16,6 +16,7 @@
 //!                     kinds           a kind of event for each of perf's attributes
 //!                     findings        the gaps, deadlocks and polled waits of `trace record`
 //!                     heap_calls      the allocations that `trace record --heap` packs
+//!                     sums            the summed past of `trace record --keep`
 //! ```
 //!
 //! The first thread does all that does not depend on the order of records, while their bytes are in
@@ -36,6 +37,7 @@ mod machine;
 mod order;
 mod scan;
 mod stacks;
+pub(crate) mod sums;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -48,6 +50,8 @@ use layout::header::PerfHeader;
 pub(crate) use layout::header::feature;
 pub(crate) use layout::record;
 pub(crate) use layout::words::LittleEndianCursor;
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) use layout::{header::records, words::PerfRecord};
 use order::RecordSorter;
 use scan::ChunkChannels;
 use scan::stream::RecordStream;
@@ -55,8 +59,9 @@ use scan::stream::RecordStream;
 use crate::diagnostics::{Error, Result};
 use crate::input::io::origin::{file_source, spool};
 use crate::input::io::source::ByteWindow;
-use crate::input::{InputFormat, ReadContext, ReadProgress};
-use crate::model::{Catalog, Conventions, PackedFiles, beside};
+use crate::input::{InputFormat, ReadContext, ReadProgress, Unwind};
+use crate::model::sums::PastLosses;
+use crate::model::{Catalog, Conventions, PackedFiles, Sink, beside};
 
 pub const FORMAT: InputFormat = InputFormat {
     name: "perf.data",
@@ -145,10 +150,39 @@ fn read(
             .zip(names)
             .map(|(source, name)| RecordStream::new(source, format!(" of {name}"), 0, None)),
     );
+    read_streams(streams, header, file.as_deref(), (catalog, unwinder, sink))?;
+    Ok(())
+}
+
+/// Reads `records` as if they were the data of `file`, which `trace record` is writing. Returns
+/// the tables of their events, and what they say was lost.
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub(crate) fn read_records(
+    file: &Arc<std::fs::File>,
+    records: impl std::io::Read + Send + 'static,
+    unwinder: &dyn Unwind,
+    sink: &mut dyn Sink,
+) -> Result<(Catalog, PastLosses)> {
+    let mut header = PerfHeader::read(file, &Arc::default())?;
+    header.damage = None;
+    let mut catalog = Catalog::new(FORMAT.conventions);
+    let mut source = ByteWindow::new(records);
+    let streams = vec![RecordStream::new(&mut source, String::new(), 0, None)];
+    let losses = read_streams(streams, header, None, (&mut catalog, unwinder, sink))?;
+    Ok((catalog, losses))
+}
+
+/// Sends the events of all `streams`. `file` is given if stack copies can be read from it again.
+fn read_streams(
+    streams: Vec<RecordStream<'_>>,
+    header: PerfHeader,
+    file: Option<&std::fs::File>,
+    (catalog, unwinder, sink): (&mut Catalog, &dyn Unwind, &mut dyn Sink),
+) -> Result<PastLosses> {
     let attrs = header.attrs.clone();
     let damage = header.damage.clone();
     let wants_stacks = sink.needs().stacks;
-    let mut builder = EventBuilder::new(catalog, sink, unwinder, header, file.as_deref());
+    let mut builder = EventBuilder::new(catalog, sink, unwinder, header, file);
     // The channel's capacity lets the scanning thread get about one round ahead.
     let (full, received) = sync_channel(32);
     let (give_back, spent) = channel();
@@ -162,12 +196,12 @@ fn read(
         sorter.finish(|batch| builder.take(batch))
     });
     let cuts = outcome.and(cuts)?;
-    builder.finish()?;
+    let losses = builder.finish()?;
     match (cuts.is_empty(), damage) {
         (true, Some(damage)) => catalog.mark_truncated(damage),
         _ => cuts.into_iter().for_each(|cut| catalog.mark_truncated(cut)),
     }
-    Ok(())
+    Ok(losses)
 }
 
 /// Opens `name`, one of the files that `perf record --threads` writes beside the one at `path`. It

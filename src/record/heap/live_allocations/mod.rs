@@ -4,6 +4,7 @@
 //! addresses: it stores only "allocate at site N" and "free a block of site N".
 
 mod copies;
+mod forgetting;
 mod lifetimes;
 mod regions;
 
@@ -33,8 +34,10 @@ const MAX_BLOCK_BYTES: u64 = 1 << 40;
 pub struct LiveAllocations {
     /// The mean number of bytes between samples, or 0 if every call is recorded.
     interval: u64,
-    /// The number that each stack has in the recording, by the stack's hash.
-    stacks: Map<u64, u32>,
+    /// By their hashes.
+    stacks: Map<u64, KnownStack>,
+    /// How many times the library has sent a stack.
+    sent_stacks: u64,
     /// The index in `sites` of each allocation site seen so far.
     site_indices: Map<SiteKey, u32>,
     sites: Vec<KnownSite>,
@@ -66,6 +69,14 @@ pub struct LiveAllocations {
     regions: BTreeMap<u64, MappedRegion>,
     /// By thread id, the contents of the region that `mremap` is moving, if it was a tracked one.
     moving: Map<u32, RegionContents>,
+}
+
+#[derive(Clone, Copy)]
+struct KnownStack {
+    /// Its number in the recording.
+    number: u32,
+    /// How many stacks had been sent when it last was.
+    sent: u64,
 }
 
 /// What makes two allocations belong to the same site.
@@ -106,6 +117,14 @@ impl SiteKey {
             rest: u64::from(copy_number) << 48 | u64::from(tag.tid) << 16 | low,
         }
     }
+
+    /// The key that the site has when `realloc` copies nothing.
+    fn without_copy(self) -> Self {
+        Self {
+            rest: self.rest % (1 << 48),
+            ..self
+        }
+    }
 }
 
 impl KnownSite {
@@ -137,7 +156,14 @@ impl LiveAllocations {
 
     /// The number in the recording of the stack with this hash.
     pub fn stack_number(&self, hash: u64) -> Option<u32> {
-        self.stacks.get(&hash).copied()
+        self.stacks.get(&hash).map(|stack| stack.number)
+    }
+
+    /// Notes that the library has sent the stack with this hash. Returns whether it is known.
+    pub fn note_sent(&mut self, hash: u64) -> bool {
+        self.sent_stacks += 1;
+        let known = self.stacks.get_mut(&hash);
+        known.map(|stack| stack.sent = self.sent_stacks).is_some()
     }
 
     /// Defines the stack with this hash, and returns its number.
@@ -149,7 +175,8 @@ impl LiveAllocations {
         out: &mut PacketEncoder,
     ) -> u32 {
         let number = out.add_stack(frames, is_truncated);
-        self.stacks.insert(hash, number);
+        let sent = self.sent_stacks;
+        self.stacks.insert(hash, KnownStack { number, sent });
         number
     }
 
@@ -169,10 +196,11 @@ impl LiveAllocations {
             self.has_seen_malloc |= tag.function == function::MALLOC;
             // The stack is unknown only if its entries were dropped. It is then recorded as empty
             // and truncated.
-            let stack = *self
-                .stacks
-                .entry(stack)
-                .or_insert_with(|| out.add_stack(&[], true));
+            let unknown = || KnownStack {
+                number: out.add_stack(&[], true),
+                sent: self.sent_stacks,
+            };
+            let stack = self.stacks.entry(stack).or_insert_with(unknown).number;
             let number = out.add_site(PacketSite {
                 stack,
                 function: tag.function,
@@ -298,10 +326,8 @@ impl LiveAllocations {
     pub fn log_free(&mut self, origin: BlockOrigin, out: &mut PacketEncoder) {
         let site = &mut self.sites[origin.site as usize];
         let lifetime = self.lifetimes.lifetime(origin.birth);
-        if std::mem::replace(&mut site.lifetime, lifetime) != lifetime {
-            out.set_lifetime(lifetime);
-        }
-        out.free(site.number);
+        let is_new = std::mem::replace(&mut site.lifetime, lifetime) != lifetime;
+        out.free(site.number, lifetime, is_new);
     }
 
     /// The most memory that the allocator can have touched for the blocks so far, however

@@ -5,7 +5,7 @@
 
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use crate::protocol::{HeapRing, SLOTS, SlotTag, TOKEN_BYTES, WriterId, kind};
+use crate::protocol::{HeapRing, SENT_STACK_SETS, SLOTS, SlotTag, TOKEN_BYTES, WriterId, kind};
 use crate::system::{
     self, MADV_DONTDUMP, MADV_WIPEONFORK, MAP_SHARED, PROT_READ, PROT_WRITE, RawFile,
 };
@@ -31,7 +31,7 @@ pub struct ProcessState {
     pub is_daemonizing: AtomicBool,
     /// A two-way set-associative cache of the hashes of stacks that have been sent. A stack that is
     /// evicted is sent again.
-    pub stacks: [[AtomicU64; 2]; 1 << 15],
+    pub stacks: [[AtomicU64; 2]; SENT_STACK_SETS],
 }
 
 pub static PROCESS: ProcessState = ProcessState {
@@ -39,7 +39,7 @@ pub static PROCESS: ProcessState = ProcessState {
     own_bytes: AtomicU64::new(0),
     ending: AtomicU32::new(0),
     is_daemonizing: AtomicBool::new(false),
-    stacks: [const { [const { AtomicU64::new(0) }; 2] }; 1 << 15],
+    stacks: [const { [const { AtomicU64::new(0) }; 2] }; SENT_STACK_SETS],
 };
 
 /// The ring's token, as it was when the ring was opened.

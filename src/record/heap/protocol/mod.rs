@@ -72,6 +72,9 @@ pub const RING_VARIABLE: &str = "TRACE_HEAP";
 
 /// The most frames that are recorded of one stack.
 pub const MAX_FRAMES: usize = 2048;
+/// How many sets the library's cache of the stacks that it has sent has. A stack's set is its hash
+/// modulo this.
+pub const SENT_STACK_SETS: usize = 1 << 15;
 /// The number of slots. A larger ring would take too much of the 8 MiB that an ordinary user's
 /// `mlockall` may lock.
 pub const SLOTS: u64 = 1 << 15;

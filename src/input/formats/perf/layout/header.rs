@@ -68,7 +68,7 @@ fn string(input: &[u8]) -> IResult<&[u8], String> {
 }
 
 /// Takes the whole records off the start of `bytes`.
-fn records<'a>(bytes: &mut &'a [u8]) -> impl Iterator<Item = PerfRecord<'a>> {
+pub fn records<'a>(bytes: &mut &'a [u8]) -> impl Iterator<Item = PerfRecord<'a>> {
     std::iter::from_fn(move || {
         let (_, _, size) = PerfRecord::header(bytes).filter(|header| header.2 >= 8)?;
         bytes.split_off(..size).map(PerfRecord::new)

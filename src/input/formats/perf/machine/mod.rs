@@ -241,6 +241,12 @@ impl MachineState {
         }
     }
 
+    /// The thread `tid` of the process `pid`, if a record has named it.
+    pub fn known_thread(&self, catalog: &Catalog, pid: u32, tid: u32) -> Option<ThreadId> {
+        let thread = self.threads.get(&tid).copied();
+        thread.filter(|&thread| catalog[thread].pid == Some(pid))
+    }
+
     /// Gives the thread `tid` a name, and returns its new id in the catalog.
     fn name(&mut self, catalog: &mut Catalog, pid: u32, tid: u32, name: StrId) -> ThreadId {
         let thread = catalog.thread(Thread {

@@ -19,6 +19,7 @@ use super::machine::address_cache::AddressCache;
 use super::machine::{MachineState, SpaceVersions, VersionedSpace};
 use crate::diagnostics::Result;
 use crate::input::{LINK_REGISTER, Unwind};
+use crate::model::sums::PastLosses;
 use crate::model::{Catalog, FrameId, StackId};
 
 /// Makes the stacks of a recording's samples, and counts those that are truncated.
@@ -209,6 +210,10 @@ impl<'a> StackBuilder<'a> {
                 let address = address.saturating_sub((depth >= exact).into());
                 machine.frame(catalog, cache, space, address)
             }));
+    }
+
+    pub fn count_past(&mut self, losses: PastLosses) {
+        self.truncations.count_past(losses);
     }
 
     /// Warns of the stacks that were truncated.

@@ -5,6 +5,7 @@ use crate::diagnostics::{PerfNotice, Warning};
 use crate::input::WalkEnd;
 use crate::input::formats::perf::layout::attr::EventAttr;
 use crate::model::Catalog;
+use crate::model::sums::PastLosses;
 
 /// How many stacks were truncated for each cause.
 #[derive(Default)]
@@ -41,6 +42,12 @@ impl TruncationCounts {
         if is_marked_cut && attr.was_unwound() {
             self.marked_by_recorder += 1;
         }
+    }
+
+    /// Counts the samples in the summed past, which does not say why their stacks were cut.
+    pub fn count_past(&mut self, losses: PastLosses) {
+        self.all += losses.samples;
+        self.marked_by_recorder += losses.cut_stacks;
     }
 
     /// Counts how the unwinding of a sample's stack copy ended.

@@ -1,5 +1,7 @@
 //! Turns perf's records, once they are in time order, into events.
 
+mod edges;
+
 use std::fs::File;
 
 use super::chunk::{NewChains, RecordSummary, SUMMARY_ONLY};
@@ -16,7 +18,8 @@ use super::stacks::StackBuilder;
 use super::stacks::copies::CopyUnwinder;
 use super::stacks::deferred::DeferredChains;
 use super::stacks::user_part::UserPart;
-use crate::diagnostics::{Error, Gap, PerfNotice, Result, Warning};
+use super::sums::{self, PastAssembler};
+use crate::diagnostics::Result;
 use crate::input::Unwind;
 use crate::input::shared::linux::LinuxTranslator;
 use crate::model::{
@@ -50,6 +53,7 @@ pub struct EventBuilder<'a> {
     deferred: DeferredChains,
     /// The decoder of heap calls, if the recording has them.
     heap: Option<HeapCallDecoder>,
+    past: PastAssembler,
     /// The time of the latest sample that had a real one.
     latest: u64,
     /// The lost events as counted by `LOST` records and by `LOST_SAMPLES` records. Newer versions
@@ -82,6 +86,7 @@ impl<'a> EventBuilder<'a> {
             counters: Map::default(),
             deferred: DeferredChains::default(),
             heap: None,
+            past: PastAssembler::default(),
             latest: 0,
             lost: [0; 2],
             throttled: 0,
@@ -298,6 +303,7 @@ impl<'a> EventBuilder<'a> {
             record::SWITCH | record::SWITCH_CPU_WIDE | record::EXIT => {
                 return self.side_band(record);
             }
+            record::ATTACHMENT if record.misc == sums::MARK => return self.take_past(record.body),
             record::LOST => words
                 .u64()
                 .and(words.u64())
@@ -519,85 +525,5 @@ impl<'a> EventBuilder<'a> {
                 ..Event::new(kind, StackId::default())
             },
         )
-    }
-
-    /// Acts on the record with which `trace record` begins at `time`.
-    fn begin_recording(&mut self, time: u64) -> Result<()> {
-        self.declare_kinds();
-        // It may end with a deadlock, whose locks need names.
-        self.machine.locates_data = true;
-        self.send_edge(time)
-    }
-
-    /// Sends an edge of the recording. A program that sleeps or hangs has no events to show how
-    /// long it was recorded for. A heap is left to end with its last account, before the scan.
-    fn send_edge(&mut self, time: u64) -> Result<()> {
-        if self.heap.is_some() || self.kinds.is_empty() {
-            return Ok(());
-        }
-        let kind = self.translator.side_band_kind(self.catalog);
-        let edge = Event {
-            time: time.max(self.latest),
-            meaning: Meaning::RecordingEdge,
-            ..Event::new(kind, StackId::default())
-        };
-        self.sink.event(self.catalog, &edge)
-    }
-
-    /// Handles the records that still wait, and warns of all that was lost, truncated or damaged.
-    pub fn finish(mut self) -> Result<()> {
-        self.release(true)?;
-        if self.header.attrs.all.is_empty() {
-            return Err(Error::input(
-                "truncated or damaged: it ends before it says which events it has",
-            ));
-        }
-        let has_tracepoints = self
-            .header
-            .attrs
-            .all
-            .iter()
-            .any(|attr| attr.source == TRACEPOINT);
-        if self.header.damage.is_some() && has_tracepoints && self.header.layouts.is_empty() {
-            self.catalog.warn(PerfNotice::NoEventDescriptions);
-        }
-        self.catalog.host.epoch_offset = self.header.epoch_offset;
-        let attachments = std::mem::take(&mut self.header.attachments);
-        self.catalog.host.attach(attachments);
-        if let Some(last) = self.catalog.host.last_counter_time() {
-            self.send_edge(last)?;
-        }
-        let gaps = findings::gaps(self.catalog);
-        let deadlocks = findings::add_deadlocks(self.catalog, &mut self.machine);
-        if self.header.has_unreadable_attachments || gaps.is_none() || deadlocks.is_none() {
-            self.catalog.warn(PerfNotice::UnreadableAttachments);
-        }
-        self.catalog.lost_events = self.lost[0].max(self.lost[1]);
-        let samples = self.translator.events;
-        self.translator.finish(self.catalog);
-        for gap in gaps.into_iter().flatten() {
-            if let Gap::HeapCallsLost { calls, .. } = gap {
-                self.catalog.lost_events = self.catalog.lost_events.saturating_add(calls);
-            }
-            self.catalog.warn(gap);
-        }
-        self.heap
-            .into_iter()
-            .for_each(|heap| heap.finish(self.catalog));
-        self.stacks
-            .into_iter()
-            .for_each(|stacks| stacks.finish(self.catalog));
-        if let times @ 1.. = self.throttled {
-            // Each throttling loses the samples of the rest of a scheduler tick, which are about
-            // ten at the rates that cause it.
-            self.catalog.warn(
-                Warning::from(PerfNotice::Throttled { times })
-                    .affecting(times.saturating_mul(10), samples),
-            );
-        }
-        if let count @ 1.. = self.malformed {
-            self.catalog.warn(PerfNotice::BadRecords { count });
-        }
-        Ok(())
     }
 }

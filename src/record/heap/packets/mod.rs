@@ -1,12 +1,16 @@
 //! Encodes calls to the allocator as packets, which become the payloads of samples.
 //! [`heap_calls`](crate::input::formats::perf::heap_calls) reads them, and documents the layout.
 
+mod segments;
+
 use flate2::{Compress, Compression, FlushCompress, Status};
+
+pub use segments::SegmentTables;
 
 use super::protocol::function;
 use crate::input::formats::perf::heap_calls::{DEFLATED, PLAIN, VERSION, step};
 use crate::input::formats::perf::heap_scan::{holder, reachability};
-use crate::model::{Holder, Lifetime, PageAccount, PinningBlocks, Reachability};
+use crate::model::{Holder, PageAccount, PinningBlocks, Reachability, SiteId};
 use crate::record::records::TaskId;
 
 /// A packet is full at this size, which leaves room for the deepest stack.
@@ -17,7 +21,7 @@ const LARGE_BYTES: usize = 1 << 10;
 const TICK_NS: u64 = 10_000;
 
 /// An allocation site: what a group of identical allocations have in common.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct PacketSite {
     /// The number that [`PacketEncoder::add_stack`] gave.
     pub stack: u32,
@@ -48,12 +52,25 @@ pub struct PacketEncoder {
     stacks: u32,
     sites: u32,
     compressor: Compress,
-    packet: Vec<u8>,
+    /// The packets that are finished, and have not been taken.
+    finished: Vec<Packet>,
+    /// The process that the latest steps are about, if they have no thread.
+    process: Option<u32>,
+    /// Present in a recording of fixed size.
+    segments: Option<SegmentTables>,
+}
+
+pub struct Packet {
+    /// The time of its first step.
+    pub time: u64,
+    pub bytes: Vec<u8>,
+    /// The size of its steps before compression.
+    pub step_bytes: usize,
 }
 
 /// Appends `number` as a LEB128 varint.
 #[inline]
-fn put(out: &mut Vec<u8>, mut number: u64) {
+pub fn put(out: &mut Vec<u8>, mut number: u64) {
     while number >= 0x80 {
         out.push(number as u8 | 0x80);
         number >>= 7;
@@ -72,12 +89,26 @@ impl PacketEncoder {
             stacks: 0,
             sites: 0,
             compressor: Compress::new(Compression::fast(), false),
-            packet: Vec::new(),
+            finished: Vec::new(),
+            process: None,
+            segments: None,
         }
     }
 
+    pub fn use_segments(&mut self) {
+        self.segments = Some(SegmentTables::default());
+    }
+
+    /// Numbers stacks and sites anew from the next packet on. All packets must have been taken.
+    pub fn end_segment(&mut self) -> Option<&mut SegmentTables> {
+        let tables = self.segments.as_mut()?;
+        tables.end_segment();
+        (self.stacks, self.sites) = (0, 0);
+        Some(tables)
+    }
+
     pub fn is_full(&self) -> bool {
-        self.steps.len() >= FULL_BYTES
+        self.steps.len() >= FULL_BYTES || !self.finished.is_empty()
     }
 
     /// The time of the unfinished packet's first step.
@@ -97,6 +128,9 @@ impl PacketEncoder {
     pub fn enter(&mut self, thread: TaskId, time: u64) {
         if self.steps.is_empty() {
             self.start = self.pass(time);
+            if self.segments.as_mut().is_some_and(SegmentTables::begins) {
+                self.step(step::RESTART, &[]);
+            }
         } else if time.saturating_sub(self.time) >= TICK_NS {
             put(&mut self.steps, (time - self.time) << 2 | step::WAIT);
             self.time = time;
@@ -104,6 +138,32 @@ impl PacketEncoder {
         if self.thread != Some(thread) {
             self.thread = Some(thread);
             self.step(step::THREAD, &[thread.pid.into(), thread.tid.into()]);
+        }
+    }
+
+    /// Sets the process that the steps which follow are about, and their exact time.
+    pub fn enter_process(&mut self, pid: u32, time: u64) -> &mut Self {
+        self.make_room();
+        if self.steps.is_empty() {
+            self.start = self.pass(time);
+        } else if time > self.time {
+            put(&mut self.steps, (time - self.time) << 2 | step::WAIT);
+            self.time = time;
+        }
+        if self.process.replace(pid) != Some(pid) {
+            self.step(step::PROCESS, &[pid.into()]);
+        }
+        self
+    }
+
+    /// Goes on in a new packet, with the same thread and time, if this one is full.
+    fn make_room(&mut self) {
+        if self.steps.len() >= FULL_BYTES {
+            let thread = self.thread;
+            self.finish_packet();
+            thread
+                .into_iter()
+                .for_each(|thread| self.enter(thread, self.time));
         }
     }
 
@@ -116,22 +176,14 @@ impl PacketEncoder {
 
     #[inline]
     pub fn allocate(&mut self, site: u32) {
+        let site = self.local_site(site);
         put(&mut self.steps, u64::from(site) << 2 | step::ALLOCATE);
-    }
-
-    #[inline]
-    pub fn free(&mut self, site: u32) {
-        put(&mut self.steps, u64::from(site) << 2 | step::FREE);
-    }
-
-    /// Says how long the block of the next free lived. That holds for later frees of its site too.
-    pub fn set_lifetime(&mut self, lifetime: Lifetime) {
-        self.step(step::LIFETIME + u64::from(lifetime.number()), &[]);
     }
 
     /// Defines a stack, and returns its number. Each address is stored as a zigzag-encoded
     /// difference from the one before.
     pub fn add_stack(&mut self, frames: &[u64], is_truncated: bool) -> u32 {
+        let start = self.steps.len();
         self.step(step::STACK, &[is_truncated.into(), frames.len() as u64]);
         let mut last = 0;
         for &frame in frames {
@@ -139,12 +191,28 @@ impl PacketEncoder {
             put(&mut self.steps, (change << 1 ^ change >> 63) as u64);
             last = frame;
         }
+        self.number_stack(start)
+    }
+
+    /// Numbers the stack whose definition is in the steps from `start` on. With segments, that is
+    /// put by until it is needed.
+    fn number_stack(&mut self, start: usize) -> u32 {
+        if let Some(tables) = &mut self.segments {
+            return tables.add_stack(self.steps.split_off(start).into());
+        }
         self.stacks += 1;
         self.stacks - 1
     }
 
     /// Defines an allocation site, and returns its number.
     pub fn add_site(&mut self, site: PacketSite) -> u32 {
+        match &mut self.segments {
+            Some(tables) => tables.add_site(site, self.thread.unwrap_or_default().tid, None),
+            None => self.define_site(site),
+        }
+    }
+
+    fn define_site(&mut self, site: PacketSite) -> u32 {
         self.step(
             step::SITE,
             &[
@@ -164,17 +232,23 @@ impl PacketEncoder {
 
     /// Defines a stack of one frame that is called `name`, and returns its number.
     pub fn add_name(&mut self, name: &str) -> u32 {
+        let start = self.steps.len();
         self.step(step::NAME, &[]);
         self.put_name(name);
-        self.stacks += 1;
-        self.stacks - 1
+        self.number_stack(start)
     }
 
     /// Defines the site of `count` blocks that a walk of the heap found, and returns its number.
     pub fn add_found(&mut self, stack: u32, size: u64, count: u64) -> u32 {
+        let stack = self.local_stack(stack);
         self.step(step::FOUND, &[stack.into(), size, count]);
+        let number = self.sites;
         self.sites += 1;
-        self.sites - 1
+        // Only the scan that found it refers to it, and a scan is within one segment.
+        let tables = self.segments.as_mut();
+        tables.map_or(number, |tables| {
+            tables.add_site(PacketSite::default(), 0, Some(number))
+        })
     }
 
     fn put_name(&mut self, name: &str) {
@@ -213,6 +287,7 @@ impl PacketEncoder {
                 stack: None,
             } => (holder::INHERITED_BLOCKS, &[*parent], None),
         };
+        let stack = stack.map(|stack| self.local_stack(stack));
         self.step(step::HOLDER, &[code]);
         for number in holders.iter().map(|id| id.0).chain(stack) {
             put(&mut self.steps, number.into());
@@ -226,8 +301,11 @@ impl PacketEncoder {
         let (code, other) = match found {
             Reachability::Held(holder) => (reachability::HELD, holder.0),
             Reachability::Lost => (reachability::LOST, 0),
-            Reachability::IndirectlyLost(head) => (reachability::INDIRECTLY_LOST, head.0),
+            Reachability::IndirectlyLost(SiteId(head)) => {
+                (reachability::INDIRECTLY_LOST, self.local_site(head))
+            }
         };
+        let site = self.local_site(site);
         self.step(step::SCANNED, &[site.into(), count, code, other.into()]);
     }
 
@@ -244,13 +322,19 @@ impl PacketEncoder {
 
     /// Adds to the latest account. The site of `pin` has its number in the recording.
     pub fn add_pin(&mut self, pin: &PinningBlocks) {
-        self.step(step::PIN, &[pin.site.0.into(), pin.blocks, pin.bytes]);
+        let site = self.local_site(pin.site.0);
+        self.step(step::PIN, &[site.into(), pin.blocks, pin.bytes]);
     }
 
-    /// Finishes the packet and returns it, or `None` if it has no steps.
-    pub fn take(&mut self) -> Option<&[u8]> {
+    /// Finishes the packet, and returns all that have not been taken.
+    pub fn take(&mut self) -> impl Iterator<Item = Packet> {
+        self.finish_packet();
+        self.finished.drain(..)
+    }
+
+    fn finish_packet(&mut self) {
         if self.steps.is_empty() {
-            return None;
+            return;
         }
         let mut deflated = Vec::new();
         let is_deflated = self.steps.len() >= LARGE_BYTES && {
@@ -264,18 +348,22 @@ impl PacketEncoder {
             )
         };
         let body = if is_deflated { &deflated } else { &self.steps };
-        self.packet.clear();
+        let mut bytes = Vec::with_capacity(body.len() + 16);
         for number in [
             VERSION,
             self.interval,
             if is_deflated { DEFLATED } else { PLAIN },
             body.len() as u64,
         ] {
-            put(&mut self.packet, number);
+            put(&mut bytes, number);
         }
-        self.packet.extend_from_slice(body);
+        bytes.extend_from_slice(body);
+        self.finished.push(Packet {
+            time: self.start,
+            bytes,
+            step_bytes: self.steps.len(),
+        });
         self.steps.clear();
-        self.thread = None;
-        Some(&self.packet)
+        (self.thread, self.process) = (None, None);
     }
 }

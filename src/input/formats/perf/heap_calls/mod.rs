@@ -5,20 +5,26 @@
 //! allocation, a free, or a definition that later steps refer to. docs/recording-format.md gives
 //! the layout.
 
+mod definitions;
+mod past;
+pub mod step;
+
 use std::io::Read;
 use std::sync::Arc;
 
 use super::heap_accounts::AccountDecoder;
-use super::heap_numbers::{Leb128Reader, PacketError, look_up};
+use super::heap_numbers::{Leb128Reader, PacketError};
 use super::heap_scan::ScanDecoder;
 use super::machine::MachineState;
 use super::machine::address_cache::AddressCache;
+use super::sums::identities::SiteIdentities;
+use super::sums::pools::PoolRouter;
 use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::input::shared::linux::LinuxTranslator;
 use crate::model::{
     AllocationLayer, AllocationSite, Catalog, Decode, Event, EventKind, FieldValue, HeapCall,
-    HeapLog, KindId, Lifetime, MAPPING_ALLOCATOR, Meaning, NO_CPU, SamplingRate, Sink, SiteId,
-    StackId, ThreadId, Unit, blocks_per_sample,
+    HeapLog, KindId, Lifetime, MAPPING_ALLOCATOR, Meaning, SamplingRate, Sink, SiteId, StackId,
+    ThreadId, Unit, blocks_per_sample,
 };
 
 /// The name of the event whose samples carry the packets.
@@ -27,9 +33,9 @@ pub const EVENT: &str = "trace-heap";
 pub const SNAPSHOT_EVENT: &str = "trace-snapshot";
 /// That event's `config`, which is that of perf's software event that counts nothing.
 pub const DUMMY: u64 = 9;
-/// The version of the layout of packets. Version 2 added the steps of a scan, and version 4 those
-/// of a walk of the heap.
-pub const VERSION: u64 = 4;
+/// The version of the layout of packets. Version 2 added the steps of a scan, version 4 those of a
+/// walk of the heap, and version 5 segments.
+pub const VERSION: u64 = 5;
 /// The version that added accounts, lifetimes, and the bytes that `realloc` copied.
 const CHURN_VERSION: u64 = 3;
 /// In a packet's header, says that its steps are not compressed.
@@ -38,60 +44,6 @@ pub const PLAIN: u64 = 0;
 pub const DEFLATED: u64 = 1;
 /// The most that the steps of one packet may decompress to.
 const MAX_STEP_BYTES: u64 = 1 << 16;
-
-/// The codes of steps. A step starts with a number whose low two bits are one of the first four
-/// codes, and say what its other bits are.
-pub mod step {
-    /// An allocation. The other bits are the number of its site.
-    pub const ALLOCATE: u64 = 0;
-    /// A free. The other bits are the number of the site that allocated the block.
-    pub const FREE: u64 = 1;
-    /// Time passes. The other bits are the nanoseconds.
-    pub const WAIT: u64 = 2;
-    /// The other bits are one of the codes below, and further numbers follow.
-    #[cfg_attr(
-        not(target_os = "linux"),
-        allow(dead_code, reason = "a reader takes it by elimination")
-    )]
-    pub const OTHER: u64 = 3;
-
-    /// Gives the process and the thread that make the next calls.
-    pub const THREAD: u64 = 0;
-    /// Defines the next stack.
-    pub const STACK: u64 = 1;
-    /// Defines the next site: a stack, a function, an alignment and a size.
-    pub const SITE: u64 = 2;
-    /// The current process has ended.
-    pub const PROCESS_END: u64 = 3;
-    /// The current process has been scanned for pointers, and the results follow.
-    pub const SCAN: u64 = 4;
-    /// Defines the scan's next holder.
-    pub const HOLDER: u64 = 5;
-    /// Says what the scan found of some blocks of one site.
-    pub const SCANNED: u64 = 6;
-    /// Gives an account of the current process's resident memory.
-    pub const ACCOUNT: u64 = 7;
-    /// Says how much free memory the blocks of one site pin in that account.
-    pub const PIN: u64 = 8;
-    /// Defines the next stack as one frame with a name.
-    pub const NAME: u64 = 9;
-    /// Defines the next site, and says how many of its blocks a walk of the heap found.
-    pub const FOUND: u64 = 10;
-    /// This plus the number of a lifetime says how long the block of the next free lived, and those
-    /// of its site's later frees.
-    pub const LIFETIME: u64 = 16;
-    pub const LAST_LIFETIME: u64 = LIFETIME + 7;
-}
-
-/// The allocating functions, indexed by the number that a site gives.
-const FUNCTIONS: [&str; 6] = [
-    "malloc",
-    "calloc",
-    "realloc",
-    "aligned",
-    "new",
-    MAPPING_ALLOCATOR,
-];
 
 /// Whether the perf.data that starts with `head` has the event `name` as its first. The recorder
 /// puts its attributes and a copy of its name before the data.
@@ -154,8 +106,19 @@ pub struct HeapCallDecoder {
     stacks: Vec<StackId>,
     /// The sites, indexed by their numbers in the recording.
     sites: Vec<DeclaredSite>,
-    /// How many of the stacks the recorder marked as truncated.
+    /// How many distinct stacks there are, and how many of them the recorder marked as truncated.
+    all_stacks: u64,
     cut_stacks: u64,
+    /// Whether the version and the interval are known.
+    has_begun: bool,
+    /// What the last step said of the stack or the site that follows it.
+    next_key: Option<u64>,
+    next_owner: Option<u32>,
+    /// Present in a recording that has segments.
+    identities: Option<SiteIdentities>,
+    /// Present from the first segment on, if the past has pools with live blocks.
+    pools: Option<PoolRouter>,
+    waiting_pools: Option<PoolRouter>,
     /// `None` until a process has been scanned.
     scans: Option<ScanDecoder>,
     accounts: AccountDecoder,
@@ -221,7 +184,14 @@ impl HeapCallDecoder {
             interval: 0,
             stacks: Vec::new(),
             sites: Vec::new(),
+            all_stacks: 0,
             cut_stacks: 0,
+            has_begun: false,
+            next_key: None,
+            next_owner: None,
+            identities: None,
+            pools: None,
+            waiting_pools: None,
             scans: None,
             accounts: AccountDecoder::default(),
             next_lifetime: None,
@@ -254,6 +224,24 @@ impl HeapCallDecoder {
         self.send_run(&mut context)
     }
 
+    /// Takes the version and the interval that the recording starts with.
+    fn begin(&mut self, catalog: &mut Catalog, version: u64, interval: u64) {
+        if std::mem::replace(&mut self.has_begun, true) {
+            return;
+        }
+        catalog.describes_churn = version >= CHURN_VERSION;
+        self.interval = interval;
+        if interval != 0 {
+            catalog.kinds[self.blocks.allocation.index()].sampled = true;
+            catalog.sampling = Some(SamplingRate {
+                name: "space".into(),
+                unit: "bytes".into(),
+                period: interval,
+            });
+            catalog.warn(RecordNotice::HeapIsSampled { interval });
+        }
+    }
+
     fn read_packet(
         &mut self,
         payload: &[u8],
@@ -262,28 +250,14 @@ impl HeapCallDecoder {
         let mut packet = Leb128Reader(payload);
         let version = packet.next()?;
         let is_known = (1..=VERSION).contains(&version);
-        if !is_known && self.stacks.is_empty() {
+        if !is_known && !self.has_begun {
             return Err(Error::input(format!(
                 "its heap is in version {version} of the format; a newer trace reads that"
             ))
             .into());
         }
-        if self.stacks.is_empty() {
-            context.catalog.describes_churn = version >= CHURN_VERSION;
-        }
         let interval = packet.next()?;
-        if self.stacks.is_empty() && interval != 0 {
-            self.interval = interval;
-            context.catalog.kinds[self.blocks.allocation.index()].sampled = true;
-            context.catalog.sampling = Some(SamplingRate {
-                name: "space".into(),
-                unit: "bytes".into(),
-                period: interval,
-            });
-            context
-                .catalog
-                .warn(RecordNotice::HeapIsSampled { interval });
-        }
+        self.begin(context.catalog, version, interval);
         let storage = packet.next()?;
         let length = usize::try_from(packet.next()?).map_err(|_| PacketError::Damage)?;
         let body = packet
@@ -332,7 +306,9 @@ impl HeapCallDecoder {
                     step::FREE => HeapCall::new(declared.site, true).after(declared.lifetime),
                     _ => HeapCall::new(declared.site, false),
                 };
-                if declared.is_mapping {
+                if self.pools.as_mut().is_some_and(|pools| !pools.count(call)) {
+                    self.free_pooled(call, context)?;
+                } else if declared.is_mapping {
                     self.send_run(context)?;
                     self.send(self.mappings, call, 0, context)?;
                 } else {
@@ -352,20 +328,26 @@ impl HeapCallDecoder {
                         .thread(context.catalog, self.pid, steps.next()? as u32);
             }
             (_, step::STACK) => self.read_stack(steps, context)?,
-            (_, step::SITE) => self.read_site(steps, context.catalog)?,
-            (_, step::NAME) => self
-                .stacks
-                .push(context.catalog.named_stack(&steps.text()?)?),
+            (_, step::SITE) => self.read_site(steps, context)?,
+            (_, step::RESTART) => self.begin_segment(),
+            (_, step::KEY) => self.next_key = Some(steps.next()?),
+            (_, step::OWNER) => self.next_owner = Some(steps.next()? as u32),
+            (_, step::PROCESS) => self.pid = steps.next()? as u32,
+            (_, step::NAME) => {
+                self.next_key = None;
+                self.stacks
+                    .push(context.catalog.named_stack(&steps.text()?)?);
+            }
             (_, step::FOUND) => self.read_found(steps, context)?,
-            (_, step::SCAN) => self.scans.get_or_insert_default().begin_scan(),
+            (_, step::SCAN) => {
+                self.pools.iter_mut().for_each(PoolRouter::end_scan);
+                self.scans.get_or_insert_default().begin_scan();
+            }
             (_, step::HOLDER) => {
                 let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
                 scans.read_holder(steps, &self.stacks)?;
             }
-            (_, step::SCANNED) => {
-                let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
-                scans.read_blocks(steps, |number| Ok(look_up(&self.sites, number)?.site))?;
-            }
+            (_, step::SCANNED) => self.read_scanned(steps, context.catalog)?,
             (_, code @ step::LIFETIME..=step::LAST_LIFETIME) => {
                 self.next_lifetime = Some(Lifetime::from_bits(code as u32));
             }
@@ -376,10 +358,15 @@ impl HeapCallDecoder {
                 }
             }
             (_, step::PIN) => {
-                let site = look_up(&self.sites, steps.next()?)?.site;
+                let site = self.read_live_site(steps, context.catalog)?;
                 self.accounts.read_pin(steps, site)?;
             }
-            (_, step::PROCESS_END) => self.send_side_band(Meaning::ProcessEnd, context)?,
+            (_, step::PROCESS_END) => {
+                self.pools
+                    .iter_mut()
+                    .for_each(|pools| pools.end_process(self.pid));
+                self.send_side_band(Meaning::ProcessEnd, context)?;
+            }
             _ => return Err(PacketError::Damage),
         }
         Ok(())
@@ -399,98 +386,6 @@ impl HeapCallDecoder {
             ..Event::new(self.carrier, StackId::default())
         };
         context.sink.event(context.catalog, &event)
-    }
-
-    /// Reads the definition of a stack. Each return address is stored as its difference from the
-    /// one before, in zigzag encoding.
-    fn read_stack(
-        &mut self,
-        steps: &mut Leb128Reader<'_>,
-        context: &mut HeapContext<'_>,
-    ) -> Result<(), PacketError> {
-        self.cut_stacks += u64::from(steps.next()? != 0);
-        let space = context.machine.space(Some(self.pid));
-        let mut frames = Vec::new();
-        let mut address = 0u64;
-        for _ in 0..steps.next()? {
-            let change = steps.next()?;
-            address = address.wrapping_add(change >> 1 ^ (change & 1).wrapping_neg());
-            frames.push(context.machine.frame(
-                context.catalog,
-                &mut self.cache,
-                space,
-                address.saturating_sub(1),
-            ));
-        }
-        self.stacks.push(context.catalog.stack(&frames)?);
-        Ok(())
-    }
-
-    fn read_site(
-        &mut self,
-        steps: &mut Leb128Reader<'_>,
-        catalog: &mut Catalog,
-    ) -> Result<(), PacketError> {
-        let stack = look_up(&self.stacks, steps.next()?)?;
-        let function = look_up(&FUNCTIONS, steps.next()?)?;
-        let alignment = match steps.next()? {
-            0 => 0,
-            power @ 1..64 => 1 << power,
-            _ => return Err(PacketError::Damage),
-        };
-        let requested = steps.next()?;
-        let allocated = Some(steps.next()?).filter(|&given| given != 0);
-        let copied = match function == "realloc" && catalog.describes_churn {
-            true => steps.next()?,
-            false => 0,
-        };
-        let allocator = catalog.strings.intern(function);
-        let site = AllocationSite {
-            stack,
-            thread: self.thread,
-            cpu: NO_CPU,
-            allocator,
-            requested,
-            allocated,
-            alignment,
-            copied,
-        };
-        self.sites.push(DeclaredSite {
-            site: catalog.site(site),
-            is_mapping: function == MAPPING_ALLOCATOR,
-            lifetime: Lifetime::UNKNOWN,
-        });
-        Ok(())
-    }
-
-    fn read_found(
-        &mut self,
-        steps: &mut Leb128Reader<'_>,
-        context: &mut HeapContext<'_>,
-    ) -> Result<(), PacketError> {
-        let (stack, size) = (look_up(&self.stacks, steps.next()?)?, steps.next()?);
-        let allocator = context.catalog.strings.intern(FUNCTIONS[0]);
-        let site = context.catalog.site(AllocationSite {
-            stack,
-            thread: self.thread,
-            cpu: NO_CPU,
-            allocator,
-            requested: size,
-            allocated: Some(size),
-            ..AllocationSite::default()
-        });
-        self.sites.push(DeclaredSite {
-            site,
-            is_mapping: false,
-            lifetime: Lifetime::UNKNOWN,
-        });
-        let count = u32::try_from(steps.next()?).map_err(|_| PacketError::Damage)?;
-        let event = Event {
-            time: self.time,
-            ..Event::of_found_blocks(context.catalog, self.found, site, count.into())
-        };
-        self.send_run(context)?;
-        Ok(context.sink.event(context.catalog, &event)?)
     }
 
     /// Sends the calls that have gathered, in bulk as far as the sink takes them so. Sampled calls
@@ -573,7 +468,7 @@ impl HeapCallDecoder {
         if self.cut_stacks > 0 {
             catalog.warn(RecordNotice::HeapStacksCut {
                 count: self.cut_stacks,
-                all: self.stacks.len() as u64,
+                all: self.all_stacks,
             });
         }
     }

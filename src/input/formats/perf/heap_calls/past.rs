@@ -1,0 +1,104 @@
+//! Joins the heap's calls to the summed past of a recording of fixed size.
+
+use super::{DeclaredSite, HeapCallDecoder, HeapContext};
+use crate::diagnostics::Result;
+use crate::input::formats::perf::heap_numbers::{Leb128Reader, PacketError, look_up};
+use crate::input::formats::perf::sums::decode::DecodedPast;
+use crate::input::formats::perf::sums::identities::SiteIdentities;
+use crate::input::formats::perf::sums::pools::{PoolRouter, live_blocks};
+use crate::input::formats::perf::sums::replay::HeapKinds;
+use crate::model::sums::{BlockChange, BlockFate};
+use crate::model::{Catalog, HeapCall, Lifetime, Reachability, ScannedBlocks, SiteId};
+
+impl HeapCallDecoder {
+    pub fn kinds(&self) -> HeapKinds {
+        HeapKinds {
+            blocks: self.blocks,
+            mappings: self.mappings,
+            found: self.found,
+        }
+    }
+
+    /// Starts from the end of the `past`. Until the first segment, steps refer to its tables.
+    pub fn resume(&mut self, catalog: &mut Catalog, past: &DecodedPast) {
+        self.begin(catalog, super::VERSION, past.heap_interval);
+        self.stacks.clone_from(&past.holder_stacks);
+        let declared = |&site: &SiteId| DeclaredSite {
+            site,
+            is_mapping: catalog.is_mapping(&catalog[site]),
+            lifetime: Lifetime::UNKNOWN,
+        };
+        self.sites = past.sites.iter().map(declared).collect();
+        let live = live_blocks(&past.sums, catalog.sites.len());
+        self.identities = Some(SiteIdentities::of_past(catalog, &live));
+        self.waiting_pools = PoolRouter::new(catalog, live);
+    }
+
+    pub(super) fn begin_segment(&mut self) {
+        self.stacks.clear();
+        self.sites.clear();
+        self.identities.get_or_insert_default();
+        self.pools = self.pools.take().or(self.waiting_pools.take());
+    }
+
+    /// Sends the free of a block that has gone into a pool.
+    #[inline(never)]
+    pub(super) fn free_pooled(
+        &mut self,
+        call: HeapCall,
+        context: &mut HeapContext<'_>,
+    ) -> Result<()> {
+        self.send_run(context)?;
+        let fate = BlockFate::Freed {
+            lifetime: call.lifetime(),
+            is_temporary: false,
+        };
+        let (catalog, kinds) = (&*context.catalog, self.kinds());
+        let mut parts = self
+            .pools
+            .iter_mut()
+            .flat_map(|pools| pools.take(catalog, call.site(), 1));
+        parts.try_for_each(|(site, blocks)| {
+            let event = kinds.event(catalog, (site, BlockChange::Ended(fate), blocks), self.time);
+            context.sink.event(catalog, &event)
+        })
+    }
+
+    /// Reads the number of a site, for something that is said of its live blocks as a whole.
+    pub(super) fn read_live_site(
+        &mut self,
+        steps: &mut Leb128Reader<'_>,
+        catalog: &Catalog,
+    ) -> Result<SiteId, PacketError> {
+        let site = look_up(&self.sites, steps.next()?)?.site;
+        Ok(self
+            .pools
+            .as_mut()
+            .map_or(site, |pools| pools.stand_in(catalog, site)))
+    }
+
+    /// Reads what a scan found of some blocks.
+    pub(super) fn read_scanned(
+        &mut self,
+        steps: &mut Leb128Reader<'_>,
+        catalog: &Catalog,
+    ) -> Result<(), PacketError> {
+        let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
+        let mut group =
+            scans.read_blocks(steps, |number| Ok(look_up(&self.sites, number)?.site))?;
+        let Some(pools) = &mut self.pools else {
+            return scans.add_blocks(group);
+        };
+        if let Reachability::IndirectlyLost(head) = &mut group.reachability {
+            *head = pools.stand_in(catalog, *head);
+        }
+        let mut parts = pools.mention(catalog, group.site, group.count).into_iter();
+        parts.try_for_each(|(site, count)| {
+            scans.add_blocks(ScannedBlocks {
+                site,
+                count,
+                ..group
+            })
+        })
+    }
+}

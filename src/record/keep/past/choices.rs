@@ -1,0 +1,118 @@
+//! Picks the sizes, the causes of waits and the stacks that are to be merged.
+
+use std::cmp::Reverse;
+
+use super::Past;
+use super::merge::Merger;
+use super::scores::{Score, Scores};
+use crate::diagnostics::Result;
+use crate::model::sums::{MERGED_CALLEES, SitePart, WaitCause};
+use crate::model::{Map, SiteId};
+
+/// Pooling fewer sites than this would save nothing, since a pool has several parts.
+const MIN_POOLED_SITES: usize = 4;
+
+/// The first of `candidates` that have half of their entries, or none if all have no more than
+/// `least` of them.
+pub fn first_half<T>(candidates: Vec<(T, Score)>, least: u64) -> Vec<T> {
+    let all: u64 = candidates.iter().map(|(_, score)| score.entries).sum();
+    let mut left = if all > least { all.div_ceil(2) } else { 0 };
+    let chosen = candidates.into_iter().take_while(|(_, score)| {
+        let is_wanted = left > 0;
+        left = left.saturating_sub(score.entries);
+        is_wanted
+    });
+    chosen.map(|(one, _)| one).collect()
+}
+
+fn smaller_half<T: Ord>(mut candidates: Vec<(T, Score)>, least: u64) -> Vec<T> {
+    candidates.sort_unstable_by(|a, b| a.1.share.total_cmp(&b.1.share).then(a.0.cmp(&b.0)));
+    first_half(candidates, least)
+}
+
+impl Past<'_> {
+    /// Merges some threads, sizes or causes, of the first of those that has over `least` entries.
+    /// Returns whether any has.
+    pub(super) fn merge_details(&mut self, scores: &Scores, least: u64) -> Result<bool> {
+        let mut merger = Merger::default();
+        if self.choose_threads(scores, least, &mut merger) {
+            self.sums.merges.threads = true;
+        } else if let sites = smaller_half(self.poolable_sites(scores), least)
+            && !sites.is_empty()
+        {
+            merger.pooled.extend(sites);
+        } else {
+            let with_causes = scores
+                .spans
+                .iter()
+                .filter(|(key, _)| key.cause != WaitCause::default());
+            let keys = smaller_half(
+                with_causes.map(|(&key, &score)| (key, score)).collect(),
+                least,
+            );
+            if keys.is_empty() {
+                return Ok(false);
+            }
+            merger.without_cause.extend(keys);
+            self.sums.merges.causes = true;
+        }
+        self.merge(merger, &scores.live);
+        Ok(true)
+    }
+
+    /// The whole sites of those stacks that have many sizes, or that have a pool already.
+    fn poolable_sites(&self, scores: &Scores) -> Vec<(SiteId, Score)> {
+        let pool_of = |site: SiteId| self.catalog[site].in_pool(SitePart::Count);
+        let mut members = Map::<_, usize>::default();
+        for &site in scores.sites.keys() {
+            let is_whole = self.catalog[site].part.is_whole();
+            *members.entry(pool_of(site)).or_default() +=
+                if is_whole { 1 } else { MIN_POOLED_SITES };
+        }
+        let is_poolable = |site: SiteId| {
+            self.catalog[site].part.is_whole() && members[&pool_of(site)] >= MIN_POOLED_SITES
+        };
+        let sites = scores.sites.iter().filter(|&(&site, _)| is_poolable(site));
+        sites.map(|(&site, &score)| (site, score)).collect()
+    }
+
+    /// Merges the smallest stacks into their callers, so that at most the share `kept` of the
+    /// tree's nodes stay. Returns false if there are none left.
+    pub(super) fn merge_stacks(&mut self, scores: &Scores, kept: f64) -> Result<bool> {
+        let marker = self.catalog.named_frame(MERGED_CALLEES);
+        let used = (0..)
+            .zip(&scores.nodes)
+            .skip(1)
+            .filter_map(|(node, share)| Some((node, (*share)?)));
+        let mut nodes = Vec::from_iter(used.filter(|&(node, _)| self.tree.link(node).1 != marker));
+        if nodes.is_empty() {
+            return Ok(false);
+        }
+        // No node has a larger share than its caller, or a lower number, so callers come first.
+        nodes.sort_unstable_by_key(|&(node, share): &(u32, f64)| (Reverse(share.to_bits()), node));
+        nodes.truncate((nodes.len() as f64 * kept.clamp(0.25, 0.8)) as usize);
+        let mut is_kept = vec![false; scores.nodes.len()];
+        nodes
+            .iter()
+            .for_each(|&(node, _)| is_kept[node as usize] = true);
+        let (mut merger, mut merged_into) = (Merger::default(), Map::default());
+        for &stack in scores.stacks.keys() {
+            let own = self.tree.node_of(&self.catalog, stack);
+            let mut node = own;
+            while node > 0 && !is_kept[node as usize] {
+                node = self.tree.link(node).0;
+            }
+            if node == own || self.tree.link(own) == (node, marker) {
+                continue;
+            }
+            if !merged_into.contains_key(&node) {
+                let frames = Vec::from_iter([marker].into_iter().chain(self.tree.frames(node)));
+                merged_into.insert(node, self.catalog.stack(&frames)?);
+            }
+            merger.stacks.insert(stack, merged_into[&node]);
+        }
+        self.sums.merges.stacks = true;
+        self.merge(merger, &scores.live);
+        Ok(true)
+    }
+}
