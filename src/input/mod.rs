@@ -63,6 +63,8 @@ struct ReadContext<'a> {
     path: Option<&'a Path>,
     /// The file behind `source`, if it is not compressed and can be read at any offset.
     file: Option<Arc<File>>,
+    /// How much of `file` belongs to the input, if the file may have grown since it was opened.
+    pinned_length: Option<u64>,
     progress: &'a Arc<ReadProgress>,
 }
 
@@ -116,6 +118,8 @@ impl Input {
         sink: &mut dyn Sink,
     ) -> Result<Catalog> {
         let mut catalog = Catalog::new(self.format.conventions);
+        let is_own_file = self.file.is_some() && self.pack.is_none();
+        let pinned_length = self.origin.pinned_length().filter(|_| is_own_file);
         catalog.host.pack = self.pack;
         let source = &mut self.source;
         let path = self.origin.path();
@@ -129,6 +133,7 @@ impl Input {
             cores,
             path,
             file,
+            pinned_length,
             progress,
         })
         .map_err(|error| error.within(&self.origin.name()))?;

@@ -77,7 +77,7 @@ impl Sink for StacksOnly {
 impl Pack {
     /// Reads and symbolizes `origin` as a report would, and collects every file that this uses.
     pub fn gather(inputs: &Inputs, origin: &Origin) -> Result<Self> {
-        let origin = origin.rereadable()?;
+        let origin = origin.rereadable()?.pinned();
         let locator = Locator::new(inputs.symbol_options.clone())?;
         let mut events = FileEvents::open(&origin, &locator, &inputs.progress, false)?;
         events.read_into(&mut StacksOnly)?;
@@ -255,7 +255,7 @@ impl Pack {
 /// Opens the recording, and the `data.N` files beside it if perf wrote a folder.
 fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
     let describe = |name: &str, origin: String, file: Arc<std::fs::File>| {
-        Ok(RecordingFile {
+        io::Result::Ok(RecordingFile {
             key: PackedFiles::key(PackedFiles::RECORDING, name),
             origin,
             size: file.metadata()?.len(),
@@ -264,15 +264,21 @@ fn recording_files(origin: &Origin) -> io::Result<Vec<RecordingFile>> {
     };
     let open = |path: &Path| {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        describe(
-            &name,
-            path.display().to_string(),
-            Arc::new(std::fs::File::open(path)?),
-        )
+        let describe = |file| describe(&name, path.display().to_string(), file);
+        match origin {
+            // The pack has the binaries for the bytes that were read, so it takes only those bytes.
+            Origin::Pinned { file, length, .. } if origin.path() == Some(path) => {
+                Ok(RecordingFile {
+                    size: *length,
+                    ..describe(file.clone())?
+                })
+            }
+            _ => describe(Arc::new(std::fs::File::open(path)?)),
+        }
     };
     let path = match origin {
         Origin::Path(path) if path.is_dir() => path.join("data"),
-        Origin::Path(path) => path.clone(),
+        Origin::Path(path) | Origin::Pinned { path, .. } => path.clone(),
         Origin::Spooled(name, file) => {
             return Ok(vec![describe("input", name.clone(), file.clone())?]);
         }

@@ -90,6 +90,29 @@ fn a_cut_file_gives_every_whole_sample() {
 }
 
 #[test]
+fn a_record_that_is_half_appended_changes_nothing() {
+    let mut bytes = read("tests/data/perf/fp.data");
+    bytes[48..56].fill(0);
+    let mut end = u64::from_le_bytes(*bytes[40..].first_chunk().unwrap()) as usize;
+    let record_size = |at: usize| usize::from(u16::from_le_bytes([bytes[at + 6], bytes[at + 7]]));
+    while end < 30_000 {
+        end += record_size(end);
+    }
+    let report = |length: usize| fed("flame -x --weight samples", &bytes[..length]).ok();
+    let whole = report(end).says("unfinished");
+    assert!(whole.through("") > 200.0);
+    for extra in [1, 7, 8, record_size(end) - 1] {
+        let torn = report(end + extra);
+        assert_eq!(torn.out, whole.out);
+        let offset = |length: usize| format!("offset {length} ");
+        assert_eq!(
+            torn.err.replace(&offset(end + extra), &offset(end)),
+            whole.err
+        );
+    }
+}
+
+#[test]
 fn a_killed_recorder_loses_nothing() {
     let mut bytes = read("tests/data/perf/fp.data");
     let [start, size] =

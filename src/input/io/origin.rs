@@ -19,10 +19,17 @@ pub struct ReadProgress {
     pub total: AtomicU64,
 }
 
-/// An input that has not been opened yet.
+/// An input that has not been read yet.
 #[derive(Debug, Clone)]
 pub enum Origin {
     Path(PathBuf),
+    /// A regular file that is held open, and is read only as far as it went when it was opened. See
+    /// [`pinned`](Self::pinned).
+    Pinned {
+        path: PathBuf,
+        file: Arc<File>,
+        length: u64,
+    },
     Stdin,
     /// A stream that was copied to a temporary file so that it can be read again, with the name of
     /// the original.
@@ -35,15 +42,43 @@ impl Origin {
     /// What messages call this input.
     pub fn name(&self) -> String {
         match self {
-            Self::Path(path) => path.display().to_string(),
+            Self::Path(path) | Self::Pinned { path, .. } => path.display().to_string(),
             Self::Stdin => "standard input".to_owned(),
             Self::Spooled(name, _) | Self::Bytes(name, _) => name.clone(),
         }
     }
 
     pub fn path(&self) -> Option<&Path> {
-        if let Self::Path(path) = self {
+        if let Self::Path(path) | Self::Pinned { path, .. } = self {
             Some(path)
+        } else {
+            None
+        }
+    }
+
+    /// An origin that gives the same bytes each time, even if a recorder meanwhile appends to its
+    /// file or renames another over it. Anything but a regular file stays as it is, and so does a
+    /// file that cannot be opened, which [`open`](Self::open) will report.
+    pub fn pinned(self) -> Self {
+        let pin = |path: &PathBuf| {
+            // Opening a named pipe would block, and closing it again would end its writer.
+            let file = path.is_file().then(|| File::open(path))?.ok()?;
+            Some(Self::Pinned {
+                path: path.clone(),
+                length: file.metadata().ok()?.len(),
+                file: Arc::new(file),
+            })
+        };
+        match &self {
+            Self::Path(path) => pin(path).unwrap_or(self),
+            _ => self,
+        }
+    }
+
+    /// The length at which reading stops, if the origin is [`pinned`](Self::pinned).
+    pub(crate) fn pinned_length(&self) -> Option<u64> {
+        if let Self::Pinned { length, .. } = self {
+            Some(*length)
         } else {
             None
         }
@@ -57,7 +92,7 @@ impl Origin {
                 .metadata()
                 .is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir()),
             Self::Stdin => true,
-            Self::Spooled(..) | Self::Bytes(..) => false,
+            Self::Pinned { .. } | Self::Spooled(..) | Self::Bytes(..) => false,
         };
         if !once_only {
             return Ok(self.clone());
@@ -86,7 +121,7 @@ impl Origin {
             Self::Bytes(_, bytes) => {
                 return Ok((ByteWindow::new(io::Cursor::new(bytes.clone())), None));
             }
-            Self::Spooled(_, file) => file.clone(),
+            Self::Spooled(_, file) | Self::Pinned { file, .. } => file.clone(),
             // `perf record --threads` writes a folder.
             Self::Path(path) if path.is_dir() => Arc::new(File::open(path.join("data")).map_err(
                 |error| match error.kind() {
@@ -103,8 +138,9 @@ impl Origin {
                 None,
             ));
         }
-        progress.total.fetch_add(metadata.len(), Relaxed);
-        Ok((file_source(&file, 0, progress), Some(file)))
+        let length = self.pinned_length().unwrap_or(metadata.len());
+        progress.total.fetch_add(length, Relaxed);
+        Ok((file_part(&file, 0, Some(length), progress), Some(file)))
     }
 }
 
@@ -147,7 +183,17 @@ pub(crate) fn file_source(
     position: u64,
     progress: &Arc<ReadProgress>,
 ) -> ByteWindow {
-    let length = file.metadata().map_or(0, |metadata| metadata.len());
+    file_part(file, position, None, progress)
+}
+
+/// The bytes of a regular file from `position` up to `length`, which by default is its length now.
+pub(crate) fn file_part(
+    file: &Arc<File>,
+    position: u64,
+    length: Option<u64>,
+    progress: &Arc<ReadProgress>,
+) -> ByteWindow {
+    let length = length.unwrap_or_else(|| file.metadata().map_or(0, |metadata| metadata.len()));
     ByteWindow::new(ProgressReader(
         PositionedReader {
             file: file.clone(),
@@ -186,17 +232,23 @@ fn read_at(file: &File, position: u64, into: &mut [u8]) -> io::Result<usize> {
 struct PositionedReader {
     file: Arc<File>,
     position: u64,
-    /// The file's length when it was opened, which is 0 for the files in `/proc`.
+    /// The file's length when it was opened, where reading stops. The files in `/proc` claim a
+    /// length of 0, so that sets no limit.
     length: u64,
 }
 
 impl Read for PositionedReader {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.position > self.length && self.length > 0 {
+        let room = match self.length {
+            0 => into.len(),
+            length => length.saturating_sub(self.position).min(into.len() as u64) as usize,
+        };
+        if room == 0 {
             return Ok(0);
         }
+        let into = &mut into[..room];
         let count = read_at(&self.file, self.position, into)?;
-        if count == 0 && !into.is_empty() && self.position < self.length {
+        if count == 0 && self.position < self.length {
             return Err(io::Error::other(format!(
                 "the file was truncated to {} bytes as it was read",
                 self.position

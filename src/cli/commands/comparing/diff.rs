@@ -242,9 +242,13 @@ impl DiffArgs {
             ));
         }
         let paths = self.files.iter().chain(&self.versus);
-        let origins = paths
+        let mut origins = paths
             .map(|path| origin(path)?.rereadable())
             .collect::<Result<Vec<_>>>()?;
+        // Two slices of one recording must be of the same bytes, even if it is still being written.
+        if let [only] = &mut origins[..] {
+            *only = only.clone().pinned();
+        }
         let query = self.filters.query(view, origins);
         guard::refuse_overwriting_inputs(self.output.path(), &query.inputs)?;
         self.output

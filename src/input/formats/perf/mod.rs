@@ -53,7 +53,7 @@ use scan::ChunkChannels;
 use scan::stream::RecordStream;
 
 use crate::diagnostics::{Error, Result};
-use crate::input::io::origin::{file_source, spool};
+use crate::input::io::origin::{file_part, file_source, spool};
 use crate::input::io::source::ByteWindow;
 use crate::input::{InputFormat, ReadContext, ReadProgress};
 use crate::model::{Catalog, Conventions, PackedFiles, beside};
@@ -94,6 +94,7 @@ fn read(
         unwinder,
         path,
         file,
+        pinned_length,
         progress,
         ..
     }: ReadContext<'_>,
@@ -122,7 +123,7 @@ fn read(
     };
     let mut sources = Vec::from_iter(
         file.iter()
-            .map(|file| file_source(file, header.data_offset, progress)),
+            .map(|file| file_part(file, header.data_offset, pinned_length, progress)),
     );
     let mut names = Vec::new();
     if header.is_folder {
@@ -147,6 +148,7 @@ fn read(
     );
     let attrs = header.attrs.clone();
     let damage = header.damage.clone();
+    let is_unfinished = header.data_size.is_none();
     let wants_stacks = sink.needs().stacks;
     let mut builder = EventBuilder::new(catalog, sink, unwinder, header, file.as_deref());
     // The channel's capacity lets the scanning thread get about one round ahead.
@@ -163,7 +165,12 @@ fn read(
     });
     let cuts = outcome.and(cuts)?;
     builder.finish()?;
-    match (cuts.is_empty(), damage) {
+    // A file that is still being written may end inside a record, which is no further damage.
+    let is_expected = |cut: &String| {
+        let offset = cut.strip_prefix("truncated at offset ");
+        is_unfinished && offset.is_some_and(|offset| offset.parse::<u64>().is_ok())
+    };
+    match (cuts.iter().all(is_expected), damage) {
         (true, Some(damage)) => catalog.mark_truncated(damage),
         _ => cuts.into_iter().for_each(|cut| catalog.mark_truncated(cut)),
     }
