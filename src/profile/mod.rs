@@ -58,6 +58,8 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use build::assemble::evaluate;
 pub(crate) use build::filter::{StackFilter, StackVerdict};
 pub(crate) use frames::entries::{EntryId, EntryTable};
+#[cfg(feature = "explore")]
+pub(crate) use frames::fingerprint::Fingerprint;
 pub(crate) use frames::format::FrameFormat;
 pub use frames::format::Granularity;
 pub(crate) use frames::matching::FunctionMatcher;
@@ -78,7 +80,7 @@ pub(crate) use tree::{Collapse, TreeOptions};
 pub use tree::{Orientation, ProfNode, Tree};
 pub use view::View;
 #[cfg(feature = "explore")]
-pub(crate) use view_cache::ViewCache;
+pub(crate) use view_cache::{Prefetch, ViewCache};
 
 pub(crate) use crate::analysis::WeightSum;
 use crate::analysis::{HeapFacts, HeapRow, HeapUsage};

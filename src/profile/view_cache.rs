@@ -43,6 +43,30 @@ impl WideView {
     }
 }
 
+/// The work of filling a [`ViewCache`] before its views are asked for.
+pub struct Prefetch {
+    recording: Arc<Recording>,
+    wide_views: Arc<Vec<WideView>>,
+    done: usize,
+}
+
+impl Prefetch {
+    /// Evaluates one more view. Returns false if there was none left.
+    pub fn step(&mut self) -> bool {
+        let Some(wide) = self.wide_views.get(self.done) else {
+            return false;
+        };
+        wide.profile(&self.recording);
+        self.done += 1;
+        true
+    }
+
+    /// Evaluates all the views on another thread.
+    pub fn spawn(mut self) {
+        std::thread::spawn(move || while self.step() {});
+    }
+}
+
 /// The wide view that `view` can be summed from, or `None` if it is not such a sum.
 ///
 /// All of `view` that is not named here stays in the wide view, where [`Recording::view`] applies
@@ -95,7 +119,7 @@ fn widened(recording: &Recording, view: &View) -> Option<View> {
 }
 
 impl ViewCache {
-    /// A cache that has nothing in it until [`prefetch`](Self::prefetch) is called.
+    /// A cache that has nothing in it until [`plan`](Self::plan) is called.
     pub fn new(recording: Arc<Recording>) -> Self {
         Self {
             recording,
@@ -107,11 +131,12 @@ impl ViewCache {
         &self.recording
     }
 
-    /// Starts to prepare, on another thread, for `views` and for those that differ from one of them
-    /// only in their slice, threads and stack rules. The likeliest view should be first.
+    /// Has the cache serve `views`, and those that differ from one of them only in their slice,
+    /// threads and stack rules. The likeliest view should be first. Each is evaluated when it is
+    /// first needed, unless the [`Prefetch`] has got to it by then.
     ///
     /// `sample_count` is about how many samples each has, which limits how many are cached.
-    pub fn prefetch(&mut self, views: impl IntoIterator<Item = View>, sample_count: u64) {
+    pub fn plan(&mut self, views: impl IntoIterator<Item = View>, sample_count: u64) -> Prefetch {
         let mut wide_views: Vec<WideView> = Vec::new();
         for view in views
             .into_iter()
@@ -124,13 +149,11 @@ impl ViewCache {
         }
         wide_views.truncate((MAX_CACHED_SAMPLES / sample_count.max(1)) as usize);
         self.wide_views = Arc::new(wide_views);
-        let recording = Arc::clone(&self.recording);
-        let wide_views = Arc::clone(&self.wide_views);
-        std::thread::spawn(move || {
-            for wide in wide_views.iter() {
-                wide.profile(&recording);
-            }
-        });
+        Prefetch {
+            recording: Arc::clone(&self.recording),
+            wide_views: Arc::clone(&self.wide_views),
+            done: 0,
+        }
     }
 
     /// The weights and stacks that [`Recording::view`] gives. If they come from the cache, the
@@ -347,7 +370,9 @@ mod tests {
         for path in ["samples/perf.data", "samples/cpu.trace"] {
             let recording = Arc::new(load(&Inputs::file(path), Retain::everything()).unwrap());
             let mut cache = ViewCache::new(Arc::clone(&recording));
-            cache.prefetch([View::new(), View::new().weight(Weight::Samples)], 1);
+            cache
+                .plan([View::new(), View::new().weight(Weight::Samples)], 1)
+                .spawn();
             let (wide, _) = cache.samples(&View::new()).unwrap();
             let mut from_cache = 0;
             for view in (0..CASES).map(|seed| random_view(seed, wide)) {

@@ -1,6 +1,7 @@
 //! `trace explore`, driven through a pseudo-terminal.
 #![cfg(target_os = "linux")]
 
+mod follow;
 pub mod terminal;
 
 use std::os::unix::process::ExitStatusExt;

@@ -64,7 +64,9 @@ pub enum Command {
   trace annotate --weight leaked load_index heaptrack.zst")]
     Annotate(annotate::AnnotateArgs),
     /// Look around a recording, full screen
-    #[command(after_help = "Example:\n  trace explore perf.data")]
+    #[command(
+        after_help = "Examples:\n  trace explore perf.data\n  trace explore --follow --since -10s perf.data"
+    )]
     Explore(explore::ExploreArgs),
     /// List the locks that threads waited for, and who held them
     #[command(after_help = "Examples:

@@ -3,6 +3,8 @@
 
 pub(crate) mod classifier;
 pub(crate) mod entries;
+#[cfg(feature = "explore")]
+pub(crate) mod fingerprint;
 pub(crate) mod format;
 pub(crate) mod labels;
 pub(crate) mod matching;

@@ -6,15 +6,15 @@ use std::ops::Range;
 
 use super::grow::{PendingNode, TreeBuilder};
 use super::options::{Orientation, TreeOptions};
-use crate::profile::{EntryId, Profile};
+use crate::profile::{EntryId, Fingerprint, Profile};
 
 /// A hash of the functions on the path from the root to a node. Unlike a [`LazyNodeId`], it
-/// identifies the same node in the tree of another view of the recording.
+/// identifies the same node in the tree of another view, or of another load of the recording.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct PathHash(u64);
 
 impl PathHash {
-    fn then(self, function: EntryId) -> Self {
+    fn then(self, function: Fingerprint) -> Self {
         Self(foldhash::quality::FixedState::default().hash_one((self.0, function)))
     }
 }
@@ -118,7 +118,7 @@ impl LazyTree {
                 function,
                 parent: Some(id),
                 depth: depth + 1,
-                hash: hash.then(function),
+                hash: hash.then(profile.tables.fingerprint(function)),
                 total: self.builder.nodes[child.index].sum.weight,
                 own,
                 has_children,
@@ -175,7 +175,8 @@ mod tests {
                 path.extend(node.row());
                 expected.push((path.clone(), node));
             }
-            expected.sort_by_key(|(path, _)| path.iter().fold(PathHash(0), |a, &b| a.then(b)).0);
+            let then = |hash: PathHash, &row| hash.then(profile.tables.fingerprint(row));
+            expected.sort_by_key(|(path, _)| path.iter().fold(PathHash(0), then).0);
             let mut lazy = LazyTree::new(&profile, orientation);
             assert_eq!(lazy.nodes.len(), 1);
             for (path, node) in &expected {

@@ -34,7 +34,7 @@ pub struct ScreenAreas {
     pub options: Rect,
 }
 
-impl Explorer<'_> {
+impl Explorer {
     pub(super) fn draw_all(&mut self, buffer: &mut Buffer) {
         let area = buffer.area;
         if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
@@ -118,7 +118,12 @@ impl Explorer<'_> {
         of_source.chain(self.data.profile.warnings()).collect()
     }
 
-    fn draw_title(&self, area: Rect, buffer: &mut Buffer) {
+    fn draw_title(&self, mut area: Rect, buffer: &mut Buffer) {
+        if let Some(status) = self.follow_status() {
+            let width = area.width.min(status.width() as u16);
+            area.width -= width;
+            buffer.set_span(area.right(), area.y, &status, width);
+        }
         let profile = &self.data.profile;
         let selection = &self.position.selection;
         let files = match &self.invocation.files[..] {
@@ -198,6 +203,9 @@ impl Explorer<'_> {
 
     /// The line below the pane, which says more about what is under the cursor.
     fn details(&self, width: usize) -> Line<'static> {
+        if let Some(failure) = self.reload_failure() {
+            return Line::styled(elided(&failure, width), self.theme.warning());
+        }
         let profile = &self.data.profile;
         if let Some(listing) = self.listing() {
             return match listing.annotation.warnings.first() {
@@ -308,6 +316,7 @@ impl Explorer<'_> {
             .then_some(("m", "all code"));
         [("?", "keys"), ("q", "quit")]
             .iter()
+            .chain(&self.pause_hint())
             .chain(&all_code)
             .chain(own)
             .flat_map(hint)

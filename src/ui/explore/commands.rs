@@ -7,7 +7,7 @@ use super::position::{Pane, Selection};
 use crate::reports::choices::WeightChoice;
 use crate::ui::flags::{CommandLine, quoted};
 
-impl Explorer<'_> {
+impl Explorer {
     /// The commands for the current pane. There are two for the pane of callers and callees.
     pub(super) fn commands(&self) -> Vec<String> {
         let position = &self.position;

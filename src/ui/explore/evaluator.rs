@@ -4,11 +4,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::position::Selection;
-use super::timeline::TimelineStrip;
+use super::timeline::{Anchoring, TimelineStrip};
 use super::view_data::{CauseRow, RowWeights, SourceListing, ViewData};
 use crate::diagnostics::Result;
-use crate::model::{Map, ThreadKey, TimeRange, TimeSlice};
-use crate::profile::{EntryId, Granularity, Profile, SampleRow, View, ViewCache};
+use crate::model::{Map, ThreadKey, TimeRange};
+use crate::profile::{EntryId, Granularity, Prefetch, Profile, SampleRow, View, ViewCache};
 use crate::recording::Recording;
 use crate::reports::annotate::lines::{FunctionLines, with_positions};
 use crate::reports::annotate::{Annotator, Brevity};
@@ -33,21 +33,72 @@ pub struct Evaluator {
     pub choices: Vec<WeightChoice>,
     /// All of the recording's time, if it has times.
     extent: Option<TimeRange>,
+    anchoring: Anchoring,
     /// The data of the latest selections, the most recent first.
     recent: Vec<Rc<ViewData>>,
+}
+
+/// An [`Evaluator`] that shares its data with nobody, and so can be sent to another thread.
+pub struct DetachedEvaluator {
+    views: ViewCache,
+    choices: Vec<WeightChoice>,
+    extent: Option<TimeRange>,
+    anchoring: Anchoring,
+    recent: Vec<ViewData>,
+}
+
+impl DetachedEvaluator {
+    pub fn attach(self) -> Evaluator {
+        Evaluator {
+            views: self.views,
+            choices: self.choices,
+            extent: self.extent,
+            anchoring: self.anchoring,
+            recent: self.recent.into_iter().map(Rc::new).collect(),
+        }
+    }
 }
 
 impl Evaluator {
     /// Starts from `first`, whose profile is given, and prepares in the background for the views
     /// that keys lead to.
     pub fn new(recording: Arc<Recording>, first: &Selection, profile: Profile) -> Result<Self> {
-        let views = ViewCache::new(Arc::clone(&recording));
-        let whole = first
-            .clone()
-            .with_slice(TimeSlice::default())
-            .with_threads(Vec::new())
-            .view;
-        let choices = choices::available(&recording, &whole);
+        let anchoring = match recording.sources.len() {
+            1 => Anchoring::Start,
+            _ => Anchoring::Clock,
+        };
+        let mut evaluator = Self::empty(recording, first, &profile, anchoring)?;
+        // The first timeline is filled in the background, so that it does not wait for the cache.
+        let timeline = evaluator.timeline(first, TimelineStrip::fill_later);
+        evaluator.plan(first, profile.hits()).spawn();
+        let data = ViewData::new(first.clone(), profile, timeline);
+        evaluator.recent.push(Rc::new(data));
+        Ok(evaluator)
+    }
+
+    /// An evaluator for one load of a recording that is followed. It starts no thread, which could
+    /// keep the load in memory after the next has come, and leaves the prefetching to the caller.
+    pub fn of_followed(
+        recording: Arc<Recording>,
+        first: &Selection,
+        profile: Profile,
+    ) -> Result<(Self, Prefetch)> {
+        let mut evaluator = Self::empty(recording, first, &profile, Anchoring::Growing)?;
+        let prefetch = evaluator.plan(first, profile.hits());
+        let timeline = evaluator.timeline(first, TimelineStrip::fill_now);
+        let data = ViewData::new(first.clone(), profile, timeline);
+        evaluator.recent.push(Rc::new(data));
+        Ok((evaluator, prefetch))
+    }
+
+    /// An evaluator that has nothing cached. `profile` is that of `first`.
+    fn empty(
+        recording: Arc<Recording>,
+        first: &Selection,
+        profile: &Profile,
+        anchoring: Anchoring,
+    ) -> Result<Self> {
+        let whole = first.of_all_times_and_threads();
         let extent = if first.slice().is_whole() {
             profile.extent
         } else {
@@ -57,21 +108,34 @@ impl Evaluator {
             .sources
             .iter()
             .all(|source| source.catalog.has_times);
-        let mut evaluator = Self {
-            views,
-            choices,
+        Ok(Self {
+            choices: choices::available(&recording, &whole),
+            views: ViewCache::new(recording),
             extent: extent.filter(|extent| has_times && extent.length() > 1),
+            anchoring,
             recent: Vec::new(),
-        };
-        let likely_views = evaluator.likely_views(whole);
-        let sample_count = profile.hits();
-        // The first timeline is filled in the background, so that it does not wait for the cache.
-        let timeline = evaluator.timeline(first);
-        evaluator
-            .recent
-            .push(Rc::new(ViewData::new(first.clone(), profile, timeline)));
-        evaluator.views.prefetch(likely_views, sample_count);
-        Ok(evaluator)
+        })
+    }
+
+    /// Data that is still in use elsewhere is left behind.
+    pub fn detach(self) -> DetachedEvaluator {
+        DetachedEvaluator {
+            views: self.views,
+            choices: self.choices,
+            extent: self.extent,
+            anchoring: self.anchoring,
+            recent: self.recent.into_iter().filter_map(Rc::into_inner).collect(),
+        }
+    }
+
+    pub fn extent(&self) -> Option<TimeRange> {
+        self.extent
+    }
+
+    /// Has the views that keys lead to from `first` cached.
+    fn plan(&mut self, first: &Selection, sample_count: u64) -> Prefetch {
+        let likely_views = self.likely_views(first.of_all_times_and_threads());
+        self.views.plan(likely_views, sample_count)
     }
 
     /// `base` under its own weight and under each other, with and without the source pane's lines.
@@ -95,7 +159,7 @@ impl Evaluator {
             None => Rc::new(ViewData::new(
                 selection.clone(),
                 self.views.view(&selection.resolved())?,
-                self.timeline(selection),
+                self.timeline(selection, TimelineStrip::fill_later),
             )),
         };
         self.recent.insert(0, data.clone());
@@ -104,7 +168,12 @@ impl Evaluator {
     }
 
     /// The timeline for `selection`, which is shared with a recent one if that has the same.
-    fn timeline(&self, selection: &Selection) -> Option<Rc<TimelineStrip>> {
+    /// `fill` finds its heights if the cache does not have them.
+    fn timeline(
+        &self,
+        selection: &Selection,
+        fill: fn(&TimelineStrip, Arc<Recording>, View),
+    ) -> Option<Arc<TimelineStrip>> {
         let selection = TimelineStrip::selection(selection);
         let mut recent = self.recent.iter();
         if let Some(known) =
@@ -113,13 +182,13 @@ impl Evaluator {
             return known.timeline.clone();
         }
         let recording = self.views.recording();
-        let timeline = TimelineStrip::new(self.extent?, recording.sources.len() == 1);
+        let timeline = TimelineStrip::new(self.extent?, self.anchoring);
         let view = selection.resolved();
         match self.views.samples(&view) {
             Some((_, samples)) => timeline.fill(samples),
-            None => timeline.fill_later(Arc::clone(recording), view),
+            None => fill(&timeline, Arc::clone(recording), view),
         }
-        Some(Rc::new(timeline))
+        Some(Arc::new(timeline))
     }
 
     /// The threads that have weight in `selection`, whichever of them it picks, heaviest first.
@@ -206,7 +275,7 @@ impl Evaluator {
         annotator: &mut Annotator<'_>,
         function: EntryId,
         with_instructions: bool,
-    ) -> Result<Rc<SourceListing>, String> {
+    ) -> Result<Arc<SourceListing>, String> {
         if let Some(known) = data.listings.borrow().get(&(function, with_instructions)) {
             return Ok(known.clone());
         }
@@ -220,7 +289,7 @@ impl Evaluator {
             annotator
                 .add_instructions(&mut annotation, !data.selection.view.frame_format.no_inline);
         }
-        let listing = Rc::new(SourceListing {
+        let listing = Arc::new(SourceListing {
             rows: annotation.rows(Brevity::Whole),
             annotation,
         });

@@ -30,7 +30,7 @@ impl PlacedNode {
     }
 }
 
-impl Explorer<'_> {
+impl Explorer {
     /// Shortens the cursor's path and the zoom to what the current tree has, and zooms in if the
     /// cursor's frame is too thin to see.
     pub(super) fn clamp_flame_cursor(&mut self) {

@@ -17,7 +17,7 @@ use crate::reports::choices::WeightChoice;
 /// How many columns the source scrolls sideways for each key.
 const SCROLL_COLUMNS: usize = 8;
 
-impl Explorer<'_> {
+impl Explorer {
     pub(super) fn handle(&mut self, event: Event) {
         match event {
             _ if self.is_done => {}
@@ -100,6 +100,7 @@ impl Explorer<'_> {
             KeyCode::Char('!') => self.show_warnings(),
             KeyCode::Char('c') => self.popup = Some(Popup::Command),
             KeyCode::Char('i') => self.show_name(),
+            KeyCode::Char('p') if self.following.is_some() => self.toggle_pause(),
             KeyCode::Char('f') => {
                 self.filter(|selection, pattern| selection.view.rules.focus = vec![pattern])
             }

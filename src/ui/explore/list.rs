@@ -37,7 +37,7 @@ struct ListLayout {
     matches: Vec<bool>,
 }
 
-impl Explorer<'_> {
+impl Explorer {
     pub(super) fn draw_list(&mut self, area: Rect, buffer: &mut Buffer) {
         let height = usize::from(area.height - 1);
         self.scroll(height);

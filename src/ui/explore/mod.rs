@@ -6,6 +6,7 @@ mod chrome;
 mod commands;
 mod evaluator;
 mod flame;
+mod follow;
 mod keys;
 mod list;
 mod mouse;
@@ -22,6 +23,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use evaluator::Evaluator;
+use follow::Following;
 use popups::Popup;
 use position::{Navigation, Pane, Selection};
 use ratatui::buffer::Buffer;
@@ -40,9 +42,9 @@ use crate::reports::annotate::{Annotator, SourceOptions};
 use crate::reports::{choices, own_code};
 
 /// What an explorer starts from.
-pub(crate) struct ExplorerInput<'a> {
-    pub recording: &'a Arc<Recording>,
-    pub inputs: &'a Inputs,
+#[derive(Clone)]
+pub(crate) struct ExplorerInput {
+    pub inputs: Inputs,
     pub view: View,
     /// The view to open on instead, if the user's own code explains most of the weight.
     pub own_view: Option<View>,
@@ -55,18 +57,21 @@ pub(crate) struct ExplorerInput<'a> {
 }
 
 /// What is left to say once the terminal is restored.
+#[derive(Default)]
 pub(crate) struct ExplorerExit {
     /// The commands that were on the screen.
     pub commands: Vec<String>,
-    /// The warnings of the first view.
+    /// The warnings of the first view, or of the last if the inputs were followed.
     pub warnings: Vec<Warning>,
 }
 
 /// The state of the explorer. Its methods are spread over this folder by topic: keys, mouse, rows
 /// and drawing.
-pub(crate) struct Explorer<'a> {
+pub(crate) struct Explorer {
     evaluator: Evaluator,
-    annotator: Annotator<'a>,
+    annotator: OwnedAnnotator,
+    /// `None` unless the inputs are loaded again as they change.
+    following: Option<Following>,
     invocation: Invocation,
     source_flags: CommandLine,
     theme: Theme,
@@ -90,35 +95,50 @@ pub(crate) struct Explorer<'a> {
     is_done: bool,
 }
 
-impl<'a> Explorer<'a> {
+self_cell::self_cell!(
+    /// An annotator with the recording that it borrows, so that both can be replaced by a reload.
+    struct OwnedAnnotator {
+        owner: (Arc<Recording>, Inputs),
+        #[not_covariant]
+        dependent: Annotator,
+    }
+);
+
+impl OwnedAnnotator {
+    fn of(recording: Arc<Recording>, inputs: Inputs, sources: SourceOptions) -> Result<Self> {
+        Self::try_new((recording, inputs), |(recording, inputs)| {
+            Annotator::new(recording, inputs, sources)
+        })
+    }
+}
+
+impl Explorer {
     /// Works out the first view, which may take a while. Nothing is drawn yet.
-    pub fn new(
-        ExplorerInput {
-            recording,
-            inputs,
-            view,
-            own_view,
-            sources,
-            invocation,
-            source_flags,
-            has_colour,
-        }: ExplorerInput<'a>,
+    pub fn new(recording: Recording, input: ExplorerInput) -> Result<Self> {
+        let recording = Arc::new(recording);
+        let (selection, profile) = first_selection(&recording, &input)?;
+        let evaluator = Evaluator::new(Arc::clone(&recording), &selection, profile)?;
+        Self::open(recording, input, evaluator, selection)
+    }
+
+    fn open(
+        recording: Arc<Recording>,
+        input: ExplorerInput,
+        mut evaluator: Evaluator,
+        selection: Selection,
     ) -> Result<Self> {
-        let selection = Selection {
-            choice: choices::opening_choice(recording, &view),
-            view,
-        };
-        let (selection, profile) = first_selection(recording, selection, own_view)?;
-        let mut evaluator = Evaluator::new(Arc::clone(recording), &selection, profile)?;
         let data = evaluator.data(&selection)?;
         Ok(Self {
-            annotator: Annotator::new(recording, inputs, sources)?,
+            annotator: OwnedAnnotator::of(recording, input.inputs, input.sources)?,
             position: Navigation::new(selection, Pane::first_for(data.profile.weight())),
-            theme: Theme { has_colour },
+            theme: Theme {
+                has_colour: input.has_colour,
+            },
             evaluator,
-            invocation: invocation.with_times_in_seconds(),
-            source_flags,
+            invocation: input.invocation.with_times_in_seconds(),
+            source_flags: input.source_flags,
             data,
+            following: None,
             history: Vec::new(),
             pane_rows: Vec::new(),
             is_stale: true,
@@ -132,15 +152,24 @@ impl<'a> Explorer<'a> {
     }
 
     /// Takes over the terminal until the user quits.
-    pub fn run(mut self) -> Result<ExplorerExit> {
-        let warnings = self.data.profile.warnings().to_vec();
-        let mut screen = FullScreen::open()?;
+    pub fn run(self) -> Result<ExplorerExit> {
+        self.run_on(FullScreen::open()?)
+    }
+
+    fn run_on(mut self, mut screen: FullScreen) -> Result<ExplorerExit> {
+        let mut warnings = self.data.profile.warnings().to_vec();
         let mut events = Vec::new();
         while !self.is_done {
+            let mut outcome = Ok(());
             screen.show(|area| {
+                // Events come first, since they were meant for the load that is on the screen.
                 events.drain(..).for_each(|event| self.handle(event));
+                if !self.is_done {
+                    outcome = self.keep_up();
+                }
                 self.draw(area)
             })?;
+            outcome?;
             // Text can be selected only while the terminal has the mouse.
             screen.set_mouse(!matches!(self.popup, Some(Popup::Command)))?;
             if !self.is_done {
@@ -149,8 +178,13 @@ impl<'a> Explorer<'a> {
                     .timeline
                     .as_deref()
                     .filter(|_| self.areas.lacks_heights);
-                events = screen.next_events(|| timeline.is_some_and(TimelineStrip::has_heights))?;
+                events = screen.next_events(|| {
+                    timeline.is_some_and(TimelineStrip::has_heights) || self.has_reload()
+                })?;
             }
+        }
+        if self.following.is_some() {
+            warnings = self.data.profile.warnings().to_vec();
         }
         let commands = if matches!(self.popup, Some(Popup::Command)) {
             self.commands()
@@ -230,13 +264,14 @@ impl<'a> Explorer<'a> {
     }
 }
 
-/// The selection to open on, with its profile: `whole`, or the same weight in `own_view`.
-fn first_selection(
-    recording: &Recording,
-    whole: Selection,
-    own_view: Option<View>,
-) -> Result<(Selection, Profile)> {
-    if let Some(view) = own_view {
+/// The selection to open on, with its profile: the input's `view`, or the same weight in its
+/// `own_view`.
+fn first_selection(recording: &Recording, input: &ExplorerInput) -> Result<(Selection, Profile)> {
+    let whole = Selection {
+        choice: choices::opening_choice(recording, &input.view),
+        view: input.view.clone(),
+    };
+    if let Some(view) = input.own_view.clone() {
         let own = Selection {
             view,
             ..whole.clone()

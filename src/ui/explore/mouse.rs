@@ -5,7 +5,7 @@ use ratatui::layout::{Position, Rect};
 
 use super::Explorer;
 use super::position::{Direction, Pane};
-use super::timeline::TimelineStrip;
+use super::timeline::{RangeEnds, TimelineStrip};
 use crate::model::{TimeRange, TimeSlice};
 
 const WHEEL_ROWS: usize = 3;
@@ -27,7 +27,7 @@ impl Drag {
     }
 }
 
-impl Explorer<'_> {
+impl Explorer {
     pub(super) fn click(&mut self, mouse: MouseEvent) {
         let at = Position {
             x: mouse.column,
@@ -103,7 +103,7 @@ impl Explorer<'_> {
         let slice = if drag.from == column || range.length() == 0 {
             TimeSlice::default()
         } else {
-            timeline.slice(range)
+            timeline.slice(range, RangeEnds::Both)
         };
         self.select(|selection| selection.set_slice(slice));
     }

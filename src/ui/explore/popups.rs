@@ -33,6 +33,8 @@ c              the command that prints this view      !    warnings
 q              quit
 Mouse: click to pick, again to act; drag on the timeline; right click is back.";
 
+const PAUSE_KEY: &str = "p              pause or resume following\n";
+
 /// What is open over the bottom of the pane.
 pub enum Popup {
     Command,
@@ -105,7 +107,7 @@ fn continued(command: &str, width: usize) -> Vec<String> {
     lines
 }
 
-impl Explorer<'_> {
+impl Explorer {
     pub(super) fn show_text(&mut self, title: &'static str, text: String) {
         self.popup = Some(Popup::Text {
             title,
@@ -115,7 +117,8 @@ impl Explorer<'_> {
     }
 
     pub(super) fn show_keys(&mut self) {
-        self.show_text("Keys", KEYS.to_owned());
+        let pause = self.following.as_ref().map_or("", |_| PAUSE_KEY);
+        self.show_text("Keys", format!("{pause}{KEYS}"));
     }
 
     pub(super) fn show_warnings(&mut self) {
@@ -126,7 +129,8 @@ impl Explorer<'_> {
                 escape_controls(warning.message())
             )
         };
-        let lines: Vec<_> = self.warnings().iter().map(line).collect();
+        let mut lines = Vec::from_iter(self.reload_failure());
+        lines.extend(self.warnings().iter().map(line));
         self.show_text(
             "Warnings",
             if lines.is_empty() {

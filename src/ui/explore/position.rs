@@ -117,6 +117,12 @@ impl Selection {
         self
     }
 
+    /// The view without its slice and its choice of threads.
+    pub fn of_all_times_and_threads(&self) -> View {
+        let whole = self.clone().with_slice(TimeSlice::default());
+        whole.with_threads(Vec::new()).view
+    }
+
     pub fn shows_wakers(&self) -> bool {
         self.view.events.detail.waits.wakers
     }

@@ -1,6 +1,6 @@
 //! The rows of the panes that are lists, and where the cursor goes in each.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::Explorer;
 use super::position::Pane;
@@ -25,7 +25,7 @@ pub enum PaneRow {
     /// A heading, a blank line or a message.
     Remark(String),
     /// The row of a source listing that has this index.
-    Code(Rc<SourceListing>, usize),
+    Code(Arc<SourceListing>, usize),
 }
 
 /// A node of the call tree that is in view.
@@ -59,7 +59,7 @@ impl PaneRow {
     }
 }
 
-impl Explorer<'_> {
+impl Explorer {
     /// Lists the rows of the current pane and places the cursor. Each `list_` method returns where
     /// the cursor belongs, or `None` to leave it where it was.
     pub(super) fn rebuild_rows(&mut self) {
@@ -207,10 +207,11 @@ impl Explorer<'_> {
     fn list_source(&mut self) -> Option<usize> {
         let (function, _) = self.subject()?;
         let with_instructions = self.position.shows_instructions;
-        match self
-            .evaluator
-            .listing(&self.data, &mut self.annotator, function, with_instructions)
-        {
+        let listing = self.annotator.with_dependent_mut(|_, annotator| {
+            self.evaluator
+                .listing(&self.data, annotator, function, with_instructions)
+        });
+        match listing {
             Ok(listing) => self
                 .pane_rows
                 .extend((0..listing.rows.len()).map(|index| PaneRow::Code(listing.clone(), index))),

@@ -27,9 +27,19 @@ pub struct TimelineStrip {
     /// The weight in each bin. Finding it may take a pass over every event, which no key should
     /// wait for, so another thread may fill it in.
     heights: Arc<OnceLock<Vec<f64>>>,
-    /// Whether there is a single input. With several, `+2s` would count from the start of each, so
-    /// slices use absolute times.
-    has_one_start: bool,
+    anchoring: Anchoring,
+}
+
+/// How a range that is picked is written as a slice.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Anchoring {
+    /// As times after the first event.
+    Start,
+    /// As times on the recording's clock. With several inputs, `+2s` would count from the start of
+    /// each.
+    Clock,
+    /// As times on the clock of a recording that is followed, whose first and last events change.
+    Growing,
 }
 
 /// Which ends of the range a key moves.
@@ -52,12 +62,12 @@ impl TimelineStrip {
     }
 
     /// A timeline whose heights are still to be filled in.
-    pub fn new(extent: TimeRange, has_one_start: bool) -> Self {
+    pub fn new(extent: TimeRange, anchoring: Anchoring) -> Self {
         Self {
             extent,
             bins: Bins::round(extent),
             heights: Arc::default(),
-            has_one_start,
+            anchoring,
         }
     }
 
@@ -67,7 +77,16 @@ impl TimelineStrip {
     }
 
     /// Evaluates `view` on another thread, and sets the heights when that is done.
-    pub fn fill_later(&self, recording: Arc<Recording>, mut view: View) {
+    pub fn fill_later(&self, recording: Arc<Recording>, view: View) {
+        std::thread::spawn(self.filler(recording, view));
+    }
+
+    /// Evaluates `view`, and sets the heights.
+    pub fn fill_now(&self, recording: Arc<Recording>, view: View) {
+        self.filler(recording, view)();
+    }
+
+    fn filler(&self, recording: Arc<Recording>, mut view: View) -> impl FnOnce() + use<> {
         let filled = Arc::clone(&self.heights);
         let bins = self.bins;
         if recording.sources.iter().any(|source| {
@@ -83,9 +102,9 @@ impl TimelineStrip {
             Some(heap_bins) => heap_heights(&profile, heap_bins, bins),
             None => heights(profile.series.samples.iter(), bins),
         };
-        std::thread::spawn(move || {
-            filled.set(recording.view(&view).map_or_else(|_| vec![0.0], of_profile))
-        });
+        move || {
+            filled.get_or_init(|| recording.view(&view).map_or_else(|_| vec![0.0], of_profile));
+        }
     }
 
     pub fn has_heights(&self) -> bool {
@@ -98,15 +117,19 @@ impl TimelineStrip {
         self.bins.start_of(bin).min(self.extent.end)
     }
 
-    /// The slice for a range of time. An end that is the recording's own is left open.
-    pub fn slice(&self, range: TimeRange) -> TimeSlice {
-        let bound = |time: u64| match self.has_one_start {
-            true => TimeBound::AfterStart(time - self.extent.start),
-            false => TimeBound::At(time),
+    /// The slice for a range of time, of which the user has just placed `ends`. An end that is the
+    /// recording's own is left open, unless both were placed on a part of a recording that grows.
+    pub fn slice(&self, range: TimeRange, ends: RangeEnds) -> TimeSlice {
+        let bound = |time: u64| match self.anchoring {
+            Anchoring::Start => TimeBound::AfterStart(time - self.extent.start),
+            Anchoring::Clock | Anchoring::Growing => TimeBound::At(time),
         };
+        let has_since = range.start > self.extent.start;
+        let is_fixed = self.anchoring == Anchoring::Growing && ends == RangeEnds::Both && has_since;
+        let has_until = range.end < self.extent.end || is_fixed;
         TimeSlice {
-            since: (range.start > self.extent.start).then(|| bound(range.start)),
-            until: (range.end < self.extent.end).then(|| bound(range.end.max(self.extent.start))),
+            since: has_since.then(|| bound(range.start)),
+            until: has_until.then(|| bound(range.end.max(self.extent.start))),
             period: None,
         }
     }
@@ -155,7 +178,7 @@ impl TimelineStrip {
             },
         };
         if moved.length() > 0 {
-            self.slice(moved)
+            self.slice(moved, ends)
         } else {
             slice
         }

@@ -2,13 +2,15 @@
 //! first shown.
 
 use std::cell::{OnceCell, RefCell, RefMut};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::position::Selection;
 use super::timeline::TimelineStrip;
 use crate::diagnostics::Result;
 use crate::model::Map;
-use crate::profile::{EntryId, FunctionMatcher, LazyTree, Orientation, Pattern, Profile};
+use crate::profile::{
+    EntryId, Fingerprint, FunctionMatcher, LazyTree, Orientation, Pattern, Profile,
+};
 use crate::render::abbreviations::Abbreviations;
 use crate::reports::annotate::{Annotation, AnnotationRow};
 use crate::reports::top;
@@ -54,25 +56,25 @@ pub struct ViewData {
     indexes: Vec<Option<u32>>,
     /// The module and source position of each of `functions`, as text.
     declarations: Vec<String>,
-    pub timeline: Option<Rc<TimelineStrip>>,
+    pub timeline: Option<Arc<TimelineStrip>>,
     /// The call tree with callers first, and the one with callees first.
     tree: [OnceCell<RefCell<LazyTree>>; 2],
-    neighbours: RefCell<Map<EntryId, Rc<Neighbours>>>,
+    neighbours: RefCell<Map<EntryId, Arc<Neighbours>>>,
     pub causes: OnceCell<Result<Vec<CauseRow>>>,
     /// The profile of the same view with the file, line and address of each frame, for the source
     /// pane.
     pub with_places: OnceCell<Result<Profile>>,
     /// The listings made so far, by function and by whether they have instructions.
-    pub listings: RefCell<Map<(EntryId, bool), Rc<SourceListing>>>,
+    pub listings: RefCell<Map<(EntryId, bool), Arc<SourceListing>>>,
     /// The shortened labels made so far, by width.
-    abbreviations: RefCell<Map<usize, Rc<Abbreviations>>>,
+    abbreviations: RefCell<Map<usize, Arc<Abbreviations>>>,
 }
 
 impl ViewData {
     pub fn new(
         selection: Selection,
         profile: Profile,
-        timeline: Option<Rc<TimelineStrip>>,
+        timeline: Option<Arc<TimelineStrip>>,
     ) -> Self {
         let table = profile.functions();
         let mut indexes = vec![None; profile.tables.entries.len()];
@@ -118,6 +120,12 @@ impl ViewData {
             .map_or("", |index| &self.declarations[index])
     }
 
+    /// What identifies a function in any load of the recording. `None` for a marker that only
+    /// another selection has.
+    pub fn fingerprint(&self, function: EntryId) -> Option<Fingerprint> {
+        (function.index() < self.indexes.len()).then(|| self.profile.tables.fingerprint(function))
+    }
+
     pub fn tree(&self, is_reversed: bool) -> RefMut<'_, LazyTree> {
         let new = || {
             RefCell::new(LazyTree::new(
@@ -130,7 +138,7 @@ impl ViewData {
             .borrow_mut()
     }
 
-    pub fn neighbours(&self, function: EntryId) -> Rc<Neighbours> {
+    pub fn neighbours(&self, function: EntryId) -> Arc<Neighbours> {
         let profile = &self.profile;
         let compute = || {
             let samples = profile.passing_through(profile.nonzero_samples(), |row| row == function);
@@ -147,7 +155,7 @@ impl ViewData {
                 || table(Relation::Calling(&rows)),
                 || table(Relation::CalledBy(&rows)),
             );
-            Rc::new(Neighbours { callers, callees })
+            Arc::new(Neighbours { callers, callees })
         };
         self.neighbours
             .borrow_mut()
@@ -157,13 +165,13 @@ impl ViewData {
     }
 
     /// The labels, each cut to `width` and still unlike the others.
-    pub fn abbreviations(&self, width: usize) -> Rc<Abbreviations> {
+    pub fn abbreviations(&self, width: usize) -> Arc<Abbreviations> {
         let labels = self
             .functions
             .iter()
             .filter_map(|row| row.function)
             .map(|row| (row, self.profile.label(row)));
-        let compute = || Rc::new(Abbreviations::new(labels, width));
+        let compute = || Arc::new(Abbreviations::new(labels, width));
         self.abbreviations
             .borrow_mut()
             .entry(width)

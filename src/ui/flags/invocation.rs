@@ -44,6 +44,12 @@ impl Invocation {
         self
     }
 
+    /// Names other files as the inputs, as when one has been renamed.
+    #[cfg(feature = "explore")]
+    pub fn set_files(&mut self, origins: &[Origin]) {
+        self.files = origins.iter().map(Origin::name).collect();
+    }
+
     /// The files and all the flags that give `view` of these inputs.
     pub fn command_line(&self, view: &View) -> CommandLine {
         let mut line = CommandLine {

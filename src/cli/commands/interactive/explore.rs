@@ -9,6 +9,9 @@ use crate::ui::flags::{FilterFlags, OwnCodeFlags, SourceFlags, WeightFlags};
 pub struct ExploreArgs {
     #[command(flatten)]
     files: InputFiles,
+    /// Keep the view up to date while the files are being written, and wait for them if need be
+    #[arg(long)]
+    follow: bool,
     #[command(flatten)]
     own_code: OwnCodeFlags,
     #[command(flatten)]
@@ -23,7 +26,6 @@ impl ExploreArgs {
     #[cfg(feature = "explore")]
     pub fn run(self, console: &mut Console) -> Result<()> {
         use std::io::{IsTerminal, Write};
-        use std::sync::Arc;
 
         use crate::cli::console::with_progress;
         use crate::recording::{Retain, load};
@@ -41,6 +43,11 @@ impl ExploreArgs {
                 "the explorer shows places in its source pane, so it takes no -F, -L or -A",
             ));
         }
+        // This comes before the origins are made, which would fetch an address.
+        let mut names = self.files.files.iter().filter_map(|path| path.to_str());
+        if let Some(address) = names.find(|name| self.follow && name.starts_with("tcp://")) {
+            return Err(Explorer::cannot_follow(address));
+        }
         if !std::io::stdout().is_terminal()
             || std::env::var_os("TERM").is_some_and(|name| name == "dumb")
         {
@@ -57,12 +64,8 @@ impl ExploreArgs {
             .paint(anstream::AutoStream::choice(&std::io::stdout()))
             .0;
         crossterm::style::force_color_output(true);
-        let recording = Arc::new(with_progress(&inputs.progress, || {
-            load(inputs, Retain::everything())
-        })?);
         let input = ExplorerInput {
-            recording: &recording,
-            inputs,
+            inputs: inputs.clone(),
             view: query.view.clone(),
             own_view: self.own_code.default_view(&query.view),
             sources,
@@ -70,7 +73,12 @@ impl ExploreArgs {
             source_flags: self.sources.flags(),
             has_colour,
         };
-        let exit = with_progress(&inputs.progress, || Explorer::new(input))?.run()?;
+        let exit = if self.follow {
+            Explorer::follow(input)?
+        } else {
+            let open = || Explorer::new(load(inputs, Retain::everything())?, input);
+            with_progress(&inputs.progress, open)?.run()?
+        };
         console.warn(exit.warnings);
         exit.commands.iter().try_for_each(|command| {
             Ok(writeln!(std::io::stdout(), "{}", escape_controls(command))?)
