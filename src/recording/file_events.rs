@@ -133,7 +133,8 @@ mod tests {
             [40, 48].map(|at| u64::from_le_bytes(*perf[at..].first_chunk().unwrap()) as usize);
         perf.truncate(start + size);
         perf[48..56].fill(0);
-        [perf, b"main;work 1\n".repeat(10)]
+        let lines = (0..10).map(|index| format!("main;work{index} 1\n"));
+        [perf, lines.collect::<String>().into_bytes()]
     }
 
     #[test]

@@ -175,7 +175,7 @@ mod tests {
                 path.extend(node.row());
                 expected.push((path.clone(), node));
             }
-            let then = |hash: PathHash, &row| hash.then(profile.tables.fingerprint(row));
+            let then = |hash: PathHash, row: &EntryId| hash.then(profile.tables.fingerprint(*row));
             expected.sort_by_key(|(path, _)| path.iter().fold(PathHash(0), then).0);
             let mut lazy = LazyTree::new(&profile, orientation);
             assert_eq!(lazy.nodes.len(), 1);
