@@ -93,6 +93,8 @@ notices! {
              be removed",
             path.display()
         ),
+        Note "readable_meanwhile" ReadableMeanwhile { path: PathBuf } =>
+            format!("until the recording ends, it can be read as {}", path.display()),
         Warning "partly_written" PartlyWritten { path: PathBuf } => format!(
             "what was recorded until the file could take no more is kept in {}",
             path.display()

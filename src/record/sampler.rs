@@ -65,6 +65,11 @@ pub fn record(
     };
     description.stops_threads = events.is_none();
     observer.begin(&description, target.started_at, target.monitor());
+    settings
+        .opening_notice
+        .iter()
+        .cloned()
+        .for_each(&mut *notify);
     let outcome = match (&events, &mut heap) {
         (Some(sampler), heap) => sampler.run(&mut target, &mut observer, heap.as_mut(), notify),
         (None, Some(heap)) => heap::record_by_polling(&mut target, heap, &mut observer, notify),

@@ -9,6 +9,7 @@ use crate::cli::commands::reports::convert::{ConvertFormat, convert};
 use crate::cli::console::{BarState, Console, with_bar};
 use crate::cli::output::{OutputFlags, OutputKind};
 use crate::diagnostics::{Error, RecordNotice, Result};
+use crate::input::formats::perf::is_being_recorded;
 use crate::model::Threshold;
 use crate::profile::query::Query;
 use crate::record::keep::SizeLimit;
@@ -117,6 +118,7 @@ impl RecordArgs {
             may_use_ptrace: self.sampler != Some(SamplerChoice::Perf),
             fills_cache: !self.no_cache,
             sets_runtime_flags: !self.no_runtime_flags,
+            opening_notice: None,
         })
     }
 
@@ -126,7 +128,7 @@ impl RecordArgs {
         subject: &TargetSpec,
         path: &Path,
     ) -> Result<RecordedRun> {
-        let settings = self.settings()?;
+        let mut settings = self.settings()?;
         let draft = match self.keep {
             Some(_) => None,
             None => Some(self.draft(console, path)?),
@@ -138,6 +140,7 @@ impl RecordArgs {
             }
             None => RecordingOutput::Limited(size_limit(path, self.keep.unwrap_or(0))?),
         };
+        settings.opening_notice = draft.as_ref().and_then(|draft| self.where_to_read(draft));
         let mut print_notice = |notice: RecordNotice| self.print_notice(console, notice.into());
         let record = || sampler::record(subject, &settings, output, &mut print_notice);
         let started = match &settings.scan {
@@ -212,8 +215,7 @@ impl RecordArgs {
 
 /// Where a recording of at most `bytes` goes. Two recorders cannot share a name.
 fn size_limit(path: &Path, bytes: u64) -> Result<SizeLimit> {
-    let is_locked = |file: File| matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock));
-    if File::open(path).is_ok_and(is_locked) {
+    if File::open(path).is_ok_and(|file| is_being_recorded(&file)) {
         return Err(Error::usage(format!(
             "{} is being recorded into; name another file with -o",
             path.display()

@@ -51,13 +51,13 @@ pub(crate) use layout::header::feature;
 pub(crate) use layout::record;
 pub(crate) use layout::words::LittleEndianCursor;
 #[cfg(all(feature = "cli", target_os = "linux"))]
-pub(crate) use layout::{header::records, words::PerfRecord};
+pub(crate) use layout::{header::is_being_recorded, header::records, words::PerfRecord};
 use order::RecordSorter;
 use scan::ChunkChannels;
 use scan::stream::RecordStream;
 
 use crate::diagnostics::{Error, Result};
-use crate::input::io::origin::{file_source, spool};
+use crate::input::io::origin::{file_part, file_source, spool};
 use crate::input::io::source::ByteWindow;
 use crate::input::{InputFormat, ReadContext, ReadProgress, Unwind};
 use crate::model::sums::PastLosses;
@@ -99,6 +99,7 @@ fn read(
         unwinder,
         path,
         file,
+        pinned_length,
         progress,
         ..
     }: ReadContext<'_>,
@@ -127,7 +128,7 @@ fn read(
     };
     let mut sources = Vec::from_iter(
         file.iter()
-            .map(|file| file_source(file, header.data_offset, progress)),
+            .map(|file| file_part(file, header.data_offset, pinned_length, progress)),
     );
     let mut names = Vec::new();
     if header.is_folder {
@@ -145,6 +146,7 @@ fn read(
         None => RecordStream::new(source, String::new(), 16, None),
     }];
     streams[0].is_rereadable = file.is_some();
+    streams[0].is_unfinished = file.is_some() && header.data_size.is_none();
     streams.extend(
         sources
             .zip(names)
