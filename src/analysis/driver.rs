@@ -99,8 +99,9 @@ impl<'a> Driver<'a> {
         };
         let mut selector = EventSelector::new(self.filter, last);
         selector.counts_heap = analysis.needs().heap;
-        selector.skips_sums =
-            analysis.needs_whole_events() || self.filter.needs_whole_events(selector.counts_heap);
+        selector.skips_sums = analysis
+            .needs_whole_events()
+            .or(self.filter.needs_whole_events(selector.counts_heap));
         let catalog = self.source.read_into(&mut FilteredSink {
             selector: &mut selector,
             analysis,

@@ -49,11 +49,23 @@ impl EventFilter {
         !kind.side_band && self.event.as_ref().is_none_or(is_named)
     }
 
-    /// Whether it goes by something that summed events lack. Those of a heap still have sizes.
-    pub fn needs_whole_events(&self, is_of_heap: bool) -> bool {
-        let has_percentile = matches!(self.slower_than, Some(SlowerThan::Percentile(_)));
-        let is_by_fields = self.condition.is_some() || !self.cpus.is_empty();
-        has_percentile || !self.pairs.is_empty() || (is_by_fields && !is_of_heap)
+    /// What it does that summed events are no use for. Those of a heap still have their sizes.
+    pub fn needs_whole_events(&self, is_of_heap: bool) -> Option<&'static str> {
+        let needs = [
+            (
+                matches!(self.slower_than, Some(SlowerThan::Percentile(_))),
+                "a percentile",
+            ),
+            (!self.pairs.is_empty(), "pairing events"),
+            (
+                self.condition.is_some() && !is_of_heap,
+                "a condition on fields",
+            ),
+            (!self.cpus.is_empty() && !is_of_heap, "a choice of CPUs"),
+        ];
+        needs
+            .into_iter()
+            .find_map(|(is_so, what)| is_so.then_some(what))
     }
 }
 

@@ -84,12 +84,12 @@ fn notices_on_sums(
     };
     let (start, end) = (edge(asked.start, range.start), edge(asked.end, range.end));
     let on_time = widest.map(|widest| match selector.skips_sums {
-        true => SumsNotice::OnlyWholeEvents { until },
-        false if start.or(end).is_some() => SumsNotice::RoundedEdges { start, end },
-        false => SumsNotice::Summed { until, widest },
+        Some(what) => SumsNotice::OnlyWholeEvents { what, until },
+        None if start.or(end).is_some() => SumsNotice::RoundedEdges { start, end },
+        None => SumsNotice::Summed { until, widest },
     });
     let merges = catalog.merges;
-    let has_sums = widest.is_some() && !selector.skips_sums;
+    let has_sums = widest.is_some() && selector.skips_sums.is_none();
     let others = [
         (
             has_sums && selector.filter.slower_than.is_some(),
@@ -97,7 +97,7 @@ fn notices_on_sums(
         ),
         // The live blocks of any slice may come from the past.
         (
-            merges.stacks && !selector.skips_sums,
+            merges.stacks && selector.skips_sums.is_none(),
             SumsNotice::MergedStacks,
         ),
         (

@@ -18,10 +18,10 @@ pub trait Analysis {
         true
     }
 
-    /// Whether it needs each event as it happened. Its slice then leaves out the summed past of a
-    /// recording.
-    fn needs_whole_events(&self) -> bool {
-        false
+    /// What it needs each event as it happened for, if anything. Its slice then leaves out the
+    /// summed past of a recording.
+    fn needs_whole_events(&self) -> Option<&'static str> {
+        None
     }
 
     /// Takes one event. It is given every event, selected or not, since a span or a heap block may
@@ -98,8 +98,8 @@ pub struct EventSelector<'f> {
     pub range: TimeRange,
     /// That slice before it was fitted to the summed steps of a recording.
     pub asked_range: TimeRange,
-    /// Whether the slice leaves out those steps, since their sums lack what is needed.
-    pub skips_sums: bool,
+    /// If the slice leaves out those steps, what their sums are no use for.
+    pub skips_sums: Option<&'static str>,
     /// Whether the analysis is that of the heap.
     pub counts_heap: bool,
     /// The time at which the recording says that it began, or else that of the first event that is
@@ -140,7 +140,7 @@ impl<'f> EventSelector<'f> {
             filter,
             range: filter.slice.resolve(u64::MAX, last),
             asked_range: filter.slice.resolve(u64::MAX, last),
-            skips_sums: false,
+            skips_sums: None,
             counts_heap: false,
             first: None,
             last: 0,
@@ -227,7 +227,7 @@ impl<'f> EventSelector<'f> {
     /// Sets the time slice to what the input can answer of the one that was `asked`.
     pub fn set_range(&mut self, catalog: &Catalog, asked: TimeRange) {
         self.asked_range = asked;
-        self.range = match self.skips_sums {
+        self.range = match self.skips_sums.is_some() {
             true => TimeRange {
                 start: asked.start.max(catalog.summed_until()),
                 end: asked.end,

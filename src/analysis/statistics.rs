@@ -114,8 +114,8 @@ impl Analysis for StatisticsCounter {
         }
     }
 
-    fn needs_whole_events(&self) -> bool {
-        self.spans.is_some()
+    fn needs_whole_events(&self) -> Option<&'static str> {
+        self.spans.as_ref().map(|_| "timing each call and wait")
     }
 
     fn event(

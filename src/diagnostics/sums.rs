@@ -17,19 +17,19 @@ notices! {
             let edges = [("start", start), ("end", end)].into_iter().filter_map(|(name, edge)| {
                 let (step, time) = edge?;
                 Some(format!(
-                    "its {name} is in a step of {}, and was moved to {}",
+                    "its {name} is in a step of {}, and was moved to +{}",
                     duration(step),
                     duration(time)
                 ))
             });
             format!(
-                "the slice lies among summed events: {} after the recording's start",
+                "the slice has an edge among summed events: {}",
                 Vec::from_iter(edges).join("; ")
             )
         },
-        Incomplete "only_whole_events" OnlyWholeEvents { until: u64 } => format!(
-            "this needs each event as it happened, so it leaves out the first {}, whose events are \
-             summed; {MORE_ROOM}",
+        Incomplete "only_whole_events" OnlyWholeEvents { what: &'static str, until: u64 } => format!(
+            "{what} needs each event as it happened, so it leaves out the first {}, whose events \
+             are summed; {MORE_ROOM}",
             duration(until)
         ),
         Incomplete "only_longest_spans" OnlyLongestSpans { until: u64 } => format!(

@@ -30,6 +30,8 @@
 mod event_log;
 mod file_events;
 mod inputs;
+#[cfg(all(test, feature = "cli", target_os = "linux"))]
+mod kept_tests;
 pub(crate) mod load;
 mod merge;
 mod pool;

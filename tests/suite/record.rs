@@ -5,6 +5,8 @@ mod events;
 #[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
 mod heap;
 mod holdups;
+#[cfg(all(target_arch = "x86_64", target_env = "gnu"))]
+mod keep;
 pub mod live;
 pub mod machine;
 mod safety;

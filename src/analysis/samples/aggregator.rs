@@ -60,8 +60,9 @@ impl Analysis for EventAggregator {
         self.labels.is_some()
     }
 
-    fn needs_whole_events(&self) -> bool {
-        self.labels.is_some() || self.counted == EventWeight::Latency
+    fn needs_whole_events(&self) -> Option<&'static str> {
+        let by_label = self.labels.as_ref().map(|_| "grouping by a field");
+        by_label.or((self.counted == EventWeight::Latency).then_some("the weight latency"))
     }
 
     #[inline(always)]

@@ -40,8 +40,8 @@ impl Analysis for ScheduleBuilder {
         }
     }
 
-    fn needs_whole_events(&self) -> bool {
-        true
+    fn needs_whole_events(&self) -> Option<&'static str> {
+        Some("following threads through time")
     }
 
     fn event(

@@ -27,7 +27,7 @@ mod live_allocations;
 mod new_writer;
 mod older_blocks;
 mod output;
-pub(super) mod packets;
+pub(crate) mod packets;
 mod polling;
 mod process;
 mod programs;

@@ -224,8 +224,8 @@ impl Analysis for ListingAnalysis<'_> {
         }
     }
 
-    fn needs_whole_events(&self) -> bool {
-        true
+    fn needs_whole_events(&self) -> Option<&'static str> {
+        Some("a listing")
     }
 
     fn event(

@@ -110,11 +110,12 @@ impl OverviewBuilder<'_, '_> {
     }
 
     /// Whether a critical path can be computed. That takes a single input, with no filter on its
-    /// stacks, CPUs or events.
+    /// stacks, CPUs or events, and in which every event is whole.
     fn can_follow_threads(&self) -> bool {
         let filter = &self.view.events.filter;
         self.recording.sources.len() == 1
             && !self.view.rules.filters_stacks()
+            && self.recording.sources[0].catalog.summed_steps.is_empty()
             && filter.cpus.is_empty()
             && !filter.selects_calls()
     }
