@@ -8,6 +8,8 @@ mod guard;
 mod help;
 mod options;
 mod output;
+#[cfg(feature = "parquet")]
+mod parquet_folder;
 mod privacy;
 mod replacement;
 

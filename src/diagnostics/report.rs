@@ -44,6 +44,20 @@ notices! {
             format!("one side counts {before} and the other {after}, so samples are compared"),
         Note "scaled_weights" WeightsMultiplied { factor: u64 } =>
             format!("this format has only whole weights, so each is multiplied by {factor}"),
+        Note "nothing_new" NothingNew { path: PathBuf } =>
+            format!("there is nothing new to add to {}", path.display()),
+        Note "held_back" HeldBack { input: String, seconds: u64 } => format!(
+            "{input} is still being written, so its last {seconds} s are left for the next run"
+        ),
+        Warning "stacks_unmatched" StacksUnmatched { input: String, event: String } => format!(
+            "{input}: some of the {event} events that were exported before are no longer in the \
+             folder, or now have other stacks; the total of the new rows is exact, but their \
+             stacks are an estimate"
+        ),
+        Warning "exported_too_much" ExportedTooMuch { input: String, event: String } => format!(
+            "{input}: earlier runs exported more of {event} than the recording now has for that \
+             time, as when a wait turns out to have lost its end"
+        ),
         Note "no_times" LaidEndToEnd =>
             "these weights have no times, so their stacks are laid end to end",
     }

@@ -10,6 +10,8 @@ pub(crate) mod annotate;
 pub(crate) mod call_graph;
 pub(crate) mod choices;
 pub(crate) mod diff;
+#[cfg(feature = "parquet")]
+pub(crate) mod fleet;
 pub(crate) mod folded;
 pub(crate) mod heap;
 pub(crate) mod listing;

@@ -67,8 +67,9 @@ const LOOKALIKES: [&str; 1] = [
 /// Whether a path is one of the binaries, sources, symbol files and expected reports that are kept
 /// beside the recordings.
 fn is_companion(path: &str) -> bool {
-    const FOLDERS: [&str; 5] = [
+    const FOLDERS: [&str; 6] = [
         "tests/data/osv/expected/",
+        "tests/data/parquet/",
         "tests/data/perf/aarch64/",
         "tests/data/perf/symfs/",
         "tests/data/record/tmp/",

@@ -11,6 +11,8 @@ mod explore;
 mod exports;
 mod filters;
 mod fixtures;
+#[cfg(feature = "parquet")]
+mod fleets;
 mod formats;
 mod functions;
 mod holdups;

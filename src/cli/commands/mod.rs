@@ -99,7 +99,8 @@ pub enum Command {
     #[command(after_help = "Examples:
   trace convert perf.data -o cpu.pb.gz
   trace convert --weight off-cpu perf.data -o waits.trace.json
-  trace convert -g file host1.data host2.data -o fleet.speedscope.json")]
+  trace convert -g file host1.data host2.data -o fleet.speedscope.json
+  trace convert --append --host web-1 perf.data -o fleet/web-1.parquet")]
     Convert(convert::ConvertArgs),
     /// Sample a command or a running process
     #[command(after_help = "Examples:

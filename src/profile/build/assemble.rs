@@ -111,8 +111,10 @@ pub fn profile_of(
     let view_stacks = ViewStacks::new(recording, view, &sources, &policies)?;
     let mut builder = ProfileBuilder::new(recording, view, &view_stacks, &sources)?;
     let mut origins = Vec::new();
+    let mut sample_ends = Vec::new();
     for weights in &sources {
         builder.add(weights)?;
+        sample_ends.push(builder.merger.len());
         if view.events.detail.waits.locks {
             origins.extend(
                 view_stacks
@@ -127,14 +129,22 @@ pub fn profile_of(
     Ok(ProfileWithOrigins {
         profile: builder.finish(&sources)?,
         origins,
+        sample_ends,
     })
 }
 
-/// A profile, with what the report on locks needs to know about each sample.
+/// A profile, with what some reports need to know about where each sample came from.
 pub(crate) struct ProfileWithOrigins {
     pub profile: Profile,
     /// The origin of each sample in a view of locks. Empty in any other view.
     pub origins: Vec<SampleOrigin>,
+    /// Where the samples of each source end. This holds only in a view that keeps times, since any
+    /// other merges the samples of different sources.
+    #[cfg_attr(
+        not(feature = "parquet"),
+        allow(dead_code, reason = "only Parquet tells sources apart")
+    )]
+    pub sample_ends: Vec<usize>,
 }
 
 /// The source that a sample comes from, and the lock and the waker of its wait.

@@ -61,6 +61,11 @@ impl SampleMerger {
         }
     }
 
+    /// The number of samples so far, without any that still wait to be merged.
+    pub fn len(&self) -> usize {
+        self.samples.len()
+    }
+
     pub fn finish(mut self) -> Vec<SampleRow> {
         self.waiting.drain().for_each(|sample| self.merge(sample));
         self.samples

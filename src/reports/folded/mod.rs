@@ -69,6 +69,11 @@ pub(crate) fn write(profile: &Profile, mut out: impl Write) -> io::Result<()> {
     })
 }
 
+/// A frame's name without the characters that end a frame or a line, which folded text cannot escape.
+pub(crate) fn without_separators(name: &str) -> String {
+    name.replace(';', ":").replace(['\n', '\r'], " ")
+}
+
 impl<'p> Folded<'p> {
     /// Sorts the samples of `profile` for folding. `format_name` turns a frame's name into its
     /// text, in which any `;` or line break is then replaced.
@@ -90,12 +95,7 @@ impl<'p> Folded<'p> {
         let functions = tables.entries.ids().map(text);
         let names = functions.chain(tables.groups.iter().map(|group| group.frame.as_str()));
         let texts: Vec<_> = names
-            .map(|name| {
-                format_name(name)
-                    .replace(';', ":")
-                    .replace(['\n', '\r'], " ")
-                    + ";"
-            })
+            .map(|name| without_separators(&format_name(name)) + ";")
             .collect();
         let mut folded = Folded {
             profile,

@@ -179,6 +179,7 @@ impl LockReport {
         let ProfileWithOrigins {
             mut profile,
             origins,
+            ..
         } = profile_of(recording, view, &results)?;
         let entries = &profile.tables.entries;
         let mut classifier = StackClassifier::new(recording);

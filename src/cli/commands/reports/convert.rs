@@ -7,7 +7,6 @@ use crate::cli::options::ReportFlags;
 use crate::cli::output::{OutputFlags, OutputKind};
 use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::model::Threshold;
-use crate::profile::Profile;
 use crate::profile::query::Query;
 use crate::recording::{Retain, load};
 use crate::render::export;
@@ -33,7 +32,7 @@ pub enum ConvertFormat {
     PerfScript,
     /// .folded
     Folded,
-    /// .parquet, a folder of three tables
+    /// .parquet, a folder of tables
     Parquet,
 }
 
@@ -75,6 +74,12 @@ pub struct ConvertArgs {
     /// Leave out of a Graphviz graph the functions that weigh less than this [default: 0.5%]
     #[arg(long, value_name = "AMOUNT")]
     min_weight: Option<Threshold>,
+    /// Name the host in Parquet tables [default: the name in each recording]
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    host: Option<String>,
+    /// Add to a Parquet folder only what it lacks of these recordings
+    #[arg(long, help_heading = "Output")]
+    append: bool,
     /// The format [default: by the extension of -o]
     #[arg(long, help_heading = "Output")]
     format: Option<ConvertFormat>,
@@ -100,8 +105,23 @@ impl ConvertArgs {
                 reason,
             });
         }
+        if format != ConvertFormat::Parquet && (self.append || self.host.is_some()) {
+            let flag = if self.append { "--append" } else { "--host" };
+            return Err(Error::usage(format!(
+                "{flag} is only for Parquet; write to -o NAME.parquet"
+            )));
+        }
         let mut query = self.common.query()?;
         query.view = self.group_by.apply(query.view);
+        #[cfg(feature = "parquet")]
+        if format == ConvertFormat::Parquet {
+            let request = crate::cli::parquet_folder::ParquetRequest {
+                query,
+                host: self.host,
+                appends: self.append,
+            };
+            return request.run(console, &self.common.output);
+        }
         convert(
             console,
             query,
@@ -113,7 +133,8 @@ impl ConvertArgs {
 }
 
 /// Runs `query` with the detail that `format` needs, and writes the result. `least` is the weight
-/// below which a Graphviz graph leaves a function out.
+/// below which a Graphviz graph leaves a function out. Parquet is a folder and not a file, so a
+/// build that has it does not come here.
 pub fn convert(
     console: &mut Console,
     mut query: Query,
@@ -122,15 +143,14 @@ pub fn convert(
     least: &Threshold,
 ) -> Result<()> {
     use ConvertFormat::{Chrome, Dot, Folded, Gprof2dot, Parquet, PerfScript, Pprof, Speedscope};
-    if format == Parquet && !cfg!(feature = "parquet") {
+    if format == Parquet {
         return Err(Error::usage(
             "this build leaves out Parquet; install trace with --features parquet",
         ));
     }
-    query.view.frame_format.keeps_everything = matches!(format, Pprof | PerfScript | Parquet);
+    query.view.frame_format.keeps_everything = matches!(format, Pprof | PerfScript);
     query.view.events.detail.threads = format == Pprof;
-    query.view.events.detail.times = if matches!(format, Speedscope | Chrome | PerfScript | Parquet)
-    {
+    query.view.events.detail.times = if matches!(format, Speedscope | Chrome | PerfScript) {
         TimeDetail::Exact
     } else {
         TimeDetail::Summed
@@ -154,9 +174,6 @@ pub fn convert(
     }
     if format == Chrome && (profile.extent.is_none() || profile.weight().is_heap()) {
         console.note(ReportNotice::LaidEndToEnd);
-    }
-    if format == Parquet {
-        return write_parquet(console, output, profile);
     }
     least.check(profile.unit())?;
     output.write(
@@ -186,27 +203,4 @@ pub fn convert(
             .map(drop),
         },
     )
-}
-
-#[cfg(feature = "parquet")]
-fn write_parquet(console: &mut Console, output: &OutputFlags, profile: &Profile) -> Result<()> {
-    use crate::cli::replacement::Replacement;
-    let folder = output
-        .path()
-        .ok_or_else(|| Error::usage("Parquet tables go in a folder; name it with -o"))?;
-    if console.fails_strictly() {
-        return output.skip(console);
-    }
-    std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error))?;
-    let [events, stacks, frames] = export::parquet::TABLES
-        .map(|table| Replacement::new(&folder.join(format!("{table}.parquet"))));
-    let drafts = [events?, stacks?, frames?];
-    export::parquet::write(drafts.each_ref().map(Replacement::file), profile)
-        .map_err(|error| error.writing_to(folder))?;
-    drafts.into_iter().try_for_each(Replacement::commit)
-}
-
-#[cfg(not(feature = "parquet"))]
-fn write_parquet(console: &mut Console, output: &OutputFlags, _: &Profile) -> Result<()> {
-    output.skip(console)
 }
