@@ -149,19 +149,22 @@ impl<'a> Snapshot<'a> {
             return Ok(Increment::nothing(checkpoint));
         }
         let new_from = self.step_around(checkpoint.until).end;
-        let mut notices = Vec::new();
         let mut owed = self.totals(&self.between(0, new_from));
+        let mut excess = Totals::new();
         for (event, sum) in &mut owed {
-            let exported = checkpoint.total(event);
-            if !sum.reaches(exported) {
-                let (input, event) = (self.name.to_owned(), (*event).to_owned());
-                notices.push(ReportNotice::ExportedTooMuch { input, event });
-            }
-            take(sum, &mut { exported });
+            take(sum, excess.entry(event).or_insert(checkpoint.total(event)));
         }
         owed.retain(|_, sum| *sum != WeightSum::default());
+        let mut notices = Vec::new();
         let mut rows = self.owed_rows(&owed, checkpoint.until, stored, &mut notices)?;
-        rows.extend(self.between(new_from, until));
+        rows.extend(self.new_rows(new_from, until, &mut excess));
+        for (event, _) in excess
+            .iter()
+            .filter(|(_, sum)| **sum != WeightSum::default())
+        {
+            let (input, event) = (self.name.to_owned(), (*event).to_owned());
+            notices.push(ReportNotice::ExportedTooMuch { input, event });
+        }
         checkpoint.until = until;
         checkpoint.add(self.totals(&rows));
         Ok(Increment {
@@ -169,6 +172,20 @@ impl<'a> Snapshot<'a> {
             checkpoint,
             notices,
         })
+    }
+
+    /// The rows from `start` up to `end`. A sum of waits can be longer than its step, and so reach
+    /// past `start` with time that has been exported. The folder's `excess` comes out of those.
+    fn new_rows(&self, start: u64, end: u64, excess: &mut Totals<'a>) -> Vec<SampleRow> {
+        let summed_until = self.steps.last().map_or(0, |step| step.end);
+        let new_part = |row: &SampleRow| {
+            let mut rest = part_of(row, start, u64::MAX)?;
+            if row.time < summed_until.min(start) {
+                take_from_row(&mut rest, excess.entry(self.names.event(row)).or_default());
+            }
+            part_of(&rest, start, end).filter(SampleRow::is_nonzero)
+        };
+        self.rows.iter().filter_map(new_part).collect()
     }
 
     /// Finds rows that add up to `owed`, among those that begin before the end of the step around
@@ -234,17 +251,8 @@ impl<'a> Snapshot<'a> {
 
     /// The rows from `start` up to `end`, with spans clipped to that.
     fn between(&self, start: u64, end: u64) -> Vec<SampleRow> {
-        let part = |row: &SampleRow| {
-            let (time, WeightSum { weight, hits }) =
-                clip(row.time, row.is_span, row.sum(), start, end)?;
-            Some(SampleRow {
-                time,
-                weight,
-                hits,
-                ..*row
-            })
-        };
-        self.rows.iter().filter_map(part).collect()
+        let rows = self.rows.iter();
+        rows.filter_map(|row| part_of(row, start, end)).collect()
     }
 
     fn totals(&self, rows: &[SampleRow]) -> Totals<'a> {
@@ -266,10 +274,14 @@ pub(super) fn totals<'a>(rows: &[SampleRow], event: impl Fn(&SampleRow) -> &'a s
     totals
 }
 
-/// The first time that is after all of `row`.
-pub(super) fn end_of(row: &SampleRow) -> u64 {
-    let length = if row.is_span { row.weight } else { 0 };
-    row.time.saturating_add(length.max(1))
+fn part_of(row: &SampleRow, start: u64, end: u64) -> Option<SampleRow> {
+    let (time, WeightSum { weight, hits }) = clip(row.time, row.is_span, row.sum(), start, end)?;
+    Some(SampleRow {
+        time,
+        weight,
+        hits,
+        ..*row
+    })
 }
 
 /// The time and the sum of the part of a row from `start` up to `end`. A span's hits stay with the

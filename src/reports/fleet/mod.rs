@@ -105,8 +105,11 @@ impl FleetInput {
     ) -> Self {
         let catalog = &source.catalog;
         let has_times = extent.is_some() && !is_heap;
-        if !has_times {
-            samples.iter_mut().for_each(|sample| sample.time = 0);
+        let end = extent.map_or(0, |extent| extent.end);
+        for sample in &mut samples {
+            // Only a sum of waits can reach past the end, and it is not a span of time.
+            sample.is_span &= has_times && sample.time.saturating_add(sample.weight) <= end;
+            sample.time = if has_times { sample.time } else { 0 };
         }
         let mut attachments = catalog.host.attachments().iter();
         let subject = attachments.find(|one| one.kind == AttachmentKind::Subject);
@@ -178,7 +181,7 @@ impl FleetInput {
 
     /// The time just after its last event.
     fn end(&self) -> u64 {
-        let ends = self.samples.iter().map(increment::end_of);
+        let ends = self.samples.iter().map(|row| row.time.saturating_add(1));
         ends.fold(self.extent.map_or(0, |extent| extent.end), u64::max)
     }
 

@@ -212,6 +212,23 @@ fn an_open_wait_is_appended_in_pieces_and_counts_once() {
 }
 
 #[test]
+fn a_sum_of_waits_that_outlasts_its_step_is_not_counted_again() {
+    let mut folder = Folder::new();
+    folder.append(&[wait(0, 8), wait(0, 8), wait(1, 9)], &[], 10);
+    let summed = SampleRow {
+        hits: 3,
+        ..wait(0, 24)
+    };
+    assert!(folder.append(&[summed], &[0, 10], 15).is_empty());
+    let added = folder.append(&[summed, wait(16, 30)], &[0, 10], 30);
+    assert_eq!(
+        Vec::from_iter(added.iter().map(SampleRow::sum)),
+        [wait(16, 30).sum()]
+    );
+    assert_eq!(folder.warnings, [""; 0]);
+}
+
+#[test]
 fn events_that_arrive_late_are_not_lost() {
     let mut folder = Folder::new();
     let mut rows = vec![samples(1, 1, "idle", 1), samples(19, 1, "idle", 1)];
@@ -245,6 +262,19 @@ fn a_past_that_has_shrunk_gets_a_warning() {
     folder.append(&[wait(1, 9)], &[], 7);
     folder.append(&[wait(1, 4)], &[], 12);
     assert!(folder.warnings[0].contains("exported more of blocked"));
+}
+
+#[test]
+fn an_event_that_gets_its_full_name_keeps_its_total() {
+    let with = |events: [&str; 2]| Checkpoint {
+        events: events.map(String::from).into(),
+        totals: [(events[0].into(), [1, 10]), ("blocked".into(), [2, 20])].into(),
+        ..Folder::new().checkpoint
+    };
+    let (unfinished, finished) = (with(["cycles", "faults"]), with(["cycles:u", "faults"]));
+    assert_eq!(unfinished.updated(&finished), finished);
+    let reordered = with(["faults", "cycles"]);
+    assert_eq!(unfinished.updated(&reordered).totals, unfinished.totals);
 }
 
 /// Sums the rows before the last of `edges` by step, at some time in it.
@@ -288,7 +318,8 @@ fn any_history_of_summing_and_appending_keeps_the_totals() {
     for seed in 1..=300 {
         let random = &mut SeededRandom(seed);
         let is_coarse = seed % 2 == 0;
-        let (mut truth, mut recording, mut edges) = (Vec::new(), Vec::new(), vec![0]);
+        let (mut truth, mut edges) = (Vec::new(), vec![0]);
+        let mut recording: Vec<SampleRow> = Vec::new();
         let mut folder = Folder::new();
         for now in 1..60 {
             for _ in 0..random.below(4) {
