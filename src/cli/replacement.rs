@@ -105,7 +105,11 @@ impl Replacement {
     }
 
     /// Where the file is until it is committed.
-    #[cfg(feature = "download")]
+    #[cfg(any(
+        feature = "download",
+        target_os = "linux",
+        all(windows, target_arch = "x86_64")
+    ))]
     pub fn draft_path(&self) -> &Path {
         match &self.draft {
             Draft::Temporary(draft) => draft.path(),

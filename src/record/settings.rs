@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::linux::target::StopCondition;
 use super::snapshot::ScanProgress;
+use crate::diagnostics::RecordNotice;
 
 /// How a sample's callers are found, as chosen by `--call-graph`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +48,8 @@ pub struct SamplerSettings {
     pub fills_cache: bool,
     /// Give node or Java the flags that make it write symbols for the code that it generates.
     pub sets_runtime_flags: bool,
+    /// What to tell the user once the recording has begun.
+    pub opening_notice: Option<RecordNotice>,
 }
 
 impl SamplerSettings {

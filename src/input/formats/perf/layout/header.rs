@@ -68,11 +68,20 @@ fn string(input: &[u8]) -> IResult<&[u8], String> {
 }
 
 /// Takes the whole records off the start of `bytes`.
-fn records<'a>(bytes: &mut &'a [u8]) -> impl Iterator<Item = PerfRecord<'a>> {
+pub fn records<'a>(bytes: &mut &'a [u8]) -> impl Iterator<Item = PerfRecord<'a>> {
     std::iter::from_fn(move || {
         let (_, _, size) = PerfRecord::header(bytes).filter(|header| header.2 >= 8)?;
         bytes.split_off(..size).map(PerfRecord::new)
     })
+}
+
+/// Whether `trace record` has its lock on `file`.
+pub fn is_being_recorded(file: &File) -> bool {
+    let outcome = file.try_lock_shared();
+    if outcome.is_ok() {
+        file.unlock().ok();
+    }
+    matches!(outcome, Err(std::fs::TryLockError::WouldBlock))
 }
 
 fn is_kernel_module(path: &str) -> bool {
@@ -135,9 +144,14 @@ impl PerfHeader {
             .collect();
         header.is_folder = features.contains(&feature::DIR_FORMAT);
         if data_size == 0 {
-            header.damage = Some(format!(
-                "unfinished: the recorder stopped at offset {length} without completing the file"
-            ));
+            header.damage = Some(match is_being_recorded(file) {
+                true => format!(
+                    "unfinished: it is still being recorded, and has reached offset {length}"
+                ),
+                false => format!(
+                    "unfinished: the recorder stopped at offset {length} without completing the file"
+                ),
+            });
             return Ok(header);
         }
         let read_feature = |index: u64| {

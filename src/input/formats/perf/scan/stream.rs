@@ -43,6 +43,8 @@ pub struct RecordStream<'a> {
     unpacker: RecordDecompressor,
     /// Whether its file can be read again at any offset.
     pub is_rereadable: bool,
+    /// Whether its recorder has not finished it, so that to end inside a record is no further damage.
+    pub is_unfinished: bool,
     pub has_ended: bool,
     /// Why the stream ended early, if it did.
     pub cut: Option<String>,
@@ -84,6 +86,7 @@ impl<'a> RecordStream<'a> {
             is_rereadable: false,
             unpacker: RecordDecompressor::default(),
             has_ended: false,
+            is_unfinished: false,
             cut: None,
         }
     }
@@ -153,7 +156,11 @@ impl<'a> RecordStream<'a> {
         let is_whole = self.source.skip(at.saturating_sub(length) as u64)
             && self.unfinished == 0
             && self.unpacker.unfinished.is_empty();
-        if self.has_ended && (!is_whole || self.end.is_some_and(|end| self.offset < end)) {
+        let is_expected = self.is_unfinished && self.source.damage().is_none();
+        if self.has_ended
+            && !is_expected
+            && (!is_whole || self.end.is_some_and(|end| self.offset < end))
+        {
             let cause = self
                 .source
                 .damage()
