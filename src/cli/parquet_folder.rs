@@ -22,7 +22,7 @@ use crate::recording::{Retain, load};
 use crate::render::export::parquet::{self, TABLES, stored};
 use crate::reports::fleet::{
     Checkpoint, ContentIds, FleetInput, FleetProfile, Increment, InputRows, SETTLING_TIME,
-    StoredRow, keeps_all_events,
+    StoredRow, keeps_all_events, needs_whole_events,
 };
 
 /// An unfinished file that has not changed for this long is exported to its end. Otherwise the last
@@ -54,6 +54,12 @@ impl ParquetRequest {
                     "--append keeps every event of a kind, so it takes no slice of time, no \
                      critical path, and no filter on threads, CPUs, fields, spans or stacks; \
                      filter in the query instead",
+                ));
+            }
+            if needs_whole_events(view) {
+                return Err(Error::usage(
+                    "--append cannot count latency or group by a label, since those lose the \
+                     events that a recorder sums",
                 ));
             }
         }
@@ -93,6 +99,7 @@ impl ParquetRequest {
             )));
         }
         let can_go_on = keeps_all_events(&self.query.view)
+            && !needs_whole_events(&self.query.view)
             && profile.weight().is_cumulative()
             && first_checkpoints(fleet).is_ok();
         let checkpoint = |input: &FleetInput| input.whole_checkpoint(profile).filter(|_| can_go_on);

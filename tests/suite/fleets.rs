@@ -255,6 +255,7 @@ fn what_cannot_be_appended_is_refused_and_writes_nothing() {
         ("tests/data/record/snapshot-4.data", "is a level"),
         ("--since 50% samples/perf.data", "filter in the query"),
         ("--focus main samples/perf.data", "filter in the query"),
+        ("--weight latency samples/perf.data", "a recorder sums"),
         ("samples/cpu.trace", "cpu.trace: --append takes only"),
         ("samples/perf.data samples/perf.data", "the same recording"),
     ] {
@@ -360,4 +361,47 @@ fn one_build_has_the_same_ids_wherever_it_is_installed_and_loaded() {
         BTreeSet::from_iter(in_main.map(|row| row["stack_id"].clone()))
     });
     assert!(!first.is_disjoint(&second), "{first:?} {second:?}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_recording_of_fixed_size_is_appended_exactly_once() {
+    let scratch = Scratch::new();
+    let (program, live) = (scratch.compile("branching"), scratch.word("live.data"));
+    let line = format!("record --off-cpu --keep 256KiB -o {live} -- {program}");
+    let mut recorder = command(&line);
+    recorder.stdin(Stdio::piped()).stderr(Stdio::null());
+    let mut recorder = recorder.spawn().unwrap();
+    let [parts, whole] = ["parts", "whole"].map(|name| scratch.path(name));
+    let flags = format!("--weight wall --symfs tests/programs {live}");
+    let deadline = std::time::Instant::now() + Duration::from_secs(120);
+    let mut parts_after_merging = 0;
+    while parts_after_merging < 3 {
+        assert!(std::time::Instant::now() < deadline, "nothing was merged");
+        std::thread::sleep(Duration::from_millis(500));
+        // The first moments of the file may not even say which events it has.
+        if trace(&format!("top {flags}")).status != Some(0) {
+            continue;
+        }
+        let run = convert(&format!("--append {flags}"), &parts).ok();
+        let has_merged = ["[merged callees]", "merged by name"].map(|note| run.err.contains(note));
+        parts_after_merging +=
+            u32::from(has_merged == [true; 2] && !run.err.contains("nothing new"));
+    }
+    // Waiting closes the program's standard input, which ends it.
+    assert!(recorder.wait().unwrap().success());
+    convert(&format!("--append {flags}"), &parts).ok();
+    convert(&flags, &whole).ok();
+    let by_event = |folder: &Path| {
+        let mut totals = BTreeMap::<_, u64>::new();
+        for row in rows(folder, "events") {
+            for column in ["hits", "weight"] {
+                let total = totals.entry((row["event"].clone(), column)).or_default();
+                *total += row[column].parse::<u64>().unwrap();
+            }
+        }
+        totals
+    };
+    assert_eq!(by_event(&parts), by_event(&whole));
+    assert_eq!(distinct(&parts, "events", "recording_id").len(), 1);
 }

@@ -19,7 +19,7 @@ use increment::{RowNames, Snapshot};
 
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::perf;
-use crate::model::{AttachmentKind, Module, TimeRange};
+use crate::model::{AttachmentKind, Module, TimeRange, Weight};
 use crate::profile::build::assemble::{ProfileWithOrigins, analyse_each, profile_of};
 use crate::profile::{Profile, SampleRow, View};
 use crate::recording::{RecordedInput, Recording};
@@ -219,6 +219,11 @@ pub(crate) fn keeps_all_events(view: &View) -> bool {
         && filter.condition.is_none()
         && !view.critical_path
         && !view.rules.filters_stacks()
+}
+
+/// Whether a view leaves out the events that a recorder has summed.
+pub(crate) fn needs_whole_events(view: &View) -> bool {
+    view.events.label.is_some() || view.events.weight == Some(Weight::Latency)
 }
 
 struct ProfileNames<'a> {

@@ -10,9 +10,8 @@ use std::rc::Rc;
 use super::increment::{RowNames, take, take_from_row};
 use crate::analysis::WeightSum;
 use crate::model::Map;
+use crate::model::sums::MERGED_CALLEES;
 use crate::profile::SampleRow;
-
-const MERGED_CALLEES: &str = "[merged callees]";
 
 /// What a row is about, in terms that hold from one run to the next.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
