@@ -17,8 +17,8 @@ use crate::record::heap::packets::{PacketEncoder, PacketSite};
 use crate::record::keep::SizeLimit;
 use crate::record::linux::clock::now;
 use crate::record::records::{
-    ContextSwitch, EventSpec, RecordStamp, RecordingHost, SampleRecord, SamplerRecord, StackFormat,
-    TaskId,
+    ContextSwitch, EventSpec, MmapRecord, RecordStamp, RecordingHost, SampleRecord, SamplerRecord,
+    StackFormat, TaskId,
 };
 use crate::record::writer::{PerfDataWriter, RecordingLayout, RecordingOutput};
 use crate::symbols::{Locator, SymbolOptions};
@@ -66,6 +66,28 @@ impl Program<'_> {
         }
     }
 
+    /// Gives a process its name and its code.
+    fn start(&mut self, process: usize) {
+        self.flush();
+        let stamp = RecordStamp::new(
+            TaskId::main(self.pids[process]),
+            self.packets.pass(self.time),
+        );
+        let code = MmapRecord {
+            length: 1000,
+            is_code: true,
+            path: "/program",
+            ..MmapRecord::default()
+        };
+        let name = SamplerRecord::Name {
+            name: "program",
+            is_exec: true,
+        };
+        for record in [name, SamplerRecord::Map(code)] {
+            self.writer.write(stamp, &record).unwrap();
+        }
+    }
+
     fn act(&mut self, variety: Variety) {
         self.time += 10_000 + self.random.below(40_000);
         let process = self.random.below(3) as usize;
@@ -91,6 +113,7 @@ impl Program<'_> {
             (self.sites[process], *live) = Default::default();
             self.pids[process] += 3;
             self.is_asleep[process] = false;
+            self.start(process);
         } else if choice < if is_rising { 4500 } else { 6000 } && !live.is_empty() {
             let site = live.swap_remove(
                 live.len()
@@ -175,6 +198,7 @@ fn record(path: &Path, (seed, start): (u64, u64), variety: Variety, is_limited: 
     if is_limited {
         program.packets.use_segments();
     }
+    (0..3).for_each(|process| program.start(process));
     for _ in 0..BURSTS {
         // An open file keeps its inode from being used again.
         let before = std::fs::File::open(path).ok();
@@ -295,6 +319,19 @@ fn compare(
     catalog.merges
 }
 
+/// Asserts that figures are equal. A block that is freed just after the edge of a slice, or just
+/// after it was pooled, may or may not count as temporary.
+#[track_caller]
+fn assert_same(mut kept: [u64; 10], whole: [u64; 10], doubtful_blocks: u64) {
+    const TEMPORARY: usize = 3;
+    assert!(
+        kept[TEMPORARY].abs_diff(whole[TEMPORARY]) <= doubtful_blocks,
+        "{kept:?} {whole:?}"
+    );
+    kept[TEMPORARY] = whole[TEMPORARY];
+    assert_eq!(kept, whole);
+}
+
 #[test]
 fn every_figure_of_every_stack_is_exact_between_steps() {
     for seed in 0..2 {
@@ -304,9 +341,12 @@ fn every_figure_of_every_stack_is_exact_between_steps() {
                 stacks: 5,
                 sizes: 4,
             },
-            |[whole, kept], _| {
-                assert!(!whole.is_empty());
-                assert_eq!(kept, whole);
+            |[whole, kept], is_whole_run| {
+                assert!(!whole.is_empty() && whole.keys().eq(kept.keys()));
+                assert!(whole.keys().all(|stack| !stack.contains(&0)));
+                for (kept, whole) in kept.into_values().zip(whole.into_values()) {
+                    assert_same(kept, whole, if is_whole_run { 0 } else { 1 });
+                }
             },
         );
         assert_eq!(merges, Merges::default());
@@ -329,7 +369,7 @@ fn totals_and_live_blocks_stay_exact_when_stacks_and_sizes_are_merged() {
             }
             total
         });
-        assert_eq!(kept, whole);
+        assert_same(kept, whole, 2 + BURSTS);
     });
     assert!(merges.stacks && merges.sizes);
 }

@@ -23,7 +23,9 @@ impl HeapAggregator {
             BlockChange::Ended(fate) => self.end_newest(selector, event.time, site, fate, blocks),
             BlockChange::Passed(fate) => self.pass(catalog, selector, event, site, fate, blocks),
         }
-        self.level.newest_block = (blocks == 0).then_some(site.0.into());
+        if blocks == 0 {
+            self.level.newest_block = Some(site.0.into());
+        }
     }
 
     /// Counts blocks that came and went without changing the heap's level.
