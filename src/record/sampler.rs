@@ -52,10 +52,13 @@ pub fn record(
         HeapCollector::new(&mut subject, &kinds, interval, events.is_none(), scan)
     };
     let mut heap = settings.heap.map(new_heap).transpose()?;
-    if let (Some(heap), RecordingOutput::Limited(_)) = (&mut heap, &out) {
+    let is_limited = matches!(out, RecordingOutput::Limited(_));
+    if let Some(heap) = heap.as_mut().filter(|_| is_limited) {
         heap.use_segments();
     }
     let mut observer = Observer::new(out, kinds, settings.off_cpu, settings.depth)?;
+    observer.meanwhile.has_heap = heap.is_some();
+    observer.meanwhile.fills_cache = is_limited && settings.fills_cache;
     if causes_maps {
         observer.remove_jit_maps();
     }

@@ -70,10 +70,12 @@ pub enum AttachmentKind {
     Deadlocks = 9,
     /// A [`CounterReading`] that stands for many, for the pid 0.
     SummedCounters = 10,
+    /// The gaps as of some time, in the form of [`Gaps`](Self::Gaps), for a file that is unfinished.
+    GapsSoFar = 12,
 }
 
 impl AttachmentKind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::CommandLine,
         Self::Resident,
         Self::PerfMap,
@@ -84,6 +86,7 @@ impl AttachmentKind {
         Self::CpuCounters,
         Self::Deadlocks,
         Self::SummedCounters,
+        Self::GapsSoFar,
     ];
 }
 

@@ -20,6 +20,7 @@
 
 mod executable;
 mod forks;
+mod gaps;
 mod hooked;
 mod inject;
 mod library;
@@ -66,7 +67,7 @@ use super::linux::target::TargetSpec;
 use super::observer::Observer;
 use super::records::{EventSpec, RecordStamp, ResidentSize, SamplerRecord, TaskId};
 use super::snapshot::ScanProgress;
-use crate::diagnostics::{CallLoss, Error, Gap, Result, ScanObstacle};
+use crate::diagnostics::{Error, Result, ScanObstacle};
 use crate::input::c_string;
 use crate::input::formats::perf::heap_calls::EVENT;
 use crate::model::{Map, SECOND};
@@ -242,6 +243,7 @@ impl HeapCollector {
     pub fn end_round(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         self.catch_up(observer, time)?;
         self.reader.publish_tail(&self.ring);
+        observer.catch_up(|| self.gaps_so_far(time));
         // The command's heap is the one at the end of the recording, unless that goes on without
         // it.
         if self
@@ -534,37 +536,9 @@ impl HeapCollector {
                 CloseReason::EndOfRecording,
             )?;
         }
-        self.programs.end_all(time);
-        if self.polls_procfs {
-            self.programs.add_gaps_from_notes();
-        }
-        let losses = [
-            (self.ring.dropped.0.load(Relaxed), CallLoss::RecorderStalled),
-            (self.ring.reentered.0.load(Relaxed), CallLoss::Reentered),
-            (self.unattributed_calls, CallLoss::UnknownProcess),
-        ];
-        let losses = losses.into_iter().filter(|&(calls, _)| calls > 0);
-        losses.for_each(|(calls, cause)| observer.add_gap(Gap::HeapCallsLost { calls, cause }));
-        // If calls were dropped, that already explains any memory beyond the recorded blocks.
-        if self.ring.dropped.0.load(Relaxed) == 0 {
-            self.unexplained
-                .retain(|program, _| !self.programs.has_gap(program));
-            for (program, UnexplainedBytes { bytes, is_mapped }) in
-                std::mem::take(&mut self.unexplained)
-            {
-                observer.add_gap(Gap::UnexplainedMemory {
-                    program,
-                    bytes,
-                    is_mapped,
-                });
-            }
-        }
-        for (cause, programs) in std::mem::take(&mut self.unscanned) {
-            let programs = Vec::from_iter(programs);
-            observer.add_gap(Gap::HeapNotScanned { programs, cause });
-        }
-        std::mem::take(&mut self.programs)
-            .into_gaps()
+        let programs = std::mem::take(&mut self.programs);
+        self.gaps(programs, time)
+            .into_iter()
             .for_each(|gap| observer.add_gap(gap));
         Ok(())
     }

@@ -21,7 +21,7 @@ use crate::record::records::{MmapRecord, TaskId};
 const MAX_LIBRARY_BYTES: u64 = 2 << 20;
 
 /// The programs that are running, and what went unrecorded in those that have ended.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ProgramTracker {
     /// The program that each live process runs, by pid.
     running: Map<u32, RunningProgram>,

@@ -37,6 +37,8 @@ struct MappedBinary {
     tables: Option<UnwindTables>,
     /// Whether any stack goes through it.
     is_sampled: bool,
+    /// Whether a copy was begun before the end of the recording.
+    is_cached: bool,
 }
 
 /// Identifies a binary's content: by build id, or else by inode and change time.
@@ -95,6 +97,7 @@ impl MappedBinary {
             written,
             tables: Some(tables),
             is_sampled: false,
+            is_cached: false,
         })
     }
 
@@ -125,6 +128,7 @@ impl MappedBinaries {
             written: None,
             tables,
             is_sampled: false,
+            is_cached: false,
         };
         let all = vec![
             binary("", Some(UnwindTables::frame_pointers())),
@@ -242,6 +246,33 @@ impl MappedBinaries {
             .iter()
             .filter(|binary| binary.is_sampled && binary.file.is_some())
             .map(|binary| &*binary.path)
+    }
+
+    /// Starts a thread that copies the newly sampled binaries into the cache, if there are any. A
+    /// failure is left for [`store_in_cache`](Self::store_in_cache) to report.
+    pub fn begin_caching(&mut self) -> Option<std::thread::JoinHandle<()>> {
+        let new = self
+            .all
+            .iter_mut()
+            .filter(|one| one.is_sampled && !one.is_cached);
+        let copies = Vec::from_iter(new.filter_map(|binary| {
+            binary.is_cached = true;
+            let id = Some(binary.build_id().to_vec()).filter(|id| !id.is_empty())?;
+            Some((
+                binary.path.clone(),
+                binary.file.as_ref()?.try_clone().ok()?,
+                id,
+            ))
+        }));
+        let cache = (!copies.is_empty()).then(BuildIdCache::locate)??;
+        let copy_all = move || {
+            for (path, file, id) in copies {
+                let path = path.trim_end_matches(" (deleted)");
+                cache.store_binary(path, &path_of(&file), &id).ok();
+            }
+            cache.trim().ok();
+        };
+        std::thread::Builder::new().spawn(copy_all).ok()
     }
 
     /// Copies each sampled binary into the build-id cache.

@@ -4,6 +4,7 @@
 mod binaries;
 mod jit;
 mod machine;
+mod meanwhile;
 mod sigbus;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use binaries::MappedBinaries;
 pub use binaries::{open_mapped_files, path_of};
 use jit::JitFiles;
 use machine::{KERNEL_START, host, kernel_start};
+use meanwhile::Meanwhile;
 
 use super::Notify;
 use super::linux::monitor::MonitorFeed;
@@ -32,6 +34,9 @@ use crate::model::{
 use crate::snapshot::LoadedImage;
 use crate::symbols::{running_kernel_build_id, running_kernel_symbols};
 use crate::unwind::{continue_by_frame_pointers, walk_stack};
+
+/// The most privileged processes that are listed. A service can start any number of them.
+const MAX_PRIVILEGED: usize = 100;
 
 /// Takes a sampler's records in time order, completes them, and passes them to the writer.
 pub struct Observer<'a> {
@@ -61,6 +66,7 @@ pub struct Observer<'a> {
     monitor: Option<MonitorFeed>,
     /// The program's CPU time by the first of the monitor's readings, and by the latest.
     counted: Option<(CpuTime, CpuTime)>,
+    pub meanwhile: Meanwhile,
 }
 
 /// What the observer tracks of one live process.
@@ -125,6 +131,7 @@ impl<'a> Observer<'a> {
             reads_proc: false,
             monitor: None,
             counted: None,
+            meanwhile: Meanwhile::new(),
         })
     }
 
@@ -202,12 +209,12 @@ impl<'a> Observer<'a> {
                 if let Some(process) = self.processes.get_mut(&pid) {
                     // The kernel takes its events away from a process that gains rights, before
                     // that maps its program.
-                    self.privileged.extend(
-                        process
-                            .starting
-                            .take()
-                            .map(|name| ProcessName { pid, name }),
-                    );
+                    let privileged = process
+                        .starting
+                        .take()
+                        .filter(|_| self.privileged.len() < MAX_PRIVILEGED)
+                        .map(|name| ProcessName { pid, name });
+                    self.privileged.extend(privileged);
                     let was_known = process.threads.remove(&tid);
                     // A sampler may not know of every thread.
                     if was_known
@@ -240,6 +247,9 @@ impl<'a> Observer<'a> {
     /// Marks the end of one pass of the sampler. See [`PerfDataWriter::end_round`].
     pub fn end_round(&mut self) -> Result<()> {
         self.take_findings();
+        if !self.meanwhile.has_heap {
+            self.catch_up(Vec::new);
+        }
         self.writer.end_round()
     }
 
@@ -528,15 +538,11 @@ impl<'a> Observer<'a> {
         }
         self.take_findings();
         self.keep_kernel_symbols()?;
-        if !self.privileged.is_empty() {
-            let cause = "the kernel lets nobody follow a setuid, setgid or unreadable program \
-             from its start; run the command as that program's owner";
-            self.writer.add_gap(Gap::ProcessesNotRecorded {
-                processes: self.privileged,
-                cause: cause.to_owned(),
-            });
-        }
+        self.privileged_gap()
+            .into_iter()
+            .for_each(|gap| self.writer.add_gap(gap));
         self.writer.finish(busiest)?;
+        drop(self.meanwhile);
         if !self.has_jit_symbols
             && let Some(advice) = self.binaries.sampled_paths().find_map(runtimes::advice)
         {

@@ -15,7 +15,6 @@ use super::sleep_catcher::SleepCatcher;
 use super::{PerfSampler, blocked, plan};
 use crate::diagnostics::{Gap, RecordNotice, Result};
 use crate::input::shared::linux::{POLLED_FUTEX, POLLED_SWITCH};
-use crate::model::CpuTime;
 use crate::record::Notify;
 use crate::record::heap::HeapCollector;
 use crate::record::linux::clock::now;
@@ -89,6 +88,7 @@ impl PerfSampler {
         } else {
             LONG_WAIT
         };
+        observer.meanwhile.misses_kernel_time = self.plan.misses_kernel_time;
         let (sender, batches) = sync_channel(1);
         let end = std::thread::scope(|scope| {
             let thread = scope.spawn(|| consume_batches(batches, observer, heap));
@@ -99,13 +99,10 @@ impl PerfSampler {
                 .map(|()| end)
         })?;
         self.gaps().for_each(|gap| observer.add_gap(gap));
-        let CpuTime { user, kernel } = observer.counted_cpu_time();
-        if self.plan.misses_kernel_time && Gap::is_large(kernel, user.saturating_add(kernel)) {
-            observer.add_gap(Gap::KernelNotSampled {
-                nanoseconds: kernel,
-                user_nanoseconds: user,
-            });
-        }
+        observer
+            .kernel_gap()
+            .into_iter()
+            .for_each(|gap| observer.add_gap(gap));
         if let Some(count @ 1..) = state.sleeps.map(|sleeps| sleeps.unreadable) {
             notify(RecordNotice::SleepersWithoutStacks { count });
         }

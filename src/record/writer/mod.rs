@@ -211,6 +211,7 @@ impl<'a> PerfDataWriter<'a> {
         let is_inline = matches!(
             attachment.kind,
             AttachmentKind::CommandLine
+                | AttachmentKind::GapsSoFar
                 | AttachmentKind::Resident
                 | AttachmentKind::Subject
                 | AttachmentKind::CpuCounters
@@ -258,6 +259,11 @@ impl<'a> PerfDataWriter<'a> {
     /// Says that the records which follow do not depend on those so far.
     pub fn end_segment(&mut self) -> Result<()> {
         self.flush(true)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn gaps(&self) -> &[Gap] {
+        &self.gaps
     }
 
     /// Stores that a part of the program is missing from the recording.

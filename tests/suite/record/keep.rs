@@ -474,3 +474,43 @@ fn without_it_the_recorder_says_which_file_can_be_read_meanwhile() {
     said.ok()
         .says("note: until the recording ends, it can be read as perf.data.unfinished-");
 }
+
+#[test]
+fn what_was_not_seen_and_the_binaries_are_stored_before_the_end() {
+    if !has_perf_events() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let program = scratch.compile("long_run");
+    let script = scratch.write(
+        "run.sh",
+        format!("env -i {program} steady 1; exec {program} steady 500 -"),
+    );
+    let mut recorder = crate::support::command(&format!(
+        "record -o {} --heap {KEEP} -- sh {script}",
+        scratch.word("perf.data")
+    ));
+    recorder.env("XDG_CACHE_HOME", scratch.path("cache"));
+    let live = LiveRecording::start(&scratch, recorder);
+    wait_for_stacks(&scratch, "", |stacks| {
+        is_summed(stacks) && stacks.err.contains("LD_PRELOAD")
+    });
+    assert_eq!(super::not_seen(&scratch), ["heaps_unseen"]);
+    std::fs::remove_file(scratch.path("long_run")).unwrap();
+    wait_until("names from the cache", || {
+        let mut flame = crate::support::command(&format!(
+            "flame --weight live {}",
+            scratch.word("perf.data")
+        ));
+        Run::from(
+            flame
+                .env("XDG_CACHE_HOME", scratch.path("cache"))
+                .output()
+                .unwrap(),
+        )
+        .through("at_start")
+            > 0.0
+    });
+    live.close_input().ok();
+    assert_eq!(super::not_seen(&scratch), ["heaps_unseen"]);
+}

@@ -68,8 +68,21 @@ pub fn add_deadlocks(catalog: &mut Catalog, machine: &mut MachineState) -> Optio
     Some(())
 }
 
-/// The stored gaps. `None` if they are damaged.
-pub fn gaps(catalog: &Catalog) -> Option<Vec<Gap>> {
-    let json = catalog.host.attached(0, AttachmentKind::Gaps);
-    json.map_or(Some(Vec::new()), |json| serde_json::from_slice(json).ok())
+/// The stored gaps, with the latest that the recorder knew of if the file `is_incomplete`. `None` if
+/// they are damaged.
+pub fn gaps(catalog: &Catalog, is_incomplete: bool) -> Option<Vec<Gap>> {
+    let of_kind = |kind| match catalog.host.attached(0, kind) {
+        Some(json) => serde_json::from_slice::<Vec<Gap>>(json).ok(),
+        None => Some(Vec::new()),
+    };
+    let mut gaps = of_kind(AttachmentKind::Gaps)?;
+    // A file that has lost its end may still have its final list, which stands for any earlier one.
+    if is_incomplete
+        && gaps
+            .iter()
+            .all(|gap| matches!(gap, Gap::WriteFailed { .. }))
+    {
+        gaps.extend(of_kind(AttachmentKind::GapsSoFar)?);
+    }
+    Some(gaps)
 }

@@ -92,6 +92,8 @@ impl<'a> Past<'a> {
         let mut sizes =
             Vec::from_iter(attachments.extract_if(.., |one| one.kind == AttachmentKind::Resident));
         sizes.sort_by_key(|one| one.time);
+        let is_gaps = |one: &mut Attachment| one.kind == AttachmentKind::GapsSoFar;
+        let latest_gaps = attachments.extract_if(.., is_gaps).last();
         // Only the last command line of a process is ever read.
         attachments.dedup_by(|later, earlier| {
             let is_replaced = [later.kind, earlier.kind] == [AttachmentKind::CommandLine; 2]
@@ -100,6 +102,7 @@ impl<'a> Past<'a> {
                 .then(|| std::mem::swap(later, earlier))
                 .is_some()
         });
+        attachments.extend(latest_gaps);
         Self {
             catalog,
             sums,

@@ -105,7 +105,7 @@ impl EventBuilder<'_> {
         if let Some(last) = self.catalog.host.last_counter_time() {
             self.send_edge(last)?;
         }
-        let gaps = findings::gaps(self.catalog);
+        let gaps = findings::gaps(self.catalog, self.header.damage.is_some());
         let deadlocks = findings::add_deadlocks(self.catalog, &mut self.machine);
         if self.header.has_unreadable_attachments || gaps.is_none() || deadlocks.is_none() {
             self.catalog.warn(PerfNotice::UnreadableAttachments);
