@@ -1,7 +1,9 @@
 /* Makes ten million allocations of mixed sizes and lifetimes, from stacks of one to eight calls below main. */
 #include <stdlib.h>
 
+#ifndef ALLOCATIONS
 #define ALLOCATIONS 10000000
+#endif
 #define SLOTS 1024
 
 static void *volatile slots[SLOTS];

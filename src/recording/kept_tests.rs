@@ -50,7 +50,7 @@ struct Program<'a> {
 impl Program<'_> {
     fn flush(&mut self) {
         for packet in self.packets.take() {
-            self.writer.note_steps(packet.step_bytes);
+            self.writer.note_work(packet.work);
             let sample = SampleRecord {
                 payload: &packet.bytes,
                 ..SampleRecord::default()

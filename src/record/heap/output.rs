@@ -148,7 +148,7 @@ impl PacketOutput {
     /// Sends the unfinished packet, if there is one, as a sample.
     pub fn flush(&mut self, observer: &mut Observer<'_>) -> Result<()> {
         for packet in self.packets.take() {
-            observer.note_steps(packet.step_bytes);
+            observer.note_work(packet.work);
             let sample = SampleRecord {
                 kind: self.kind,
                 period: 1,

@@ -2,14 +2,13 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::SizeLimit;
+use super::piece::{Load, Piece};
 use super::rewrite::{Carried, Draft, Rewrite, Rewritten};
 use crate::diagnostics::{Error, Result};
 use crate::model::Attachment;
@@ -22,79 +21,13 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const REWRITE_INTERVAL: Duration = Duration::from_millis(250);
 /// With this many bytes waiting in memory, the recorder waits for the rewrite.
 const MAX_WAITING_BYTES: u64 = 32 << 20;
+/// Likewise with this many times the work that may stay whole.
+const MAX_WORK_FACTOR: u64 = 4;
 
 pub enum Message {
     Records(Piece),
     Attachment(Attachment),
     End(Trailer),
-}
-
-/// Some whole records of one segment.
-#[derive(Clone)]
-pub struct Piece {
-    bytes: PieceBytes,
-    /// The room that it counts as, which is at least its bytes.
-    pub weight: u64,
-    ends_segment: bool,
-}
-
-#[derive(Clone)]
-enum PieceBytes {
-    InFile(Range<u64>),
-    InMemory(Arc<[u8]>),
-}
-
-impl Piece {
-    pub fn new(records: &[u8], weight: u64, ends_segment: bool) -> Self {
-        Self {
-            bytes: PieceBytes::InMemory(records.into()),
-            weight,
-            ends_segment,
-        }
-    }
-
-    /// Its records, which may be in `file`.
-    pub fn read(&self, file: &File) -> std::io::Result<Arc<[u8]>> {
-        match &self.bytes {
-            PieceBytes::InMemory(bytes) => Ok(bytes.clone()),
-            PieceBytes::InFile(range) => {
-                let mut bytes = vec![0; (range.end - range.start) as usize];
-                file.read_exact_at(&mut bytes, range.start)?;
-                Ok(bytes.into())
-            }
-        }
-    }
-
-    /// Appends it to `to`, where it is from then on. So far it may be in `from`.
-    pub fn move_to(&mut self, from: &File, to: &mut DataFile<Arc<File>>) -> Result<()> {
-        let start = to.len();
-        to.append(&self.read(from)?)?;
-        self.bytes = PieceBytes::InFile(start..to.len());
-        Ok(())
-    }
-
-    fn bytes_in_memory(&self) -> u64 {
-        match &self.bytes {
-            PieceBytes::InMemory(bytes) => bytes.len() as u64,
-            PieceBytes::InFile(_) => 0,
-        }
-    }
-
-    /// Takes in the `next` piece if both are small and in the file, so that a quiet week is not
-    /// millions of pieces.
-    fn absorb(&mut self, next: &Self) -> bool {
-        const MAX_JOINED_WEIGHT: u64 = 1 << 16;
-        let is_small = !self.ends_segment && self.weight + next.weight <= MAX_JOINED_WEIGHT;
-        let (PieceBytes::InFile(own), PieceBytes::InFile(other), true) =
-            (&mut self.bytes, &next.bytes, is_small)
-        else {
-            return false;
-        };
-        own.end = other.end;
-        self.weight += next.weight;
-        self.ends_segment = next.ends_segment;
-        true
-    }
 }
 
 /// A rewrite that is under way, and how many pieces from the front it has.
@@ -115,8 +48,8 @@ pub struct Log {
     published: VecDeque<Piece>,
     waiting: VecDeque<Piece>,
     waiting_bytes: u64,
-    /// The room that the file's past and its pieces take.
-    used: u64,
+    /// The work of all pieces.
+    work: u64,
     /// The attachments that only a rewrite can store.
     attachments: Vec<Attachment>,
     /// It is `None` while a rewrite has it.
@@ -142,7 +75,7 @@ impl Log {
             published: VecDeque::new(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
-            used: 0,
+            work: 0,
             attachments: Vec::new(),
             carried: Some(carried),
             running: None,
@@ -171,6 +104,15 @@ impl Log {
             .saturating_sub(self.head.len() + self.reserved)
     }
 
+    /// The bytes of the past and of the pieces in the file.
+    fn used(&self) -> u64 {
+        self.file.len() - self.head.len()
+    }
+
+    fn is_fuller_than(&self, bytes: u64) -> bool {
+        self.used() > bytes || self.work > self.limit.work() || !self.waiting.is_empty()
+    }
+
     /// Takes messages until the recording ends. If it cannot go on, the file says why.
     pub fn run(mut self, messages: &Receiver<Message>) -> Result<()> {
         let outcome = self
@@ -190,7 +132,8 @@ impl Log {
         loop {
             match messages.recv_timeout(Duration::from_millis(20)) {
                 Ok(Message::Records(piece)) => {
-                    self.waiting_bytes += piece.bytes_in_memory();
+                    self.waiting_bytes += piece.load.bytes;
+                    self.work += piece.load.work;
                     self.waiting.push_back(piece);
                 }
                 Ok(Message::Attachment(attachment)) => self.attachments.push(attachment),
@@ -198,7 +141,8 @@ impl Log {
                 Err(RecvTimeoutError::Disconnected) => return Ok(None),
                 Err(RecvTimeoutError::Timeout) => {}
             }
-            let is_pressed = self.waiting_bytes > MAX_WAITING_BYTES;
+            let is_pressed = self.waiting_bytes > MAX_WAITING_BYTES
+                || self.work > MAX_WORK_FACTOR * self.limit.work();
             if is_pressed
                 || self
                     .running
@@ -211,7 +155,7 @@ impl Log {
             if self.running.is_none()
                 && (is_pressed || self.rewritten_at.elapsed() >= REWRITE_INTERVAL)
             {
-                let is_full = self.used > self.room() / 8 * 7 || !self.waiting.is_empty();
+                let is_full = self.is_fuller_than(self.room() / 4 * 3);
                 let folded = if is_full { self.pieces_to_fold() } else { 0 };
                 if folded > 0 || !self.attachments.is_empty() {
                     self.begin_rewrite(folded)?;
@@ -228,12 +172,10 @@ impl Log {
     fn append_waiting(&mut self) -> Result<()> {
         let room = self.room();
         let file = self.file.file().clone();
-        while let Some(mut piece) = self
-            .waiting
-            .pop_front_if(|piece| self.used + piece.weight <= room)
+        while let free = room.saturating_sub(self.used())
+            && let Some(mut piece) = self.waiting.pop_front_if(|piece| piece.load.bytes <= free)
         {
-            self.waiting_bytes -= piece.bytes_in_memory();
-            self.used += piece.weight;
+            self.waiting_bytes -= piece.load.bytes;
             piece.move_to(&file, &mut self.file)?;
             // A rewrite knows its pieces by their number.
             let last = self.published.back_mut().filter(|_| self.running.is_none());
@@ -253,16 +195,19 @@ impl Log {
     fn pieces_to_fold(&self) -> usize {
         let room = self.room();
         let past = self.carried.as_ref().map_or(0, Carried::len);
-        let allowed = (room / 3 * 2)
-            .saturating_sub(past)
-            .clamp(room / 4, room / 2);
-        let mut left: u64 = self.pieces().map(|piece| piece.weight).sum();
-        let mut folded = 0;
+        let allowed = Load {
+            bytes: (room / 5 * 3)
+                .saturating_sub(past)
+                .clamp(room / 6, room / 2),
+            work: self.limit.work() / 2,
+        };
+        let all: Load = self.pieces().map(|piece| piece.load).sum();
+        let (mut folded, mut gone) = (0, Load::default());
         for (count, piece) in (1..).zip(self.pieces()) {
-            left -= piece.weight;
+            gone = gone + piece.load;
             if piece.ends_segment {
                 folded = count;
-                if left <= allowed {
+                if all.is_within(allowed + gone) {
                     break;
                 }
             }
@@ -299,14 +244,12 @@ impl Log {
         let new = thread
             .join()
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        let mut waiting = VecDeque::new();
-        for piece in new.left_over.iter().chain(self.pieces().skip(pieces)) {
-            let bytes = PieceBytes::InMemory(piece.read(self.file.file())?);
-            waiting.push_back(Piece { bytes, ..*piece });
-        }
-        self.waiting_bytes = waiting.iter().map(Piece::bytes_in_memory).sum();
-        self.used = new.carried.len() + new.copied.iter().map(|piece| piece.weight).sum::<u64>();
+        let later = new.left_over.iter().chain(self.pieces().skip(pieces));
+        let waiting = later.map(|piece| piece.in_memory(self.file.file()));
+        let waiting = waiting.collect::<Result<VecDeque<_>, _>>()?;
+        self.waiting_bytes = waiting.iter().map(|piece| piece.load.bytes).sum();
         (self.published, self.waiting) = (new.copied.into(), waiting);
+        self.work = self.pieces().map(|piece| piece.load.work).sum();
         self.carried = Some(new.carried);
         let old = std::mem::replace(&mut self.file, new.file);
         let outcome = self
@@ -325,7 +268,7 @@ impl Log {
         self.reserved = trailer.as_ref().map_or(0, Trailer::len);
         self.waiting.push_back(Piece::new(&[], 0, true));
         self.append_waiting()?;
-        let is_full = self.used > self.room() || !self.waiting.is_empty();
+        let is_full = self.is_fuller_than(self.room());
         if is_full || !self.attachments.is_empty() {
             self.begin_rewrite(if is_full { self.pieces_to_fold() } else { 0 })?;
             self.complete_rewrite()?;

@@ -21,6 +21,7 @@
 mod fold;
 mod log;
 mod past;
+mod piece;
 mod processes;
 mod rewrite;
 mod symbols;
@@ -30,7 +31,8 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use log::{Log, Message, Piece};
+use log::{Log, Message};
+use piece::{Load, Piece};
 
 use super::records::EventSpec;
 use super::writer::{FileHead, Trailer};
@@ -47,29 +49,41 @@ pub struct SizeLimit {
     pub bytes: u64,
 }
 
+impl SizeLimit {
+    /// The [work](Load::work) of the records that may stay whole.
+    fn work(&self) -> u64 {
+        (self.bytes / 6).max(12 << 20)
+    }
+}
+
 /// The writer's end of a recording of fixed size.
 pub struct Keeper {
-    size: u64,
+    /// The load at which a segment is full.
+    full_segment: Load,
     /// The log, until its thread is started.
     unstarted: Option<Log>,
     thread: Option<(SyncSender<Message>, JoinHandle<Result<()>>)>,
     sent_at: Instant,
-    /// The weight of the open segment's records that have been sent.
-    segment_weight: u64,
-    /// The room that the heap steps count as, in the records that have not been sent.
-    unsent_steps: u64,
+    /// The load of the open segment's records that have been sent.
+    segment: Load,
+    /// The work of the heap's packets that have not been sent.
+    unsent_work: u64,
 }
 
 impl Keeper {
     /// Prepares the file, but leaves its name to any other until there are records.
     pub fn new(limit: SizeLimit, head: FileHead, heap: Option<(usize, EventSpec)>) -> Result<Self> {
+        const MAX_SEGMENT_BYTES: u64 = 8 << 20;
         Ok(Self {
-            size: limit.bytes,
+            full_segment: Load {
+                bytes: (limit.bytes / 16).min(MAX_SEGMENT_BYTES),
+                work: limit.work() / 8,
+            },
             unstarted: Some(Log::new(limit, head, heap)?),
             thread: None,
             sent_at: Instant::now(),
-            segment_weight: 0,
-            unsent_steps: 0,
+            segment: Load::default(),
+            unsent_work: 0,
         })
     }
 
@@ -85,26 +99,22 @@ impl Keeper {
         Ok(())
     }
 
-    /// Counts the steps of a heap's packet. Regular calls to an allocator compress to almost
-    /// nothing, but still take time to read, so a file has only so many of them whole.
-    pub fn note_steps(&mut self, bytes: usize) {
-        const MIN_STEP_BYTES: u64 = 24 << 20;
-        let most_steps = (self.size / 3).max(MIN_STEP_BYTES);
-        self.unsent_steps += (bytes as u64)
-            .saturating_mul(self.size)
-            .div_ceil(most_steps);
+    pub fn note_work(&mut self, work: u64) {
+        self.unsent_work += work;
     }
 
-    /// The room that the `unsent` bytes of records count as.
-    #[inline]
-    fn weight(&self, unsent: usize) -> u64 {
-        self.unsent_steps.max(unsent as u64)
-    }
-
+    /// Whether the open segment should end, given the bytes that have not been sent.
     #[inline]
     pub fn is_segment_full(&self, unsent: usize) -> bool {
-        const MAX_SEGMENT_WEIGHT: u64 = 8 << 20;
-        self.segment_weight + self.weight(unsent) >= (self.size / 16).min(MAX_SEGMENT_WEIGHT)
+        !(self.segment + self.unsent(unsent)).is_within(self.full_segment)
+    }
+
+    #[inline]
+    fn unsent(&self, bytes: usize) -> Load {
+        Load {
+            bytes: bytes as u64,
+            work: self.unsent_work,
+        }
     }
 
     pub fn is_due(&self) -> bool {
@@ -122,14 +132,18 @@ impl Keeper {
         attachments
             .drain(..)
             .try_for_each(|one| self.post(Message::Attachment(one)))?;
-        let weight = self.weight(records.len());
-        self.segment_weight = if ends_segment {
-            0
+        let load = self.unsent(records.len());
+        self.segment = if ends_segment {
+            Load::default()
         } else {
-            self.segment_weight + weight
+            self.segment + load
         };
-        (self.unsent_steps, self.sent_at) = (0, Instant::now());
-        self.post(Message::Records(Piece::new(records, weight, ends_segment)))
+        (self.unsent_work, self.sent_at) = (0, Instant::now());
+        self.post(Message::Records(Piece::new(
+            records,
+            load.work,
+            ends_segment,
+        )))
     }
 
     fn post(&mut self, message: Message) -> Result<()> {

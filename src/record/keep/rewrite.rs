@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::fold::PastFolder;
-use super::log::Piece;
 use super::past::{Budget, MAX_RESOLUTION, Past};
+use super::piece::Piece;
 use super::processes::LiveProcesses;
 use super::symbols;
 use crate::analysis::EventFilter;
@@ -157,7 +157,7 @@ impl Rewrite {
         file.append(&self.carried.records)?;
         let mut used = self.carried.len();
         let fitting = self.recent.iter().take_while(|piece| {
-            used += piece.weight;
+            used += piece.load.bytes;
             used <= self.room
         });
         let left_over = self.recent.split_off(fitting.count());

@@ -253,9 +253,9 @@ impl<'a> Observer<'a> {
         self.writer.end_round()
     }
 
-    /// See [`PerfDataWriter::note_steps`].
-    pub fn note_steps(&mut self, bytes: usize) {
-        self.writer.note_steps(bytes);
+    /// See [`PerfDataWriter::note_work`].
+    pub fn note_work(&mut self, work: u64) {
+        self.writer.note_work(work);
     }
 
     /// See [`PerfDataWriter::is_segment_full`].

@@ -238,11 +238,11 @@ impl<'a> PerfDataWriter<'a> {
         }
     }
 
-    /// Counts the bytes that the steps of a heap's next packet have before compression.
+    /// Counts the work that it is to read a heap's next packet.
     #[cfg(target_os = "linux")]
-    pub fn note_steps(&mut self, bytes: usize) {
+    pub fn note_work(&mut self, work: u64) {
         if let Store::Keeper(keeper) = &mut self.store {
-            keeper.note_steps(bytes);
+            keeper.note_work(work);
         }
     }
 

@@ -17,6 +17,8 @@ use crate::record::records::TaskId;
 const FULL_BYTES: usize = 36 << 10;
 /// A smaller packet is not worth compressing.
 const LARGE_BYTES: usize = 1 << 10;
+/// How many times a new stack's bytes count again in the work of a packet.
+const NEW_STACK_WORK: usize = 4;
 /// Times are rounded to this many nanoseconds, so that most calls need no time of their own.
 const TICK_NS: u64 = 10_000;
 
@@ -58,14 +60,17 @@ pub struct PacketEncoder {
     process: Option<u32>,
     /// Present in a recording of fixed size.
     segments: Option<SegmentTables>,
+    /// The bytes of the stacks that the unfinished packet is the first to define.
+    new_stack_bytes: usize,
 }
 
 pub struct Packet {
     /// The time of its first step.
     pub time: u64,
     pub bytes: Vec<u8>,
-    /// The size of its steps before compression.
-    pub step_bytes: usize,
+    /// The size of its steps before compression, in which a new stack counts several times. That
+    /// is about the work that it is to read and to sum.
+    pub work: u64,
 }
 
 /// Appends `number` as a LEB128 varint.
@@ -92,6 +97,7 @@ impl PacketEncoder {
             finished: Vec::new(),
             process: None,
             segments: None,
+            new_stack_bytes: 0,
         }
     }
 
@@ -198,6 +204,7 @@ impl PacketEncoder {
     /// put by until it is needed.
     fn number_stack(&mut self, start: usize) -> u32 {
         if let Some(tables) = &mut self.segments {
+            self.new_stack_bytes += self.steps.len() - start;
             return tables.add_stack(self.steps.split_off(start).into());
         }
         self.stacks += 1;
@@ -361,7 +368,8 @@ impl PacketEncoder {
         self.finished.push(Packet {
             time: self.start,
             bytes,
-            step_bytes: self.steps.len(),
+            work: (self.steps.len() + NEW_STACK_WORK * std::mem::take(&mut self.new_stack_bytes))
+                as u64,
         });
         self.steps.clear();
         (self.thread, self.process) = (None, None);

@@ -89,8 +89,11 @@ impl Past<'_> {
             return Ok(false);
         }
         // No node has a larger share than its caller, or a lower number, so callers come first.
-        nodes.sort_unstable_by_key(|&(node, share): &(u32, f64)| (Reverse(share.to_bits()), node));
-        nodes.truncate((nodes.len() as f64 * kept.clamp(0.25, 0.8)) as usize);
+        let count = (nodes.len() as f64 * kept.clamp(0.01, 0.8)) as usize;
+        nodes.select_nth_unstable_by_key(count, |&(node, share): &(u32, f64)| {
+            (Reverse(share.to_bits()), node)
+        });
+        nodes.truncate(count);
         let mut is_kept = vec![false; scores.nodes.len()];
         nodes
             .iter()
