@@ -59,6 +59,26 @@ notices! {
              them out",
             process_list(&[process])
         ),
+        Note "snapshot_taken" SnapshotTaken {
+            process: ProcessName, bytes: u64, time: Duration
+        } => format!(
+            "took a snapshot of {} at {:.1} MiB resident, which took {}",
+            process_list(&[process]),
+            bytes as f64 / f64::from(1 << 20),
+            milliseconds(time)
+        ),
+        Note "no_snapshot" SnapshotFailed { process: ProcessName, why: String } =>
+            format!("could not take a snapshot of {}: {why}", process_list(&[process])),
+        Note "no_snapshot" NothingToSnapshot =>
+            "SIGUSR2 asks for a snapshot, but no process with a recorded heap is running",
+        Note "no_snapshot" SnapshotNeedsScans =>
+            "SIGUSR2 asks for a snapshot, which needs --heap without --no-scan; the recording goes \
+             on, and `trace snapshot --pid PID -o FILE` can take one beside it",
+        Incomplete "as_of_snapshot" AsOfSnapshots { snapshots: Vec<String> } => format!(
+            "what is reachable or lost is as of the snapshot of {}; blocks that were allocated \
+             after it count as not freed",
+            listed(&snapshots)
+        ),
         Note "heap_is_sampled" HeapIsSampled { interval: u64 } => format!(
             "the heap was sampled once in {interval} bytes, so its figures are estimates: 19 times \
              in 20, one of {} MiB is within 10% and one of {} MiB within 2%; temporary blocks \

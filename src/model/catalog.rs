@@ -91,6 +91,8 @@ pub struct Catalog {
     pub sites: Interner<AllocationSite>,
     /// What the recorder found by scanning processes for pointers, if it scanned any.
     pub scan: Option<HeapScan>,
+    /// The latest snapshot of each process that has no scan in `scan`, in time order.
+    pub interim_scans: Vec<super::InterimScan>,
     /// The recorder's accounts of resident memory, in time order.
     pub accounts: Vec<super::PageAccount>,
     /// Its frees say how long their blocks lived, and its sites what `realloc` copied.
@@ -154,6 +156,7 @@ impl Catalog {
             tid_zero_is_ordinary: false,
             sites: Interner::default(),
             scan: None,
+            interim_scans: Vec::new(),
             accounts: Vec::new(),
             describes_churn: false,
             locks: Locks::default(),
@@ -254,8 +257,31 @@ impl Catalog {
 
     /// The stacks that the scan's holders refer to, to be listed or renumbered.
     pub fn holder_stacks(&mut self) -> impl Iterator<Item = &mut StackId> {
-        let holders = self.scan.iter_mut().flat_map(|scan| &mut scan.holders);
-        holders.filter_map(Holder::stack_mut)
+        let interim = self.interim_scans.iter_mut().map(|one| &mut one.scan);
+        let scans = self.scan.iter_mut().chain(interim);
+        scans
+            .flat_map(|scan| &mut scan.holders)
+            .filter_map(Holder::stack_mut)
+    }
+
+    /// The holders of `scan` and then those of each interim scan, numbered as one table.
+    pub fn holders(&self) -> impl Iterator<Item = Holder> {
+        let interim = self.interim_scans.iter().map(|one| &one.scan);
+        let mut count = 0;
+        self.scan.iter().chain(interim).flat_map(move |scan| {
+            let before = count;
+            count += scan.holders.len() as u32;
+            scan.holders
+                .iter()
+                .map(move |one| one.clone().after(before))
+        })
+    }
+
+    /// The last name of the process `pid`, if any event has its first thread.
+    pub fn name_of_process(&self, pid: u32) -> Option<&str> {
+        let is_main = |one: &&Thread| one.pid == Some(pid) && one.id == u64::from(pid);
+        let main = self.threads.iter().rfind(is_main)?;
+        Some(&self.strings[main.name]).filter(|name| !name.is_empty())
     }
 
     /// Adds a kind of event. Unlike the other tables, this one does not merge equal values.

@@ -63,9 +63,9 @@ pub(crate) use code::{
 pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, SnapshotSource, Stripping};
 pub(crate) use event::{
     AllocationLayer, CpuContext, DataAddress, DeadlockWait, Decode, Event, EventKind, EventName,
-    FieldValue, HeapScan, HeapTotals, Holder, HolderId, Lifetime, Lock, LockId, LockKind, LockUse,
-    Locks, MAPPING_ALLOCATOR, Meaning, NO_CPU, Reachability, SamplingScale, ScannedBlocks,
-    SnapshotPart, SpanClass, SwitchReason, Waker, blocks_per_sample,
+    FieldValue, HeapScan, HeapTotals, Holder, HolderId, InterimScan, Lifetime, Lock, LockId,
+    LockKind, LockUse, Locks, MAPPING_ALLOCATOR, Meaning, NO_CPU, Reachability, SamplingScale,
+    ScannedBlocks, SnapshotPart, SpanClass, SwitchReason, Waker, blocks_per_sample,
 };
 pub(crate) use host::*;
 pub(crate) use resident::{PageAccount, PinningBlocks, ResidentPart, ResidentParts};

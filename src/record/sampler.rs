@@ -63,6 +63,10 @@ pub fn record(
         Some(heap) => heap.start(&subject, settings.until)?,
         None => subject.start(settings.until, events.is_none(), None)?,
     };
+    target.snapshot_requests.clone_from(&settings.snapshots);
+    if let Some(heap) = &mut heap {
+        heap.snapshot_requests.clone_from(&settings.snapshots);
+    }
     description.stops_threads = events.is_none();
     observer.begin(&description, target.started_at, target.monitor());
     settings
@@ -76,6 +80,7 @@ pub fn record(
         (None, None) => super::ptrace::sampler::run(&mut target, settings, &mut observer, notify),
     };
     let elapsed = target.elapsed();
+    target.report_snapshots(notify);
     let outcome = match heap {
         Some(mut heap) => {
             let outcome = outcome.and_then(|()| heap.finish(&mut observer, now()));

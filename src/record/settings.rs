@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::heap::SnapshotRequests;
 use super::linux::target::StopCondition;
 use super::snapshot::ScanProgress;
 use crate::diagnostics::RecordNotice;
@@ -40,6 +41,8 @@ pub struct SamplerSettings {
     pub heap: Option<u64>,
     /// If each process is to be scanned for pointers as it ends, where a scan says how far it is.
     pub scan: Option<Arc<ScanProgress>>,
+    /// When to scan processes that then run on. It is present whenever `scan` is.
+    pub snapshots: Option<Arc<SnapshotRequests>>,
     /// Whether perf events may be used.
     pub may_use_events: bool,
     /// Whether threads may be stopped with ptrace.

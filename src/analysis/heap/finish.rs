@@ -61,7 +61,9 @@ impl HeapAggregator {
 
     /// Returns a row for each site in each bin, or for each site if there is a history. The caller
     /// fills in their hits and weights.
-    pub fn finish(mut self, catalog: &Catalog, selector: &EventSelector<'_>) -> HeapResult {
+    pub fn finish(mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) -> HeapResult {
+        self.note_interim_found(catalog, selector);
+        let selector = &*selector;
         if !self.is_in_slice {
             self.begin_slice();
         }
@@ -96,6 +98,10 @@ impl HeapAggregator {
         let mut scanned = scan
             .map(|scan| self.pair_with_scan(scan))
             .unwrap_or_default();
+        let has_interim_scans = !catalog.interim_scans.is_empty() && !is_of_mappings;
+        if has_interim_scans {
+            self.pair_with_interim_scans(catalog, selector, &mut scanned);
+        }
         let mut history = HeapHistory::default();
         if self.keeps_history {
             history.cohorts = self.fold_cells();
@@ -133,7 +139,7 @@ impl HeapAggregator {
             has_frees: catalog.has_frees,
             // A walk has only usable sizes, and so nothing to set them against.
             has_usable_sizes: is_log && (has_usable_sizes || model.is_some()),
-            has_scan: scan.is_some(),
+            has_scan: scan.is_some() || has_interim_scans,
             has_pins: pins.is_some(),
             has_lifetimes: self.has_lifetimes && is_log,
             has_copies: catalog.describes_churn && catalog.heap_interval() == 0 && !is_of_mappings,

@@ -16,14 +16,14 @@
 //! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
 //! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how
 //! long their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability`
-//! adds what a scan for pointers found, `found` what a walk of the heap did, and `resident` what
-//! was in memory. `snapshots` handles the inputs that have sums instead of calls, and `summed` the
-//! past of a recording of fixed size.
+//! and `interim` add what scans for pointers found, `found` what a walk did, and `resident` what was
+//! in memory. `snapshots` handles inputs that have sums, and `summed` the past under `--keep`.
 
 mod cell;
 mod finish;
 mod found;
 pub(crate) mod history;
+mod interim;
 mod ledger;
 mod lifetimes;
 mod reachability;

@@ -12,10 +12,12 @@ use crate::model::{HeapScan, HolderId, Map, Reachability, SiteId};
 /// Some blocks of one cell, of which the scan found the same.
 pub struct CellBlocks {
     /// The index of the cell, and later that of its row.
-    index: u32,
-    site: SiteId,
-    count: u64,
-    reachability: Reachability,
+    pub(super) index: u32,
+    pub(super) site: SiteId,
+    pub(super) count: u64,
+    pub(super) reachability: Reachability,
+    /// Whether they were freed after a snapshot had found them reachable.
+    pub(super) is_freed: bool,
 }
 
 /// The blocks of one row that one holder keeps alive.
@@ -68,6 +70,7 @@ impl HeapAggregator {
                     site: group.site,
                     count,
                     reachability: group.reachability,
+                    is_freed: false,
                 }));
                 left -= count;
                 *available -= count;
@@ -84,7 +87,7 @@ pub fn add_to_cohorts(paired: &mut [CellBlocks], cohorts: &mut [Cohort]) {
     for blocks in paired {
         let cohort = &mut cohorts[blocks.index as usize];
         if let Reachability::Held(_) = blocks.reachability {
-            cohort.leaked -= blocks.count;
+            cohort.leaked -= if blocks.is_freed { 0 } else { blocks.count };
             cohort.reachable += blocks.count;
         }
         blocks.index = cohort.site;
@@ -102,6 +105,7 @@ pub fn add_to_rows(paired: &[CellBlocks], rows: &mut [HeapRow]) -> RowLinks {
         index,
         count,
         reachability,
+        is_freed,
         ..
     } in paired
     {
@@ -110,12 +114,14 @@ pub fn add_to_rows(paired: &[CellBlocks], rows: &mut [HeapRow]) -> RowLinks {
         let blocks = row.blocks(count);
         let mut found = HeapUsage::default();
         if let Reachability::Held(holder) = reachability {
-            let usage = &mut row.usage;
-            usage.leaked_blocks = usage.leaked_blocks.saturating_sub(blocks);
-            usage.leaked = usage.leaked.saturating_sub(bytes);
-            usage.leaked_allocated = usage
-                .leaked_allocated
-                .saturating_sub(count.saturating_mul(row.usable_size));
+            if !is_freed {
+                let usage = &mut row.usage;
+                usage.leaked_blocks = usage.leaked_blocks.saturating_sub(blocks);
+                usage.leaked = usage.leaked.saturating_sub(bytes);
+                usage.leaked_allocated = usage
+                    .leaked_allocated
+                    .saturating_sub(count.saturating_mul(row.usable_size));
+            }
             (found.reachable_blocks, found.reachable) = (blocks, bytes);
             links.held.push(HeldBlocks {
                 row: index,

@@ -86,14 +86,14 @@ pub fn aggregate_heap(
         false => AllocationLayer::Caller,
     };
     let mut aggregator = HeapAggregator::new(options, bins);
-    let (catalog, selector) = driver.run(&mut aggregator)?;
+    let (catalog, mut selector) = driver.run(&mut aggregator)?;
     let HeapResult {
         rows,
         heap_rows,
         links,
         facts,
         warnings,
-    } = aggregator.finish(catalog, &selector);
+    } = aggregator.finish(catalog, &mut selector);
     if (is_default || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
         weight = if facts.has_peaks {
             Weight::Peak

@@ -22,7 +22,7 @@ pub use lifetime::Lifetime;
 pub use lock::{DataAddress, DeadlockWait, Lock, LockId, LockKind, LockUse, Locks};
 pub use name::EventName;
 pub use payload::{Decode, FieldValue};
-pub use scan::{HeapScan, Holder, HolderId, Reachability, ScannedBlocks};
+pub use scan::{HeapScan, Holder, HolderId, InterimScan, Reachability, ScannedBlocks};
 
 use super::sums::{BlockChange, StoredSpans};
 use super::{Catalog, KindId, SiteId, StackId, StrId, ThreadId};

@@ -1,7 +1,7 @@
 //! What a scan of a process for pointers found: which of its live blocks are lost, and what holds
 //! the others. The recorder makes these values, and the heap analysis reads them.
 
-use crate::model::{SiteId, StackId, ids};
+use crate::model::{KindId, Map, SiteId, StackId, ids};
 
 ids! {
     /// An index into [`HeapScan::holders`].
@@ -51,6 +51,16 @@ impl<S> Holder<S> {
         })
     }
 
+    /// The same holder, in a table that has `count` more before those that it refers to.
+    pub fn after(mut self, count: u32) -> Self {
+        match &mut self {
+            Self::SeveralRoots(roots) => roots.iter_mut().for_each(|root| root.0 += count),
+            Self::Blocks { parent, .. } => parent.0 += count,
+            _ => {}
+        }
+        self
+    }
+
     pub fn stack_mut(&mut self) -> Option<&mut S> {
         match self {
             Self::ThreadStack(stack) | Self::Mapping(stack) => Some(stack),
@@ -98,5 +108,35 @@ impl<S> Default for HeapScan<S> {
             holders: Vec::new(),
             blocks: Vec::new(),
         }
+    }
+}
+
+/// A scan of a process that then ran on, which users know as a snapshot during a recording. Unlike
+/// a process's last scan, it lacks the later blocks, and some of its own may have been freed.
+#[derive(Debug, Clone, Default)]
+pub struct InterimScan {
+    pub pid: u32,
+    pub time: u64,
+    /// Whether the process has ended since, so that a later one with its pid is another.
+    pub has_ended: bool,
+    pub scan: HeapScan,
+    /// By site, how many of the blocks of `scan` were never freed.
+    pub unfreed: Map<SiteId, u64>,
+    /// How many blocks of each site a walk of the heap found. They are in no event, since a later
+    /// scan would find them again.
+    pub found: Vec<(SiteId, u64)>,
+    /// The kind of event that found blocks count as.
+    pub found_kind: KindId,
+}
+
+impl InterimScan {
+    /// How many blocks each site had.
+    pub fn counts(&self) -> Map<SiteId, u64> {
+        let mut counts = Map::<_, u64>::default();
+        for group in &self.scan.blocks {
+            let count = counts.entry(group.site).or_default();
+            *count = count.saturating_add(group.count);
+        }
+        counts
     }
 }

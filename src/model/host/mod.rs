@@ -141,6 +141,12 @@ impl Host {
         serde_json::from_slice(self.attached(0, AttachmentKind::Subject)?).ok()
     }
 
+    /// When `trace record` began, if it made this recording and says.
+    pub fn start_time(&self) -> Option<u64> {
+        let mut all = self.attachments.iter();
+        Some(all.find(|one| one.kind == AttachmentKind::Subject)?.time)
+    }
+
     /// The readings of the kernel's counters, in time order.
     pub fn counter_readings(&self) -> Vec<CounterReading> {
         let all = self.attachments.iter();

@@ -2,13 +2,16 @@
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR2, SIGXFSZ};
 use signal_hook::iterator::{Handle, Signals};
 
 use super::{SignalResponse, state};
 
 pub(super) type Caught = c_int;
+
+static IS_SNAPSHOT_ASKED: AtomicBool = AtomicBool::new(false);
 
 fn is_ignored(signal: c_int) -> bool {
     // SAFETY: zeroes are a valid `sigaction`, and with no new action the call only fills in the
@@ -41,6 +44,7 @@ fn handle_signal(signal: c_int) {
     match (state.response, signal) {
         // After SIGXFSZ, the write that was too large fails and reports that itself.
         (_, SIGXFSZ) | (SignalResponse::LeaveToPager, SIGINT | SIGQUIT) => {}
+        (_, SIGUSR2) => IS_SNAPSHOT_ASKED.store(true, Ordering::Relaxed),
         (SignalResponse::Remember, _) => state.caught = Some(signal),
         _ => {
             state.prepare_to_die();
@@ -61,6 +65,18 @@ pub fn catch_interrupts() {
     for signal in [SIGINT, SIGTERM] {
         watcher.add_signal(signal).ok();
     }
+}
+
+/// From now on, SIGUSR2 asks for a snapshot, and never ends the recorder.
+#[cfg(target_os = "linux")]
+pub fn catch_snapshot_requests() {
+    watch().inspect(|watcher| drop(watcher.add_signal(SIGUSR2)));
+}
+
+/// Whether SIGUSR2 has come since the last call.
+#[cfg(target_os = "linux")]
+pub fn take_snapshot_request() -> bool {
+    IS_SNAPSHOT_ASKED.swap(false, Ordering::Relaxed)
 }
 
 /// Lets Ctrl-C end the recorder again, once the recording is safe.

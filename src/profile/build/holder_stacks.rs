@@ -54,15 +54,9 @@ pub fn chains(
     let mut known: Map<Option<u32>, ProfileStackId> = Map::default();
     let mut outcomes = Vec::new();
     for weights in sources {
-        let holders = weights
-            .source
-            .catalog
-            .scan
-            .iter()
-            .flat_map(|scan| &scan.holders);
         let mut links = Vec::new();
-        for holder in holders {
-            links.push(builder.link(holder, &links));
+        for holder in weights.source.catalog.holders() {
+            links.push(builder.link(&holder, &links));
         }
         let mut own = Vec::with_capacity(weights.rows().len());
         for row in weights.heap.iter().flat_map(|heap| heap.heap_rows.iter()) {

@@ -39,8 +39,13 @@ impl ForkJournal {
         self.clock
     }
 
-    pub fn note_fork(&mut self) {
+    /// Makes every later birth differ from those so far, even once the clock has slowed down.
+    pub fn tick(&mut self) {
         self.clock = self.clock.saturating_add(1);
+    }
+
+    pub fn note_fork(&mut self) {
+        self.tick();
         self.forked_at = self.clock;
     }
 

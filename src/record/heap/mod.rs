@@ -12,7 +12,8 @@
 //! 4. `packets` encodes the result, and `output` stores it as the payloads of samples.
 //!    Under `--keep`, `segments` says when those start afresh.
 //! 5. As a process ends, `scan` finds which of its blocks are lost. `forks` knows those that it has
-//!    inherited, and `older_blocks` finds those from before the recording.
+//!    inherited, and `older_blocks` finds those from before the recording. `interim` scans a process
+//!    that then runs on.
 //! 6. `resident` sets each process's resident memory against its blocks.
 //!
 //! A heap profile that silently misses a part of the program misleads. So `programs` reports each
@@ -22,6 +23,7 @@ mod executable;
 mod forks;
 mod hooked;
 mod inject;
+mod interim;
 mod library;
 mod live_allocations;
 mod new_writer;
@@ -48,6 +50,7 @@ use std::time::Duration;
 use forks::EndedAncestors;
 use hooked::{Arrival, LibraryRoute};
 use inject::Injector;
+pub use interim::SnapshotRequests;
 use library::PreloadLibrary;
 pub use output::{PacketOutput, heap_event};
 use packets::PacketEncoder;
@@ -109,6 +112,8 @@ pub struct HeapCollector {
     unattributed_calls: u64,
     /// Where scans say how far they have got, or `None` if processes are not to be scanned.
     scan_progress: Option<Arc<ScanProgress>>,
+    /// When to scan processes that then run on, if that may be asked for.
+    pub snapshot_requests: Option<Arc<SnapshotRequests>>,
     ended_ancestors: EndedAncestors,
     resident: ResidentWatch,
     /// When the command exited, until that has been stored.
@@ -219,6 +224,7 @@ impl HeapCollector {
             unexplained: BTreeMap::new(),
             unattributed_calls: 0,
             scan_progress,
+            snapshot_requests: None,
             ended_ancestors: EndedAncestors::default(),
             resident: ResidentWatch::default(),
             root_ended_at: None,
@@ -252,6 +258,7 @@ impl HeapCollector {
             let task = TaskId::main(self.out.root);
             self.out.enter(observer, task, time)?.end_process();
         }
+        self.take_due_snapshots(observer, time)?;
         self.look_at_sizes(observer, time)
     }
 
@@ -449,6 +456,7 @@ impl HeapCollector {
         if self.ended_writers.len() > MAX_ENDED_WRITERS {
             self.ended_writers.pop_first();
         }
+        self.close_snapshots(observer, &mut process, stamp, reason)?;
         if let Some(program) = program.filter(|_| reason != CloseReason::Exec) {
             let had_blocks = process.is_log_ended || process.allocations.has_blocks();
             if let Some(cause) = process

@@ -7,7 +7,7 @@
 use super::HeapCollector;
 use super::resident::{PendingAccount, numbered_pins};
 use super::ring_reader::RingEntry;
-use super::scan::{ScanFailure, ending_thread, open_memory};
+use super::scan::{ScanFailure, ScanKind, ending_thread, open_memory};
 use crate::diagnostics::{Gap, ScanObstacle};
 use crate::model::{PinningBlocks, SiteId};
 use crate::record::linux::{procfs, pss};
@@ -35,6 +35,7 @@ impl HeapCollector {
         &mut self,
         observer: &mut Observer<'_>,
         number: u32,
+        kind: ScanKind,
         ending: &mut Option<&RingEntry>,
         time: u64,
     ) -> Result<(), ScanFailure> {
@@ -50,7 +51,9 @@ impl HeapCollector {
         let allocators =
             (!has_other_allocator).then(|| Allocators::find(&memory, &mappings, &images));
         let Some(allocators) = allocators.filter(Allocators::can_walk_all) else {
-            self.final_account(observer, number, time)?;
+            if kind == ScanKind::Last {
+                self.final_account(observer, number, time)?;
+            }
             return Err(ScanObstacle::OlderBlocks.into());
         };
         images
@@ -75,26 +78,38 @@ impl HeapCollector {
             };
             let threads = threads.iter().filter(is_other).chain(&exiting);
             let threads = Vec::from_iter(threads.cloned());
-            let reading =
-                self.read_joined(observer, number, (&memory, &allocators), &threads, time);
+            let reading = self.read_joined(
+                observer,
+                number,
+                kind,
+                (&memory, &allocators),
+                &threads,
+                time,
+            );
             self.answer(ending.take());
             Some(reading)
         })?;
-        self.longest_scan = self.longest_scan.max(Some(pause));
-        Ok(self.store_joined(observer, number, reading?, time)?)
+        if kind == ScanKind::Last {
+            self.longest_scan = self.longest_scan.max(Some(pause));
+        }
+        Ok(self.store_joined(observer, number, kind, reading?, time)?)
     }
 
     fn read_joined(
         &mut self,
         observer: &mut Observer<'_>,
         number: u32,
+        kind: ScanKind,
         (memory, allocators): (&ProcessReader, &Allocators),
         threads: &[ThreadState],
         time: u64,
     ) -> Result<JoinedReading, ScanFailure> {
         self.check_no_calls_lost()?;
-        self.end_log(observer, number, time)?;
-        let pages = self.read_pages(observer, number);
+        self.read_ahead(observer, number, kind, time)?;
+        let pages = match kind {
+            ScanKind::Last => self.read_pages(observer, number),
+            ScanKind::Interim => None,
+        };
         let state = ProcessState::read(memory, threads, observer);
         let stopped = state.with(memory);
         let progress = self.scan_progress.clone().unwrap_or_default();
@@ -102,8 +117,8 @@ impl HeapCollector {
             .processes
             .get_mut(&number)
             .ok_or(ScanObstacle::Killed)?;
-        process.pass_on_blocks(&mut self.ended_ancestors);
-        let mut logged = Vec::from_iter(process.allocations.take_blocks());
+        let mut logged = Vec::new();
+        process.add_blocks(kind, &mut self.ended_ancestors, &mut logged);
         logged.sort_unstable_by_key(|block| block.start);
         let sites = process.allocations.sites();
         // What a fork has beyond its own log is counted in its parent.
@@ -132,6 +147,7 @@ impl HeapCollector {
         &mut self,
         observer: &mut Observer<'_>,
         number: u32,
+        kind: ScanKind,
         JoinedReading {
             found,
             pointers,
@@ -147,6 +163,11 @@ impl HeapCollector {
             ..
         } = found;
         let stamp = RecordStamp::new(TaskId::main(self.processes[&number].pid), time);
+        if kind == ScanKind::Interim {
+            self.out
+                .enter(observer, stamp.task, time)?
+                .begin_interim(time);
+        }
         let numbers = self.out.store_found(observer, stamp, &older)?;
         let logged = self.processes[&number].allocations.sites().to_vec();
         if let Some(mut pending) = pages {
@@ -184,7 +205,10 @@ impl HeapCollector {
             None => logged[site.index()].number,
         };
         let scan = pointers.analyse(stack_of, &self.scan_progress.clone().unwrap_or_default());
-        gap.into_iter().for_each(|gap| observer.add_gap(gap));
+        match (kind, self.processes.get_mut(&number)) {
+            (ScanKind::Interim, Some(process)) => process.snapshots.gap = gap,
+            _ => gap.into_iter().for_each(|gap| observer.add_gap(gap)),
+        }
         self.out
             .store_scan(observer, stamp, scan, number_of, |stack| stack)
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use rangemap::RangeMap;
 
 use super::forks::{Ancestor, EndedAncestors};
+use super::interim::ProcessSnapshots;
 use super::live_allocations::LiveAllocations;
 use super::packets::PacketEncoder;
 use super::programs::ProgramTracker;
@@ -47,6 +48,7 @@ pub struct RecordedProcess {
     pub is_log_ended: bool,
     /// Why its blocks are not known to be lost or reachable, or `None` once they are.
     pub unscanned: Option<ScanObstacle>,
+    pub snapshots: ProcessSnapshots,
     /// Stacks whose frames are still arriving, by thread id and hash. A signal handler can send one
     /// stack in the middle of another.
     arriving: Map<(u32, u64), ArrivingStack>,
@@ -148,6 +150,7 @@ impl RecordedProcess {
             c_librarys_stacks: Set::default(),
             is_log_ended: false,
             unscanned: Some(ScanObstacle::Killed),
+            snapshots: ProcessSnapshots::default(),
             inherited,
             allocations,
             threads: Map::default(),

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
-use super::protocol::{HeapRing, SLOTS, SlotTag, WriterId};
+use super::protocol::{HeapRing, SLOTS, SlotTag, WriterId, kind};
 use crate::model::Set;
 
 /// A copy of a published slot.
@@ -86,14 +86,36 @@ impl RingReader {
         }
     }
 
-    /// All the entries that have been published and not yet read, without moving past any.
-    pub fn unread(&self, ring: &HeapRing) -> Vec<RingEntry> {
+    /// The unread entries of `writer`, whose threads all stand still. Those that `is_taken` are
+    /// left in the ring as [`kind::TAKEN`], so that they are not read a second time.
+    pub fn take_ahead(
+        &self,
+        ring: &HeapRing,
+        writer: WriterId,
+        is_taken: impl Fn(u8) -> bool,
+    ) -> Vec<RingEntry> {
+        let own = self.published(ring).filter(|(_, one)| one.writer == writer);
+        let take = |(position, entry): (u64, RingEntry)| {
+            if is_taken(entry.tag.kind) {
+                let tag = SlotTag {
+                    kind: kind::TAKEN,
+                    ..entry.tag
+                };
+                // No writer touches a published slot until the tail has passed it.
+                let slot = ring.slot(position);
+                slot.tag.store(tag.pack(position), Ordering::Relaxed);
+            }
+            entry
+        };
+        own.map(take).collect()
+    }
+
+    /// The entries that have been published and not yet read, with their positions.
+    fn published(&self, ring: &HeapRing) -> impl Iterator<Item = (u64, RingEntry)> {
         let head = ring.head.0.load(Ordering::Acquire);
         let ahead = (self.next..head.min(self.next + SLOTS)).filter(|&at| !ring.is_skipped(at));
         let positions = self.late.iter().chain(&self.unfilled).copied().chain(ahead);
-        positions
-            .filter_map(|position| entry_at(ring, position))
-            .collect()
+        positions.filter_map(|position| Some((position, entry_at(ring, position)?)))
     }
 
     /// Moves on from the entry that [`peek`](Self::peek) gave.
@@ -137,7 +159,6 @@ impl RingReader {
 
 #[cfg(test)]
 mod tests {
-    use super::super::protocol::kind;
     use super::super::shared_ring::SharedRing;
     use super::*;
 

@@ -3,7 +3,7 @@
 //!
 //! A snapshot needs the live blocks as they are at the moment when the threads stand still. The
 //! process's last calls are then still in the ring, behind those of other processes, so they are
-//! read ahead of their turn. Its log ends there.
+//! read ahead of their turn. Its log ends there, unless the scan is an [interim](super::interim) one.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -23,6 +23,13 @@ use crate::snapshot::{Activity, Block, BlockOrigin, ProcessLayout, Snapshot};
 
 /// With less anonymous memory than this, a scan takes no more than a few milliseconds.
 const MAX_BRIEF_BYTES: u64 = 4 << 20;
+
+/// Whether a process's log ends with a scan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ScanKind {
+    Last,
+    Interim,
+}
 
 /// Why a process gave no snapshot.
 pub(super) enum ScanFailure {
@@ -120,11 +127,13 @@ impl HeapCollector {
         self.ring.set_heartbeat(true);
         let mut ending = ending;
         let stored = if self.processes[&number].inherited.was_attached {
-            self.scan_with_older_blocks(observer, number, &mut ending, time)
+            self.scan_with_older_blocks(observer, number, ScanKind::Last, &mut ending, time)
         } else {
             let snapshot = self.stop_and_capture(observer, number, &mut ending, time);
             self.answer(ending.take());
-            snapshot.and_then(|snapshot| Ok(self.store(observer, number, snapshot, time)?))
+            snapshot.and_then(|snapshot| {
+                Ok(self.store(observer, number, ScanKind::Last, snapshot, time)?)
+            })
         };
         self.answer(ending);
         let (unscanned, outcome) = match stored {
@@ -162,7 +171,14 @@ impl HeapCollector {
             .filter(|_| !procfs::has_other_threads(memory.task));
         let is_brief = || procfs::resident(pid).is_none_or(|size| size.anonymous < MAX_BRIEF_BYTES);
         if let Some(thread) = lone_thread.clone().filter(|_| is_brief()) {
-            return self.capture(observer, number, &mut memory, &[thread], time);
+            return self.capture(
+                observer,
+                number,
+                ScanKind::Last,
+                &mut memory,
+                &[thread],
+                time,
+            );
         }
         let is_ending = |thread: &ThreadState| {
             ending_thread
@@ -183,12 +199,26 @@ impl HeapCollector {
             snapshot::while_stopped(pid, self.out.root, is_exiting, is_settled, |mut threads| {
                 threads.retain(|thread| !is_ending(thread));
                 threads.extend(ending_thread.clone());
-                let snapshot = self.capture(observer, number, &mut memory, &threads, time);
+                let snapshot = self.capture(
+                    observer,
+                    number,
+                    ScanKind::Last,
+                    &mut memory,
+                    &threads,
+                    time,
+                );
                 self.answer(ending.take());
                 snapshot
             });
         match (stopped, lone_thread) {
-            (Err(_), Some(thread)) => self.capture(observer, number, &mut memory, &[thread], time),
+            (Err(_), Some(thread)) => self.capture(
+                observer,
+                number,
+                ScanKind::Last,
+                &mut memory,
+                &[thread],
+                time,
+            ),
             (stopped, _) => stopped?,
         }
     }
@@ -215,10 +245,11 @@ impl HeapCollector {
     }
 
     /// Reads a process whose `threads` all stand still.
-    fn capture(
+    pub(super) fn capture(
         &mut self,
         observer: &mut Observer<'_>,
         number: u32,
+        scan: ScanKind,
         memory: &mut ProcessReader,
         threads: &[ThreadState],
         time: u64,
@@ -227,12 +258,15 @@ impl HeapCollector {
         if self.inherited_blocks(number).is_none() {
             return Err(ScanObstacle::ParentUnknown.into());
         }
-        if self.polls_procfs {
+        // The calls that are read ahead may be from a library whose record has yet to come.
+        if self.polls_procfs || scan == ScanKind::Interim {
             let stamp = RecordStamp::new(memory.task, self.out.cut(observer, time)?);
             observer.read_maps(stamp, &mut String::new())?;
         }
-        self.end_log(observer, number, time)?;
-        self.final_account(observer, number, time)?;
+        self.read_ahead(observer, number, scan, time)?;
+        if scan == ScanKind::Last {
+            self.final_account(observer, number, time)?;
+        }
         let origin = BlockOrigin {
             site: BlockOrigin::INHERITED,
             birth: 0,
@@ -252,8 +286,7 @@ impl HeapCollector {
         else {
             return Err(ScanObstacle::Killed.into());
         };
-        process.pass_on_blocks(&mut self.ended_ancestors);
-        blocks.extend(process.allocations.take_blocks());
+        process.add_blocks(scan, &mut self.ended_ancestors, &mut blocks);
         let unwound = if blocks.is_empty() { &[] } else { threads };
         let state = ProcessState::read(memory, unwound, observer);
         let has_inherited = blocks.iter().any(|block| block.origin.is_inherited());
@@ -308,21 +341,23 @@ impl HeapCollector {
         }))
     }
 
-    /// Reads the entries of a process that are still in the ring, and ignores any after those.
-    pub(super) fn end_log(
+    /// Reads the entries of a process that are still in the ring. After its last scan, any later
+    /// ones are ignored.
+    pub(super) fn read_ahead(
         &mut self,
         observer: &mut Observer<'_>,
         number: u32,
+        scan: ScanKind,
         time: u64,
     ) -> Result<()> {
         let Some(process) = self.processes.get_mut(&number) else {
             return Ok(());
         };
         process.allocations.advance_to(time);
-        for entry in self.reader.unread(&self.ring) {
-            if entry.writer != process.writer {
-                continue;
-            }
+        // The other notes are for the collector, or do no harm if they are read again.
+        let is_taken = |kind| kind < kind::START || kind == kind::OWNER;
+        let is_taken = |kind| scan == ScanKind::Interim && is_taken(kind);
+        for entry in self.reader.take_ahead(&self.ring, process.writer, is_taken) {
             if entry.tag.kind >= kind::START {
                 process.take_scan_note(&entry);
                 continue;
@@ -330,6 +365,9 @@ impl HeapCollector {
             let task = process.task(entry.tag.tid, &self.programs, self.polls_procfs);
             let packets = self.out.enter(observer, task, time)?;
             process.read(&self.ring, &entry, task, packets, observer)?;
+        }
+        if scan == ScanKind::Interim {
+            return Ok(());
         }
         process.is_log_ended = true;
         // It would otherwise fill the ring and wait, for as long as the results take to work out.
@@ -344,10 +382,11 @@ impl HeapCollector {
     }
 
     /// Analyses the snapshot of a process, and writes the results to the recording.
-    fn store(
+    pub(super) fn store(
         &mut self,
         observer: &mut Observer<'_>,
         number: u32,
+        kind: ScanKind,
         snapshot: Snapshot,
         time: u64,
     ) -> Result<()> {
@@ -357,8 +396,29 @@ impl HeapCollector {
         let scan = snapshot.analyse(|site| sites[site as usize].stack, &progress);
         let number_of = |site: SiteId| sites[site.index()].number;
         let stamp = RecordStamp::new(task, time);
+        if kind == ScanKind::Interim {
+            self.out.enter(observer, task, time)?.begin_interim(time);
+        }
         self.out
             .store_scan(observer, stamp, scan, number_of, |stack| stack)
+    }
+}
+
+impl RecordedProcess {
+    /// Adds its live blocks to those of a scan. Its last scan takes them away.
+    pub(super) fn add_blocks(
+        &mut self,
+        scan: ScanKind,
+        ended: &mut EndedAncestors,
+        blocks: &mut Vec<Block>,
+    ) {
+        match scan {
+            ScanKind::Interim => blocks.extend(self.allocations.blocks()),
+            ScanKind::Last => {
+                self.pass_on_blocks(ended);
+                blocks.extend(self.allocations.take_blocks());
+            }
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::prctl;
@@ -18,6 +19,7 @@ use super::procfs::is_running;
 use super::{clock, inherited, procfs};
 use crate::diagnostics::{Error, Gap, ProcessName, RecordNotice, Result};
 use crate::model::RecordedSubject;
+use crate::record::heap::SnapshotRequests;
 use crate::record::{DAEMON_GRACE_PERIOD, Notify};
 
 /// What to record: a command to start, or running processes. Their descendants are recorded too.
@@ -200,6 +202,7 @@ impl TargetSpec {
             after_roots: None,
             was_ended: false,
             passed_on: None,
+            snapshot_requests: None,
         })
     }
 }
@@ -234,6 +237,8 @@ pub struct Target {
     was_ended: bool,
     /// The last interruption that the command was given.
     passed_on: Option<Signal>,
+    /// Where a signal that asks for a snapshot is passed on to, if this recording can take one.
+    pub snapshot_requests: Option<Arc<SnapshotRequests>>,
 }
 
 /// The state of the descendants once the roots have ended.
@@ -316,10 +321,23 @@ impl Target {
         family: impl Iterator<Item = u32>,
         notify: Notify<'_>,
     ) -> Option<Duration> {
+        if crate::platform::signals::take_snapshot_request() {
+            match &self.snapshot_requests {
+                Some(requests) => requests.ask(),
+                None => notify(RecordNotice::SnapshotNeedsScans),
+            }
+        }
+        self.report_snapshots(notify);
         let left = self.check_end(most, family, notify);
         // The sampler may take a while to catch up, and that is not the program's time.
         self.monitor.take_if(|_| left.is_none());
         left
+    }
+
+    /// Tells of the snapshots that have been taken, or have failed, since the last call.
+    pub fn report_snapshots(&self, notify: Notify<'_>) {
+        let requests = self.snapshot_requests.iter();
+        requests.flat_map(|all| all.take_notices()).for_each(notify);
     }
 
     fn check_end(

@@ -12,6 +12,7 @@ use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::input::formats::perf::is_being_recorded;
 use crate::model::Threshold;
 use crate::profile::query::Query;
+use crate::record::heap::SnapshotRequests;
 use crate::record::keep::SizeLimit;
 use crate::record::linux::target;
 use crate::record::linux::target::{CommandSpec, StopCondition, TargetSpec};
@@ -22,6 +23,7 @@ use crate::record::writer::RecordingOutput;
 
 impl RecordArgs {
     pub(super) fn capture(&self, console: &mut Console, path: &Path) -> Result<RecordedRun> {
+        crate::platform::signals::catch_snapshot_requests();
         let pids = self.pids(target::process_with_id, target::processes_named)?;
         let subject = match pids.is_empty() {
             true => TargetSpec::Command(CommandSpec {
@@ -100,6 +102,7 @@ impl RecordArgs {
             }
             Some(CallGraph::Dwarf(bytes)) => CallGraphMode::Dwarf(bytes),
         };
+        let scans = self.heap_interval() == Some(0) && !self.no_scan;
         Ok(SamplerSettings {
             events: self.events.clone(),
             frequency: self.frequency.unwrap_or(999),
@@ -113,7 +116,9 @@ impl RecordArgs {
             off_cpu: self.off_cpu,
             wall: self.wall,
             heap: self.heap_interval(),
-            scan: (self.heap_interval() == Some(0) && !self.no_scan).then(Arc::default),
+            scan: scans.then(Arc::default),
+            snapshots: scans
+                .then(|| Arc::new(SnapshotRequests::at_sizes(self.snapshot_at.clone()))),
             may_use_events: self.sampler != Some(SamplerChoice::Ptrace),
             may_use_ptrace: self.sampler != Some(SamplerChoice::Perf),
             fills_cache: !self.no_cache,

@@ -124,6 +124,10 @@ pub struct RecordArgs {
     /// from reachable ones
     #[arg(long, requires = "heap", conflicts_with = "heap_sample")]
     no_scan: bool,
+    /// With --heap, scan a process for pointers once SIZE of it is resident, and let it run on, so
+    /// that holders are known if it is killed; SIGUSR2 to the recorder scans at once (repeatable)
+    #[arg(long, value_name = "SIZE", value_parser = parse_resident_size, conflicts_with = "no_scan")]
+    snapshot_at: Vec<u64>,
     /// How to take samples [default: auto]
     #[arg(long, value_name = "HOW")]
     sampler: Option<SamplerChoice>,
@@ -171,6 +175,11 @@ fn size_within(text: &str, range: std::ops::RangeInclusive<u64>) -> Option<u64> 
 fn parse_size(text: &str) -> Result<u64> {
     size_within(text, 1..=1 << 30)
         .ok_or_else(|| Error::usage("write a size of at most 1GiB, such as 512KiB"))
+}
+
+fn parse_resident_size(text: &str) -> Result<u64> {
+    size_within(text, 1 << 20..=1 << 50)
+        .ok_or_else(|| Error::usage("write a size of at least 1MiB, such as 800MiB"))
 }
 
 /// The least size leaves room for the header, for the mappings of some processes, and for sums.
@@ -306,6 +315,12 @@ impl RecordArgs {
         }
         if self.keep.is_some() && !cfg!(target_os = "linux") {
             return Err(Error::usage("--keep works on Linux only"));
+        }
+        if !self.snapshot_at.is_empty() && self.heap_interval() != Some(0) {
+            return Err(Error::usage(
+                "--snapshot-at needs the record of every block that --heap makes, without \
+                 --heap-sample; `trace snapshot --pid PID` looks into a process without one",
+            ));
         }
         check_output(path, self.output.is_some())?;
         if self.output.is_some() {

@@ -341,7 +341,7 @@ fn check_budget(console: &mut Console, profile: &Profile, limit: &Threshold) -> 
     if *profile.weight() == Weight::Leaked && facts.has_scan && used.lost <= allowed {
         console.mark_budget_undecided(format!(
             "{} is lost, where {} is allowed, but {} more was not freed by processes that were not \
-             scanned",
+             scanned at their end",
             amount(used.lost),
             amount(allowed),
             amount(used.leaked - used.lost)

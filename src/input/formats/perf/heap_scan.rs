@@ -116,7 +116,12 @@ impl ScanDecoder {
         self.count(size_of::<ScannedBlocks>())
     }
 
-    fn count(&mut self, bytes: usize) -> Result<(), PacketError> {
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Counts `bytes` more of memory, and fails if that is too much.
+    pub(super) fn count(&mut self, bytes: usize) -> Result<(), PacketError> {
         self.bytes += bytes;
         let what = "bytes of results from scans for pointers";
         Ok(limits::check_count(

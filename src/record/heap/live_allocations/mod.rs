@@ -44,6 +44,8 @@ pub struct LiveAllocations {
     /// The live blocks, by address. Each takes 8 bytes, since there can be millions.
     blocks: Map<u64, BlockOrigin>,
     pub forks: ForkJournal,
+    /// The latest birth that the process's last snapshot has, or 0 if there is none.
+    scanned_until: u32,
     /// In a fork, the addresses of the inherited blocks that it has freed.
     freed_inherited: Set<u64>,
     lifetimes: LifetimeClock,
@@ -318,16 +320,26 @@ impl LiveAllocations {
         self.live_bytes = self.live_bytes.wrapping_sub(site.bytes);
         self.forks.note_free(address, site.bytes, block.birth);
         self.in_arenas = self.in_arenas.wrapping_sub(site.bytes_in_arena(address));
-        self.log_free(block, out);
+        self.encode_free(block, block.birth <= self.scanned_until, out);
     }
 
-    /// Encodes the free of a block or a region.
-    #[inline]
+    /// Notes that a snapshot has all the blocks that are live now.
+    pub fn note_snapshot(&mut self) {
+        self.scanned_until = self.forks.last_birth();
+        self.forks.tick();
+    }
+
+    /// Encodes the free of a region, or of a block that goes with its program.
     pub fn log_free(&mut self, origin: BlockOrigin, out: &mut PacketEncoder) {
+        self.encode_free(origin, false, out);
+    }
+
+    #[inline]
+    fn encode_free(&mut self, origin: BlockOrigin, is_scanned: bool, out: &mut PacketEncoder) {
         let site = &mut self.sites[origin.site as usize];
         let lifetime = self.lifetimes.lifetime(origin.birth);
         let is_new = std::mem::replace(&mut site.lifetime, lifetime) != lifetime;
-        out.free(site.number, lifetime, is_new);
+        out.free(site.number, lifetime, is_new, is_scanned);
     }
 
     /// The most memory that the allocator can have touched for the blocks so far, however

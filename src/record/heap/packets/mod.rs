@@ -1,6 +1,7 @@
 //! Encodes calls to the allocator as packets, which become the payloads of samples.
 //! [`heap_calls`](crate::input::formats::perf::heap_calls) reads them, and documents the layout.
 
+mod interim;
 mod segments;
 
 use flate2::{Compress, Compression, FlushCompress, Status};

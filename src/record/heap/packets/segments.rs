@@ -189,9 +189,9 @@ impl PacketEncoder {
     }
 
     /// Encodes the free of a block of `site`. `is_new` says that its `lifetime` differs from that
-    /// of the site's last free.
+    /// of the site's last free, and `is_scanned` that its process's snapshot has the block.
     #[inline]
-    pub fn free(&mut self, site: u32, lifetime: Lifetime, mut is_new: bool) {
+    pub fn free(&mut self, site: u32, lifetime: Lifetime, mut is_new: bool, is_scanned: bool) {
         let number = self.local_site(site);
         if let Some(tables) = &mut self.segments {
             is_new = std::mem::replace(&mut tables.sites.get(site).lifetime, lifetime) != lifetime;
@@ -199,6 +199,9 @@ impl PacketEncoder {
         if is_new {
             self.step(step::LIFETIME + u64::from(lifetime.number()), &[]);
         }
-        put(&mut self.steps, u64::from(number) << 2 | step::FREE);
+        match is_scanned {
+            true => self.free_scanned(number),
+            false => put(&mut self.steps, u64::from(number) << 2 | step::FREE),
+        }
     }
 }

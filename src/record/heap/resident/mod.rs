@@ -50,6 +50,11 @@ pub struct PendingAccount {
 }
 
 impl ResidentWatch {
+    /// The latest size of the process `pid`, or 0 if it has none yet.
+    pub fn bytes_of(&self, pid: u32) -> u64 {
+        self.sizes.get(&pid).map_or(0, |(size, _)| size.total())
+    }
+
     /// The time at which the log must pause for [`HeapCollector::finish_account`].
     pub fn awaited_time(&self) -> Option<u64> {
         self.pending.as_ref().map(|pending| pending.time)

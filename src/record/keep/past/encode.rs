@@ -12,7 +12,7 @@ use crate::input::formats::perf::{encode_attachments, record};
 use crate::model::sums::{BlockSum, SampleKey, SpanKey, SummedStep, Sums};
 use crate::model::{
     Addressing, Catalog, CounterReading, CpuContext, Event, Frame, FrameId, LockId, LockUse, Map,
-    Meaning, ModuleId, Reachability, Set, SiteId, StackId, StrId, ThreadId, Waker,
+    Meaning, ModuleId, Set, SiteId, StackId, StrId, ThreadId, Waker,
 };
 use crate::record::heap::packets::{PacketEncoder, put};
 use crate::record::records::{RecordStamp, SampleRecord, TaskId};
@@ -116,8 +116,8 @@ struct Tables {
 }
 
 /// Gives each thing its number, and adds it to its table the first time.
-struct PastEncoder<'a> {
-    catalog: &'a Catalog,
+pub(super) struct PastEncoder<'a> {
+    pub(super) catalog: &'a Catalog,
     tree: &'a mut StackTree,
     tables: Tables,
 }
@@ -174,7 +174,7 @@ impl PastEncoder<'_> {
     }
 
     /// The number of a stack's node. Those in the table count from 1.
-    fn stack(&mut self, stack: StackId) -> u64 {
+    pub(super) fn stack(&mut self, stack: StackId) -> u64 {
         let (mut node, mut new) = (self.tree.node_of(self.catalog, stack), Vec::new());
         while node > 0 && !self.tables.nodes.numbers.contains_key(&node) {
             new.push(node);
@@ -219,7 +219,7 @@ impl PastEncoder<'_> {
         self.tables.locks.add(id, numbers.concat())
     }
 
-    fn site(&mut self, id: SiteId) -> u64 {
+    pub(super) fn site(&mut self, id: SiteId) -> u64 {
         return_if_known!(self.tables.sites, &id);
         let site = self.catalog[id];
         let owner = [
@@ -431,29 +431,7 @@ impl PastEncoder<'_> {
         let catalog = self.catalog;
         let mut encoder = PacketEncoder::new(catalog.heap_interval());
         let mut stacks = Vec::new();
-        if let Some(scan) = &catalog.scan {
-            encoder.enter_process(0, start).begin_scan();
-            for holder in &scan.holders {
-                let stack = holder.clone().stack_mut().map(|stack| {
-                    stacks.push(self.stack(*stack));
-                    stacks.len() as u32 - 1
-                });
-                encoder.enter_process(0, start).add_holder(holder, stack);
-            }
-            for group in &scan.blocks {
-                let reachability = match group.reachability {
-                    Reachability::IndirectlyLost(head) => {
-                        Reachability::IndirectlyLost(SiteId(self.site(head) as u32))
-                    }
-                    same => same,
-                };
-                encoder.enter_process(0, start).add_scanned(
-                    self.site(group.site) as u32,
-                    group.count,
-                    reachability,
-                );
-            }
-        }
+        self.scans(&mut encoder, start, &mut stacks);
         for account in &catalog.accounts {
             encoder
                 .enter_process(account.pid, account.time)

@@ -86,6 +86,16 @@ impl Merger {
         self.sites.get(&site).map_or(site, |parts| parts[0].0)
     }
 
+    /// The same numbers of blocks, by the sites that take them.
+    fn counts(&self, counts: impl Iterator<Item = (SiteId, u64)>) -> Vec<(SiteId, u64)> {
+        let mut merged = Vec::from_iter(counts.flat_map(|(site, count)| {
+            self.parts_of(site)
+                .map(move |(part, share)| (part, count * share))
+        }));
+        combine(&mut merged, |one, other| one + other);
+        merged
+    }
+
     /// The same scan with each holder once, and with one group for the blocks that are now alike.
     fn scan(&self, scan: HeapScan) -> HeapScan {
         let (mut holders, mut numbers) = (Interner::default(), Vec::<HolderId>::new());
@@ -177,16 +187,15 @@ impl Past<'_> {
         for event in &mut sums.open_events {
             merger.stack(&mut event.stack);
         }
-        let found = std::mem::take(&mut sums.found).into_iter();
-        sums.found.extend(found.flat_map(|(site, count)| {
-            merger
-                .parts_of(site)
-                .map(move |(part, share)| (part, count * share))
-        }));
-        combine(&mut sums.found, |one, other| one + other);
+        sums.found = merger.counts(sums.found.drain(..));
         sums.newest_site
             .take_if(|site| merger.sites.contains_key(site));
         catalog.scan = catalog.scan.take().map(|scan| merger.scan(scan));
+        for interim in &mut catalog.interim_scans {
+            interim.scan = merger.scan(std::mem::take(&mut interim.scan));
+            interim.found = merger.counts(interim.found.drain(..));
+            interim.unfreed = Map::from_iter(merger.counts(interim.unfreed.drain()));
+        }
         for account in &mut catalog.accounts {
             account.pins = merger.pins(&account.pins);
         }

@@ -17,6 +17,7 @@ mod choices;
 mod encode;
 mod merge;
 mod readings;
+mod scans;
 mod scores;
 mod steps;
 mod threads;
@@ -76,12 +77,13 @@ pub struct Past<'a> {
 
 impl<'a> Past<'a> {
     pub fn new(
-        catalog: Catalog,
+        mut catalog: Catalog,
         sums: Sums,
         mut attachments: Vec<Attachment>,
         processes: &'a LiveProcesses,
         heap: Option<&'a (usize, EventSpec)>,
     ) -> Self {
+        scans::forget_old_snapshots(&mut catalog);
         let mut counters = Vec::new();
         attachments.retain(|one| {
             let reading = CounterReading::from_attachment(one);

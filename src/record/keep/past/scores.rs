@@ -98,7 +98,12 @@ impl Scores {
                 .keys()
                 .map(|&site| (site, WEIGHT_OF_LIVE * share(bytes(site), all_live))),
         );
-        let found = sums.found.iter().map(|&(site, _)| (site, 0.0));
+        let interim = catalog.interim_scans.iter().flat_map(|one| &one.found);
+        let found = sums
+            .found
+            .iter()
+            .chain(interim)
+            .map(|&(site, _)| (site, 0.0));
         for (site, share) in of_live.into_iter().chain(found) {
             scores
                 .sites
@@ -204,10 +209,11 @@ impl Past<'_> {
     /// The entries of its threads, their command lines, its scans and its accounts.
     fn other_entries(&self) -> usize {
         let catalog = &self.catalog;
-        let of_scan = catalog
-            .scan
-            .as_ref()
-            .map_or(0, |scan| scan.holders.len() + scan.blocks.len());
+        let interim = catalog.interim_scans.iter().map(|one| &one.scan);
+        let scans = catalog.scan.iter().chain(interim);
+        let of_scan: usize = scans
+            .map(|scan| scan.holders.len() + scan.blocks.len())
+            .sum();
         let of_accounts: usize = catalog.accounts.iter().map(|one| 4 + one.pins.len()).sum();
         let of_commands: u64 = self
             .attachments

@@ -122,6 +122,11 @@ impl HeapCallDecoder {
             lifetime: Lifetime::UNKNOWN,
         });
         let count = u32::try_from(steps.next()?).map_err(|_| PacketError::Damage)?;
+        self.found_sites.insert(site);
+        if let Some((scan, decoder)) = &mut self.interim.open {
+            scan.found.push((site, count.into()));
+            return decoder.count(size_of_val(&scan.found[0]));
+        }
         let event = Event {
             time: self.time,
             ..Event::of_found_blocks(context.catalog, self.found, site, count.into())

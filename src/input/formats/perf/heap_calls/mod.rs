@@ -6,11 +6,14 @@
 //! the layout.
 
 mod definitions;
+mod interim;
 mod past;
 pub mod step;
 
 use std::io::Read;
 use std::sync::Arc;
+
+use interim::InterimScans;
 
 use super::heap_accounts::AccountDecoder;
 use super::heap_numbers::{Leb128Reader, PacketError};
@@ -23,8 +26,8 @@ use crate::diagnostics::{Error, RecordNotice, Result};
 use crate::input::shared::linux::LinuxTranslator;
 use crate::model::{
     AllocationLayer, AllocationSite, Catalog, Decode, Event, EventKind, FieldValue, HeapCall,
-    HeapLog, KindId, Lifetime, MAPPING_ALLOCATOR, Meaning, SamplingRate, Sink, SiteId, StackId,
-    ThreadId, Unit, blocks_per_sample,
+    HeapLog, KindId, Lifetime, MAPPING_ALLOCATOR, Meaning, SamplingRate, Set, Sink, SiteId,
+    StackId, ThreadId, Unit, blocks_per_sample,
 };
 
 /// The name of the event whose samples carry the packets.
@@ -34,7 +37,7 @@ pub const SNAPSHOT_EVENT: &str = "trace-snapshot";
 /// That event's `config`, which is that of perf's software event that counts nothing.
 pub const DUMMY: u64 = 9;
 /// The version of the layout of packets. Version 2 added the steps of a scan, version 4 those of a
-/// walk of the heap, and version 5 segments.
+/// walk of the heap, and version 5 segments and snapshots of processes that run on.
 pub const VERSION: u64 = 5;
 /// The version that added accounts, lifetimes, and the bytes that `realloc` copied.
 const CHURN_VERSION: u64 = 3;
@@ -121,6 +124,9 @@ pub struct HeapCallDecoder {
     waiting_pools: Option<PoolRouter>,
     /// `None` until a process has been scanned.
     scans: Option<ScanDecoder>,
+    interim: InterimScans,
+    /// The sites that a walk has found. No call allocated their blocks, so no pool has them.
+    found_sites: Set<SiteId>,
     accounts: AccountDecoder,
     /// What the last step said of the free that follows it.
     next_lifetime: Option<Lifetime>,
@@ -193,6 +199,8 @@ impl HeapCallDecoder {
             pools: None,
             waiting_pools: None,
             scans: None,
+            interim: InterimScans::default(),
+            found_sites: Set::default(),
             accounts: AccountDecoder::default(),
             next_lifetime: None,
             cache: AddressCache::default(),
@@ -339,12 +347,10 @@ impl HeapCallDecoder {
                     .push(context.catalog.named_stack(&steps.text()?)?);
             }
             (_, step::FOUND) => self.read_found(steps, context)?,
-            (_, step::SCAN) => {
-                self.pools.iter_mut().for_each(PoolRouter::end_scan);
-                self.scans.get_or_insert_default().begin_scan();
-            }
+            (_, step::SCAN) => self.begin_scan(),
+            (_, step::INTERIM) => self.read_interim(steps, context)?,
             (_, step::HOLDER) => {
-                let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
+                let scans = Self::open_scan(&mut self.interim, &mut self.scans)?;
                 scans.read_holder(steps, &self.stacks)?;
             }
             (_, step::SCANNED) => self.read_scanned(steps, context.catalog)?,
@@ -362,6 +368,7 @@ impl HeapCallDecoder {
                 self.accounts.read_pin(steps, site)?;
             }
             (_, step::PROCESS_END) => {
+                self.interim.end_process(self.pid);
                 self.pools
                     .iter_mut()
                     .for_each(|pools| pools.end_process(self.pid));
@@ -461,6 +468,7 @@ impl HeapCallDecoder {
 
     pub fn finish(self, catalog: &mut Catalog) {
         catalog.scan = self.scans.map(|decoder| decoder.scans);
+        self.interim.finish(catalog);
         catalog.accounts = self.accounts.accounts;
         if catalog.conventions.snapshot.is_some() {
             (catalog.has_times, catalog.describes_churn) = (false, false);

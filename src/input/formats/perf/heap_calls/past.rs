@@ -41,27 +41,26 @@ impl HeapCallDecoder {
         self.pools = self.pools.take().or(self.waiting_pools.take());
     }
 
-    /// Sends the free of a block that has gone into a pool.
+    /// Sends the free of a block that has gone into a pool. Returns what each part of that lost.
     #[inline(never)]
     pub(super) fn free_pooled(
         &mut self,
         call: HeapCall,
         context: &mut HeapContext<'_>,
-    ) -> Result<()> {
+    ) -> Result<Vec<(SiteId, u64)>> {
         self.send_run(context)?;
         let fate = BlockFate::Freed {
             lifetime: call.lifetime(),
             is_temporary: false,
         };
         let (catalog, kinds) = (&*context.catalog, self.kinds());
-        let mut parts = self
-            .pools
-            .iter_mut()
-            .flat_map(|pools| pools.take(catalog, call.site(), 1));
-        parts.try_for_each(|(site, blocks)| {
+        let pools = self.pools.as_mut();
+        let parts = pools.map_or(Vec::new(), |pools| pools.take(catalog, call.site(), 1));
+        for &(site, blocks) in &parts {
             let event = kinds.event(catalog, (site, BlockChange::Ended(fate), blocks), self.time);
-            context.sink.event(catalog, &event)
-        })
+            context.sink.event(catalog, &event)?;
+        }
+        Ok(parts)
     }
 
     /// Reads the number of a site, for something that is said of its live blocks as a whole.
@@ -83,14 +82,19 @@ impl HeapCallDecoder {
         steps: &mut Leb128Reader<'_>,
         catalog: &Catalog,
     ) -> Result<(), PacketError> {
-        let scans = self.scans.as_mut().ok_or(PacketError::Damage)?;
+        let scans = Self::open_scan(&mut self.interim, &mut self.scans)?;
         let mut group =
             scans.read_blocks(steps, |number| Ok(look_up(&self.sites, number)?.site))?;
         let Some(pools) = &mut self.pools else {
             return scans.add_blocks(group);
         };
-        if let Reachability::IndirectlyLost(head) = &mut group.reachability {
+        if let Reachability::IndirectlyLost(head) = &mut group.reachability
+            && !self.found_sites.contains(head)
+        {
             *head = pools.stand_in(catalog, *head);
+        }
+        if self.found_sites.contains(&group.site) {
+            return scans.add_blocks(group);
         }
         let mut parts = pools.mention(catalog, group.site, group.count).into_iter();
         parts.try_for_each(|(site, count)| {

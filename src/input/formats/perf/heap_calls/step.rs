@@ -44,7 +44,25 @@ pub const KEY: u64 = 12;
 pub const OWNER: u64 = 13;
 /// Gives the process that the next steps are about, without a thread.
 pub const PROCESS: u64 = 14;
+/// Is about a snapshot of a process that runs on. One of the codes of [`interim`] follows.
+pub const INTERIM: u64 = 15;
 /// This plus the number of a lifetime says how long the block of the next free lived, and those
 /// of its site's later frees.
 pub const LIFETIME: u64 = 16;
 pub const LAST_LIFETIME: u64 = LIFETIME + 7;
+
+/// What an [`INTERIM`] step says of the current process.
+pub mod interim {
+    /// Its snapshot begins, and has this time. The steps of a walk and of a scan are then its own.
+    pub const BEGIN: u64 = 0;
+    /// The snapshot is complete, and replaces the last. A number says whether the process has ended.
+    pub const END: u64 = 1;
+    /// It frees a block of this site that the snapshot has.
+    pub const FREE: u64 = 2;
+    /// It has called `exec`, which voids the snapshot.
+    pub const FORGET: u64 = 3;
+    /// In a summed past: a site, and how many of the snapshot's blocks of it have been freed.
+    pub const FREED: u64 = 4;
+    /// In a summed past: a site, and how many blocks of it the snapshot's walk found.
+    pub const FOUND: u64 = 5;
+}
