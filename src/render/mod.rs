@@ -18,6 +18,7 @@ pub(crate) mod export;
 pub(crate) mod flame;
 mod heap;
 mod json;
+mod killed;
 pub(crate) mod listing;
 mod network;
 pub(crate) mod overview;

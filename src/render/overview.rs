@@ -8,7 +8,7 @@ use super::json::{object, streamed};
 use super::text::{Paint, duration, escape_controls, percent, quantity, quantity_with_unit};
 use super::top::purpose_line;
 use super::waits::locks::{deadlock_lines, deadlocks_json};
-use super::{resident, time_account};
+use super::{killed, resident, time_account};
 use crate::diagnostics::{Result, Warning, counted};
 use crate::model::base_name;
 use crate::render::command_line::{CommandLine, quoted};
@@ -300,6 +300,7 @@ pub fn write_text(
         }
     };
     let mut lines = heading_lines(overview, line, paint);
+    lines.extend(killed::lines(overview, paint));
     lines.extend(alarm_lines(overview, paint));
     if let Some(resident) = &overview.resident {
         lines.push(String::new());
@@ -404,6 +405,8 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
         .field("events", streamed(events))?
         .field("trusted", overview.is_trusted())?
         .field("time", time)?
+        .field("killed", streamed(overview.killed.iter().map(killed::json)))?
+        .field("growth", overview.growth.as_ref().map(killed::growth_json))?
         .field("deadlocks", deadlocks.unwrap_or_default())?
         .field("resident", overview.resident.as_deref().map(resident::json))?
         .field("topics", streamed(topics))?

@@ -1,6 +1,7 @@
 //! What a recording says of the machine that made it.
 
 mod cpu_counters;
+mod ending;
 mod guest;
 mod packed;
 mod subject;
@@ -8,6 +9,7 @@ mod subject;
 use std::sync::Arc;
 
 pub use cpu_counters::{CounterReading, CpuTime, SummedTimes, ThreadCounters};
+pub use ending::{OomCounter, ProcessEnding};
 pub use guest::{Guest, GuestModule, GuestSymbol};
 pub use packed::{PackManifest, PackedFile, PackedFiles, ReplacedFile};
 pub use subject::{DeadlockedThread, RecordedSubject, SnapshotFacts};
@@ -70,10 +72,12 @@ pub enum AttachmentKind {
     Deadlocks = 9,
     /// A [`CounterReading`] that stands for many, for the pid 0.
     SummedCounters = 10,
+    /// A [`ProcessEnding`] as JSON. Its time is that at which the recorder found the process gone.
+    Ending = 11,
 }
 
 impl AttachmentKind {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::CommandLine,
         Self::Resident,
         Self::PerfMap,
@@ -84,6 +88,7 @@ impl AttachmentKind {
         Self::CpuCounters,
         Self::Deadlocks,
         Self::SummedCounters,
+        Self::Ending,
     ];
 }
 

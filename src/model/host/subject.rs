@@ -19,6 +19,9 @@ pub struct RecordedSubject {
     pub stops_threads: bool,
     /// Whether the time for which a thread was ready but had no CPU could be counted.
     pub counts_runnable: bool,
+    /// The lowest limit on the memory of its cgroup and of those above, as the recording began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_limit_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<SnapshotFacts>,
 }

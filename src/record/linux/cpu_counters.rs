@@ -77,7 +77,13 @@ impl CounterReader {
         }
     }
 
-    pub fn read(&mut self, time: u64, detail: ReadingDetail) -> CounterReading {
+    /// `look` is shown the `stat` of each process, or that it has none any more.
+    pub fn read(
+        &mut self,
+        time: u64,
+        detail: ReadingDetail,
+        mut look: impl FnMut(u32, Option<&TaskStat>),
+    ) -> CounterReading {
         let mut threads = Vec::new();
         let mut vanished = Vec::new();
         // Parents come first, so that a child that is reaped meanwhile is never counted twice.
@@ -85,6 +91,7 @@ impl CounterReader {
         while let Some(pid) = unread.pop_front() {
             let process = self.processes.entry(pid).or_default();
             let stat = TaskStat::of_process(pid);
+            look(pid, stat.as_ref());
             let is_last = detail == ReadingDetail::AllThreads;
             let have_run = match detail == ReadingDetail::Processes && stat.is_some() {
                 true => Vec::new(),

@@ -1,9 +1,11 @@
 //! What every sampler on Linux needs: the target processes, `/proc`, the clock, and what the
 //! command inherits.
 
+mod cgroup;
 pub(crate) mod clock;
 mod cpu_counters;
 mod deadlock;
+mod endings;
 pub(crate) mod helper_files;
 pub(crate) mod inherited;
 pub(crate) mod monitor;

@@ -1,5 +1,5 @@
 //! A thread that watches the recorded processes through `/proc`, whichever sampler runs. It reads
-//! their counters of CPU time, and looks for deadlocks.
+//! their counters of CPU time, looks for deadlocks, and notes which of them are killed.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::clock::{now, thread_time};
 use super::cpu_counters::{CounterReader, ReadingDetail};
 use super::deadlock::DeadlockTracker;
+use super::endings::EndingWatch;
 use crate::model::{Attachment, AttachmentKind, CounterReading, SECOND, ThreadCounters};
 use crate::record::records::TaskId;
 
@@ -69,12 +70,14 @@ impl Monitor {
     pub fn start(roots: &[u32], started_at: Option<u64>) -> (Self, MonitorFeed) {
         let mut counters = CounterReader::default();
         roots.iter().for_each(|&pid| counters.follow(pid));
+        let mut endings = EndingWatch::new();
+        let look = |pid, stat: Option<&_>| endings.look(pid, stat, now());
         let first = match started_at {
             Some(time) => CounterReading {
                 time,
                 ..CounterReading::default()
             },
-            None => without_the_past(counters.read(now(), ReadingDetail::ChangedThreads)),
+            None => without_the_past(counters.read(now(), ReadingDetail::ChangedThreads, look)),
         };
         let (stop, stopped) = channel();
         let (report, found) = channel();
@@ -82,6 +85,7 @@ impl Monitor {
         let news = SharedNews::default();
         let watcher = Watcher {
             counters,
+            endings,
             deadlocks: DeadlockTracker::default(),
             news: news.clone(),
             report,
@@ -123,6 +127,7 @@ fn paced(interval: u64, job: impl FnOnce()) -> u64 {
 /// The state of the watching thread.
 struct Watcher {
     counters: CounterReader,
+    endings: EndingWatch,
     deadlocks: DeadlockTracker,
     news: SharedNews,
     report: Sender<Attachment>,
@@ -163,7 +168,12 @@ impl Watcher {
             .into_iter()
             .for_each(|pid| self.counters.follow(pid));
         self.counters.add_stops(stops);
-        let reading = self.counters.read(now(), detail);
+        let time = now();
+        let look = |pid, stat: Option<&_>| self.endings.look(pid, stat, time);
+        let reading = self.counters.read(time, detail, look);
+        for ending in self.endings.end_round(time) {
+            self.report.send(ending).ok();
+        }
         self.report.send(reading.to_attachment()).ok();
     }
 

@@ -19,7 +19,11 @@ pub struct TaskStat {
     /// Whether it has not called `exec` since it was forked.
     pub is_fork: bool,
     /// Whether it has begun to exit.
-    is_exiting: bool,
+    pub is_exiting: bool,
+    /// What `wait` will give its parent, once it has begun to exit.
+    pub exit_status: u32,
+    /// The RSS of its process.
+    pub resident_bytes: u64,
     pub threads: u32,
     /// The CPU that it last ran on.
     pub cpu: u32,
@@ -68,6 +72,8 @@ impl TaskStat {
             is_fork: field(6)? & PF_FORKNOEXEC != 0,
             threads: field(17)? as u32,
             is_exiting: field(6)? & PF_EXITING != 0,
+            exit_status: field(49).unwrap_or(0) as u32,
+            resident_bytes: field(21).unwrap_or(0) * page_bytes() as u64,
             cpu: field(36).unwrap_or(0) as u32,
             cpu_time: cpu_time_at(11)?,
             cpu_time_of_children: cpu_time_at(13)?,

@@ -14,6 +14,7 @@ use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
+use super::cgroup::{self, MemoryCgroup};
 use super::monitor::{Monitor, MonitorFeed};
 use super::procfs::is_running;
 use super::{clock, inherited, procfs};
@@ -156,6 +157,12 @@ impl TargetSpec {
             counts_runnable: procfs::has_scheduler_statistics(),
             ..RecordedSubject::default()
         };
+        let member = match self {
+            Self::Processes(pids) => pids[0],
+            Self::Command(_) => std::process::id(),
+        };
+        let own_cgroup = MemoryCgroup::of(member, &cgroup::mounts());
+        subject.memory_limit_bytes = own_cgroup.and_then(|one| one.limit());
         match self {
             Self::Processes(pids) => subject.pids.clone_from(pids),
             Self::Command(launch) => {

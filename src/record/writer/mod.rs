@@ -214,6 +214,7 @@ impl<'a> PerfDataWriter<'a> {
                 | AttachmentKind::Resident
                 | AttachmentKind::Subject
                 | AttachmentKind::CpuCounters
+                | AttachmentKind::Ending
         );
         if is_inline && RECORD_HEADER_BYTES + body.len() <= MAX_RECORD_BYTES {
             self.buffer

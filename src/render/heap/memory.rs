@@ -341,7 +341,7 @@ fn bar(value: u64, highest: u64, row: u64, rows: u64) -> char {
 }
 
 /// A chart of `values` in one line.
-fn sparkline(values: &[u64]) -> String {
+pub fn sparkline(values: &[u64]) -> String {
     let highest = values.iter().copied().max().unwrap_or(0);
     values
         .iter()

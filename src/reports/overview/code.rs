@@ -26,7 +26,7 @@ pub(super) struct HotFunctions {
     rows: Vec<EntryId>,
     /// The profile of the user's own code.
     own: Profile,
-    is_own_code: bool,
+    pub is_own_code: bool,
 }
 
 impl OverviewBuilder<'_, '_> {

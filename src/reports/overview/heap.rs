@@ -42,6 +42,12 @@ impl OverviewBuilder<'_, '_> {
             return Ok(());
         };
         self.keep_warnings(&requested);
+        let has_reachable = totals.reachable_bytes.is_some_and(|bytes| bytes > 0);
+        // A snapshot was asked for, so its holders come before all that a full screen would drop.
+        let as_of_snapshot = self.title_of_interim_holders();
+        if let Some(title) = as_of_snapshot.as_ref().filter(|_| has_reachable) {
+            self.holders(title)?;
+        }
         if facts.found_bytes > 0 {
             self.new_and_old()?;
         }
@@ -61,7 +67,7 @@ impl OverviewBuilder<'_, '_> {
         } else if totals.live_bytes.is_some() && self.heap_topic("live", "In use", Weight::Live)? {
             self.suggest(&["memory", "--weight", "live"], "all of it, as a tree");
         }
-        if totals.reachable_bytes.is_some_and(|bytes| bytes > 0) {
+        if has_reachable && as_of_snapshot.is_none() {
             self.holders("Reachable at the end, by what holds it")?;
         }
         // Beside older blocks, the peak would only repeat them.
@@ -175,7 +181,7 @@ impl OverviewBuilder<'_, '_> {
     }
 
     /// The user's view under `weight`, in which the callers of wrappers such as `xmalloc` allocate.
-    fn allocating_view(&self, weight: Weight) -> Result<View> {
+    pub(super) fn allocating_view(&self, weight: Weight) -> Result<View> {
         Ok(self
             .view
             .clone()

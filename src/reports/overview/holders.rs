@@ -3,10 +3,31 @@
 use super::code::{MAX_FUNCTIONS, MIN_SHARE_DIVISOR};
 use super::{OverviewBuilder, OverviewFinding};
 use crate::diagnostics::Result;
-use crate::model::Weight;
+use crate::model::{Weight, duration};
 use crate::profile::{Orientation, ProfNode};
 
 impl OverviewBuilder<'_, '_> {
+    /// The topic's title, if any process has a snapshot in place of a scan at its end.
+    pub(super) fn title_of_interim_holders(&self) -> Option<String> {
+        let catalogs = || self.recording.sources.iter().map(|one| &one.catalog);
+        let mut offsets = catalogs().flat_map(|catalog| {
+            let start = catalog.host.start_time().unwrap_or(0);
+            let scans = catalog.interim_scans.iter();
+            scans.map(move |scan| scan.time.saturating_sub(start))
+        });
+        let first = offsets.next()?;
+        let has_others = offsets.next().is_some() || catalogs().any(|one| one.scan.is_some());
+        Some(match has_others {
+            true => {
+                "Reachable at each process's last scan or snapshot, by what holds it".to_owned()
+            }
+            false => format!(
+                "Reachable at the snapshot at +{}, by what holds it",
+                duration(first)
+            ),
+        })
+    }
+
     pub(super) fn holders(&mut self, title: &str) -> Result<()> {
         let profile = self.profile(&self.view.clone().weight(Weight::Retained))?;
         // A filter on the functions that allocated may match no holder.

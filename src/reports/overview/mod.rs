@@ -5,6 +5,7 @@ mod code;
 mod heap;
 mod holders;
 mod interpreters;
+mod killed;
 mod not_seen;
 mod snapshot;
 mod waits;
@@ -12,6 +13,7 @@ mod waits;
 use std::borrow::Cow;
 use std::sync::Arc;
 
+pub(crate) use killed::{KilledProcess, ProcessGrowth};
 pub(crate) use not_seen::{BlindSize, BlindSpot, Remedy};
 
 use super::annotate::Annotator;
@@ -42,6 +44,9 @@ pub(crate) struct Overview {
     pub subject: Option<RecordedSubject>,
     /// What the recording does not show, with the most important first.
     pub not_seen: Vec<BlindSpot>,
+    /// The processes that a signal ended, with the one that matters most first.
+    pub killed: Vec<KilledProcess>,
+    pub growth: Option<ProcessGrowth>,
     /// The report on locks, if it has a deadlock.
     pub deadlocked: Option<LockReport>,
     /// The size of the processes, in a recording of a heap.
@@ -102,8 +107,8 @@ pub(crate) struct NextCommand {
 }
 
 /// Builds an overview by evaluating several views of one recording. `code.rs`, `heap.rs`,
-/// `holders.rs`, `snapshot.rs` and `waits.rs` each add their topics, and `not_seen.rs` lists what
-/// is missing.
+/// `holders.rs`, `killed.rs`, `snapshot.rs` and `waits.rs` each add their topics, and `not_seen.rs`
+/// lists what is missing.
 struct OverviewBuilder<'a, 'r> {
     /// Whether the warnings of any profile that is not empty have been kept yet.
     has_kept_warnings: bool,
@@ -148,6 +153,8 @@ impl Overview {
                 .or_else(|| recorded_command(recording)),
             subject,
             not_seen: Vec::new(),
+            killed: Vec::new(),
+            growth: None,
             deadlocked: None,
             resident: None,
             is_heap_sampled: false,
@@ -166,7 +173,10 @@ impl Overview {
         };
         match builder.snapshot_source() {
             Some(source) => builder.snapshot(source)?,
-            None => builder.run(of_samples, sampled?)?,
+            None => {
+                builder.killed()?;
+                builder.run(of_samples, sampled?)?;
+            }
         }
         let events = builder.overview.summary.events();
         let warnings = &mut builder.overview.warnings;
@@ -175,6 +185,7 @@ impl Overview {
         let are_few_cut = (1..events / 100).contains(&cut_stacks);
         warnings.retain(|it| !(it.is_negligible() || are_few_cut && it.kind() == "cut_stacks"));
         builder.finish_not_seen();
+        builder.join_holders_to_gap();
         Ok(builder.overview)
     }
 

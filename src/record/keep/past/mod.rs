@@ -15,6 +15,7 @@
 
 mod choices;
 mod encode;
+mod endings;
 mod merge;
 mod readings;
 mod scans;
@@ -84,6 +85,7 @@ impl<'a> Past<'a> {
         heap: Option<&'a (usize, EventSpec)>,
     ) -> Self {
         scans::forget_old_snapshots(&mut catalog);
+        endings::thin(&mut attachments);
         let mut counters = Vec::new();
         attachments.retain(|one| {
             let reading = CounterReading::from_attachment(one);
