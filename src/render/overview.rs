@@ -316,7 +316,19 @@ pub fn write_text(
     if next_commands.len() > max_commands {
         next_commands.drain(max_commands - 1..next_commands.len() - 1);
     }
-    let mut topics: Vec<_> = overview.topics.iter().map(topic_text).collect();
+    // A process that grew until it was killed had its peak at its end, so that topic would only take
+    // the room of the others.
+    let has_growth = overview
+        .topics
+        .iter()
+        .any(|one| one.kind.starts_with("grown"));
+    let is_shown = |topic: &&Topic| !(has_growth && matches!(topic.kind, "peak" | "allocations"));
+    let mut topics: Vec<_> = overview
+        .topics
+        .iter()
+        .filter(is_shown)
+        .map(topic_text)
+        .collect();
     let fixed_height =
         lines.len() + 2 + next_commands.len() + overview.warnings.len().min(HEIGHT / 8);
     cut_to_fit(&mut topics, HEIGHT.saturating_sub(fixed_height));

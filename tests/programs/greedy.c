@@ -4,8 +4,9 @@
  *   g  grow: 2000 entries of 4000 bytes, in a list that the variable `cache` holds
  *   G  grow for ever, with a pause after each megabyte
  *   q  replace all 500 blocks of 5003 bytes that the variable `queue` holds
+ *   v  replace 40,000 blocks of uneven sizes that the variable `varied` holds
  *   l  lose 10 blocks of 7001 bytes
- *   c  churn: a million short-lived blocks, of many sizes
+ *   c  churn: 200,000 short-lived blocks, of many sizes
  *   t  start three threads that churn until the next `j`, which joins them
  *   w  say "waiting N", and wait for a line or the end of standard input
  *   f  fork, and leave the remaining steps to the child
@@ -27,7 +28,7 @@ struct entry {
     char text[3992];
 };
 
-void *volatile table, *volatile queue[500];
+void *volatile table, *volatile queue[500], *volatile varied[40000];
 struct entry *volatile cache;
 static void *volatile last;
 static volatile int is_over;
@@ -54,6 +55,21 @@ static APART void turn_over(void) {
     for (int i = 0; i < 500; i++) {
         void *old = queue[i];
         queue[i] = memset(malloc(5003), 1, 5003);
+        free(old);
+    }
+}
+
+/* So many sites do not fit in the past of a small recording, and are pooled. */
+static APART void vary(void) {
+    srand(1);
+    for (int i = 0; i < 40000; i++) {
+        void *old = varied[i];
+        size_t size = 1 + rand() % 4000;
+        if (i % 8 == 0) varied[i] = malloc(size);
+        else if (i % 8 == 1) varied[i] = calloc(1, size);
+        else if (i % 8 == 2) varied[i] = calloc(size, 2);
+        else if (i % 8 == 3) varied[i] = realloc(last, size);
+        else varied[i] = aligned_alloc(16 << i % 4, size);
         free(old);
     }
 }
@@ -88,8 +104,9 @@ int main(int argc, char **argv) {
         case 'g': remember(2000); break;
         case 'G': for (;;) remember(250), turn_over(), usleep(10000);
         case 'q': turn_over(); break;
+        case 'v': vary(); break;
         case 'l': lose(10, 7001); break;
-        case 'c': churn(500000); break;
+        case 'c': churn(100000); break;
         case 't': for (int i = 0; i < 3; i++) pthread_create(&threads[i], NULL, keep_churning, NULL); break;
         case 'j':
             is_over = 1;

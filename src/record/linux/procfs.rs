@@ -58,7 +58,7 @@ impl TaskStat {
         const PF_EXITING: u64 = 4;
         const PF_FORKNOEXEC: u64 = 0x40;
         let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
-        let field = |index| rest.split(' ').nth(index)?.parse::<u64>().ok();
+        let field = |index| rest.split([' ', '\n']).nth(index)?.parse::<u64>().ok();
         let cpu_time_at = |index| {
             Some(CpuTime {
                 user: field(index)? * nanoseconds_per_tick(),

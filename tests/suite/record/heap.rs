@@ -4,6 +4,8 @@ mod attach;
 mod cores;
 mod forks;
 mod gaps;
+mod interim;
+mod killed;
 mod linked;
 mod older_blocks;
 mod resident;

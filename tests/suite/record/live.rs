@@ -97,7 +97,7 @@ impl<'a> LiveRecording<'a> {
     }
 
     /// The name that the recording has until it is complete, once that file exists.
-    fn unfinished_name(&self) -> Option<String> {
+    pub fn unfinished_name(&self) -> Option<String> {
         let mut names = self.scratch.names().into_iter();
         names.find(|name| name.starts_with("perf.data.unfinished-"))
     }
@@ -154,6 +154,29 @@ impl<'a> LiveRecording<'a> {
         self.wait_for_report("memory -x --format json", |report| {
             report.json()["resident"]["bytes"].as_u64() >= Some(bytes)
         })
+    }
+
+    /// Gives the recorded command a line of input.
+    pub fn send_line(mut self) -> Self {
+        let input = self.recorder.0.stdin.as_mut().unwrap();
+        std::io::Write::write_all(input, b"\n").unwrap();
+        self
+    }
+
+    /// Asks for a snapshot, and waits until the recorder has taken `count` in all.
+    #[track_caller]
+    pub fn snapshot(self, count: usize) -> Self {
+        self.signal("USR2").wait("a snapshot", |live| {
+            let printed = live.printed();
+            assert!(!printed.contains("could not take"), "{printed}");
+            printed.matches("took a snapshot").count() >= count
+        })
+    }
+
+    /// Sends the recorder the signal called `name`.
+    pub fn signal(self, name: &str) -> Self {
+        self.recorder.signal(name);
+        self
     }
 
     /// Closes the standard input of the recorded command, and waits for the recorder to end. The

@@ -103,3 +103,59 @@ pub fn samplers() -> [&'static str; 2] {
 
 pub const PERF_IF_ALLOWED: &str = "--sampler auto";
 pub const PTRACE: &str = "--sampler ptrace";
+
+/// A memory cgroup of a test's own, below the one that the test runs in. It is removed at the end.
+pub struct LimitedCgroup(std::path::PathBuf);
+
+impl LimitedCgroup {
+    /// `None`, which is a skip, if this user may not make one with a limit that swap cannot lift.
+    #[track_caller]
+    pub fn new(bytes: u64) -> Option<Self> {
+        let made = Self::make(bytes);
+        available(made.is_some(), "the right to create a memory cgroup");
+        made
+    }
+
+    fn make(bytes: u64) -> Option<Self> {
+        static COUNT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+        let own = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+        let path_after = |mark| own.lines().find_map(|line| Some(line.split_once(mark)?.1));
+        let (parent, limit, swap) = match path_after(":memory:") {
+            Some(path) => (
+                format!("/sys/fs/cgroup/memory{path}"),
+                "memory.limit_in_bytes",
+                "memory.swappiness",
+            ),
+            None => (
+                format!("/sys/fs/cgroup{}", path_after("0::")?),
+                "memory.max",
+                "memory.swap.max",
+            ),
+        };
+        let number = COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+        let folder = Path::new(&parent).join(format!("trace-test-{}-{number}", std::process::id()));
+        std::fs::create_dir(&folder).ok()?;
+        let cgroup = Self(folder);
+        std::fs::write(cgroup.0.join(limit), bytes.to_string()).ok()?;
+        std::fs::write(cgroup.0.join(swap), "0").ok()?;
+        Some(cgroup)
+    }
+
+    /// A shell script that runs its arguments inside the cgroup.
+    pub fn entry_script(&self) -> String {
+        let members = self.0.join("cgroup.procs");
+        format!("echo $$ > '{}' && exec \"$@\"\n", members.display())
+    }
+}
+
+impl Drop for LimitedCgroup {
+    fn drop(&mut self) {
+        // A process that has been killed takes a moment to leave.
+        for _ in 0..500 {
+            if std::fs::remove_dir(&self.0).is_ok() {
+                return;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(10));
+        }
+    }
+}
