@@ -192,7 +192,7 @@ impl OverviewBuilder<'_, '_> {
         };
         let mut rises = [
             ("grown", "Heap", of_blocks),
-            ("grown_mappings", "Mappings", of_mappings),
+            ("grown_mappings", "Mapping", of_mappings),
         ];
         rises.sort_by_key(|(.., rise)| Reverse(rise.as_ref().map(|rise| rise.bytes)));
         let has_grown = rises[0].2.is_some();

@@ -101,6 +101,26 @@ fn the_scan_at_an_exit_supersedes_snapshots_and_the_log_of_busy_threads_stays_ex
 }
 
 #[test]
+fn a_snapshot_stays_exact_when_its_blocks_are_pooled_and_then_freed() {
+    let (scratch, program) = greedy();
+    start(
+        &scratch,
+        &format!("--heap --keep 256KiB -- {program} vwcvck"),
+    )
+    .wait_for_message("waiting 1")
+    .snapshot(1)
+    .close_input()
+    .fails(137, "distinct sizes of blocks did not fit");
+    // Both rounds allocate the same sizes.
+    let round = memory(&scratch, "--focus /^vary$/")["totals"]["requested_bytes"]
+        .as_u64()
+        .unwrap()
+        / 2;
+    assert_eq!(figures(&scratch, "vary"), json!([0, round, round]));
+    assert_eq!(held_by(&scratch, "varied"), round);
+}
+
+#[test]
 fn an_exec_voids_a_snapshot() {
     let (scratch, program) = greedy();
     let run = start(&scratch, &format!("--heap -- {program} sgwe"))

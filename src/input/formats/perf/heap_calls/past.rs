@@ -21,7 +21,10 @@ impl HeapCallDecoder {
 
     /// Starts from the end of the `past`. Until the first segment, steps refer to its tables.
     pub fn resume(&mut self, catalog: &mut Catalog, past: &DecodedPast) {
-        self.begin(catalog, super::VERSION, past.heap_interval);
+        // A past from before the first packet does not know the interval.
+        if past.heap_interval != 0 || !past.sites.is_empty() {
+            self.begin(catalog, super::VERSION, past.heap_interval);
+        }
         self.stacks.clone_from(&past.holder_stacks);
         let declared = |&site: &SiteId| DeclaredSite {
             site,
