@@ -60,7 +60,10 @@ pub fn lines(overview: &Overview, paint: Paint) -> Vec<String> {
             _ => String::new(),
         };
         let text = paint.bold(escape_controls(&message(killed)));
-        lines.push(format!("{text}, at +{}{size}", duration(killed.offset)));
+        lines.push(format!(
+            "{text}, {} into the recording{size}",
+            duration(killed.offset)
+        ));
         lines.extend(growth.map(chart_line));
     }
     if let others @ 1.. = grave.len().saturating_sub(MAX_NAMED) {

@@ -10,7 +10,7 @@ use super::top::purpose_line;
 use super::waits::locks::{deadlock_lines, deadlocks_json};
 use super::{killed, resident, time_account};
 use crate::diagnostics::{Result, Warning, counted};
-use crate::model::base_name;
+use crate::model::{Unit, base_name};
 use crate::render::command_line::{CommandLine, quoted};
 use crate::reports::overview::{BlindSpot, HotLine, NextCommand, Overview, OverviewFinding, Topic};
 use crate::reports::waits::processes::brief_command;
@@ -316,13 +316,17 @@ pub fn write_text(
     if next_commands.len() > max_commands {
         next_commands.drain(max_commands - 1..next_commands.len() - 1);
     }
-    // A process that grew until it was killed had its peak at its end, so that topic would only take
-    // the room of the others.
+    // A process that grew until it was killed had its peak at its end, and what it allocated in all
+    // is beside the point. Those topics would only take the room of the others.
     let has_growth = overview
         .topics
         .iter()
         .any(|one| one.kind.starts_with("grown"));
-    let is_shown = |topic: &&Topic| !(has_growth && matches!(topic.kind, "peak" | "allocations"));
+    let is_of_all_time = |topic: &Topic| {
+        matches!(topic.kind, "peak" | "allocations")
+            || topic.kind.starts_with("hot_") && topic.unit == Unit::BYTES
+    };
+    let is_shown = |topic: &&Topic| !(has_growth && is_of_all_time(topic));
     let mut topics: Vec<_> = overview
         .topics
         .iter()

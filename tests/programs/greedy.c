@@ -3,6 +3,7 @@
  *   s  start up: one large table, and 100 blocks of 3001 bytes that are lost
  *   g  grow: 2000 entries of 4000 bytes, in a list that the variable `cache` holds
  *   G  grow for ever, with a pause after each megabyte
+ *   F  fill one huge block, with a pause after each megabyte
  *   q  replace all 500 blocks of 5003 bytes that the variable `queue` holds
  *   v  replace 40,000 blocks of uneven sizes that the variable `varied` holds
  *   l  lose 10 blocks of 7001 bytes
@@ -49,6 +50,11 @@ static APART void remember(int count) {
         entry->next = cache;
         cache = entry;
     }
+}
+
+static APART void fill(volatile char *block) {
+    for (;; usleep(10000))
+        for (int page = 0; page < 256; page++, block += 4096) *block = 1;
 }
 
 static APART void turn_over(void) {
@@ -103,6 +109,7 @@ int main(int argc, char **argv) {
         case 's': load_table(), lose(100, 3001); break;
         case 'g': remember(2000); break;
         case 'G': for (;;) remember(250), turn_over(), usleep(10000);
+        case 'F': fill(malloc(1 << 30)); break;
         case 'q': turn_over(); break;
         case 'v': vary(); break;
         case 'l': lose(10, 7001); break;

@@ -21,6 +21,15 @@ pub fn counter(file: &Path, key: &str) -> Option<u64> {
     pairs.find(|(name, _)| *name == key)?.1.parse().ok()
 }
 
+/// A count of events in a cgroup of version 2. Before Linux 5.2 there is no `.local` file, and since
+/// then the other includes the cgroups below.
+fn events(folder: &Path, key: &str) -> Option<u64> {
+    let names = ["memory.events.local", "memory.events"];
+    names
+        .iter()
+        .find_map(|name| counter(&folder.join(name), key))
+}
+
 fn number(file: &Path) -> Option<u64> {
     std::fs::read_to_string(file).ok()?.trim().parse().ok()
 }
@@ -79,7 +88,7 @@ impl MemoryCgroup {
         }
         // Where the controller is not enabled, the memory is charged to a cgroup further up.
         let mut folders = self.folders().take_while(|folder| folder.exists());
-        folders.find_map(|folder| counter(&folder.join("memory.events"), "oom_kill"))
+        folders.find_map(|folder| events(folder, "oom_kill"))
     }
 
     fn limit_of(&self, folder: &Path) -> Option<u64> {
@@ -103,7 +112,7 @@ impl MemoryCgroup {
             true => number(&folder.join("memory.max_usage_in_bytes"))
                 .zip(self.limit_of(folder))
                 .is_some_and(|(most, limit)| most >= limit - limit / 64),
-            false => counter(&folder.join("memory.events"), "oom") > Some(0),
+            false => events(folder, "oom") > Some(0),
         };
         let reached = self.folders().filter(is_reached);
         reached.filter_map(|one| self.limit_of(one)).min()
@@ -148,7 +157,8 @@ mod tests {
             ("pod/memory.max", "3000\n"),
             ("pod/memory.events", "max 9\noom 1\noom_kill 5\n"),
             ("pod/box/memory.max", "2000\n"),
-            ("pod/box/memory.events", "max 4\noom 0\noom_kill 2\n"),
+            ("pod/box/memory.events", "max 4\noom 1\noom_kill 3\n"),
+            ("pod/box/memory.events.local", "max 4\noom 0\noom_kill 2\n"),
         ];
         for (name, text) in files {
             std::fs::write(mount.path().join(name), text).unwrap();

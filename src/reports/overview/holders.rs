@@ -22,7 +22,7 @@ impl OverviewBuilder<'_, '_> {
                 "Reachable at each process's last scan or snapshot, by what holds it".to_owned()
             }
             false => format!(
-                "Reachable at the snapshot at +{}, by what holds it",
+                "Reachable at the snapshot {} into the recording, by what holds it",
                 duration(first)
             ),
         })

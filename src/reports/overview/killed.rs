@@ -123,6 +123,12 @@ struct Rise {
     after: Profile,
 }
 
+/// `view` narrowed to one of the processes that it selects.
+fn of_process(mut view: View, pid: u32) -> View {
+    view.events.filter.processes.clear();
+    view.process(&pid.to_string())
+}
+
 impl OverviewBuilder<'_, '_> {
     /// Lists the killed processes, and adds the growth of the one that matters most.
     pub(super) fn killed(&mut self) -> Result<()> {
@@ -166,6 +172,9 @@ impl OverviewBuilder<'_, '_> {
         };
         let has_heap = self.recording.offers(&Weight::Requested);
         let has_grown = has_heap && self.grown_sites(&growth)?;
+        if is_oom && !has_grown && self.recording.offers(&Weight::Touched) {
+            self.touching_sites(&growth)?;
+        }
         let has_snapshot = catalog
             .interim_scans
             .iter()
@@ -215,6 +224,25 @@ impl OverviewBuilder<'_, '_> {
         Ok(has_grown)
     }
 
+    /// Adds the code that touched new pages. A process can grow without allocating, by filling a
+    /// block that it has had from its start.
+    fn touching_sites(&mut self, growth: &ProcessGrowth) -> Result<()> {
+        let since = growth.life.start + growth.life.length() / 2;
+        let view = of_process(self.view.clone().weight(Weight::Touched), growth.pid)
+            .since(TimeBound::At(since));
+        let touched = self.profile(&view)?;
+        if touched.total() >= MIN_GROWTH {
+            let findings = self.hot_functions(&view, &touched)?.findings;
+            let length = duration(growth.life.end - since);
+            let title = format!(
+                "Pages that {} first touched in its last {length}",
+                growth.name
+            );
+            self.add("touched", &title, &touched, findings);
+        }
+        Ok(())
+    }
+
     /// The rise over the last half of the process's life, which leaves out what it built as it
     /// started. If that is slight, as when it hung at its limit, an earlier start is tried.
     fn latest_rise(&mut self, growth: &ProcessGrowth, event: Option<&str>) -> Result<Option<Rise>> {
@@ -222,9 +250,7 @@ impl OverviewBuilder<'_, '_> {
         for divisor in [2, 8, 64] {
             let since = life.start + life.length() / divisor;
             let view_of = |weight| -> Result<View> {
-                let mut view = self.allocating_view(weight)?;
-                view.events.filter.processes.clear();
-                let view = view.process(&growth.pid.to_string());
+                let view = of_process(self.allocating_view(weight)?, growth.pid);
                 Ok(event.into_iter().fold(view, View::event))
             };
             let at_start = view_of(Weight::Live)?.until(TimeBound::At(since));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::super::live::LiveRecording;
-use super::super::machine::{LimitedCgroup, PERF_IF_ALLOWED, PTRACE, samplers};
+use super::super::machine::{LimitedCgroup, PERF_IF_ALLOWED, PTRACE, has_perf_events, samplers};
 use super::{MIB, build, record, recorder_with};
 use crate::support::{Scratch, trace};
 
@@ -87,6 +87,18 @@ fn a_process_that_is_killed_at_a_memory_limit_has_its_growing_site_named() {
 }
 
 #[test]
+fn a_process_that_only_fills_an_old_block_has_the_code_named_that_does() {
+    let Some(cgroup) = LimitedCgroup::new(LIMIT).filter(|_| has_perf_events()) else {
+        return;
+    };
+    let (scratch, program) = greedy();
+    let enter = inside(&scratch, &cgroup);
+    record(&scratch, &format!("--heap -- {enter} {program} F")).fails(137, "OOM killer");
+    let found = overview(&scratch, "perf.data");
+    assert_eq!(labels(&found, "touched"), ["fill"]);
+}
+
+#[test]
 fn a_snapshot_before_the_limit_names_the_holder() {
     let Some(cgroup) = LimitedCgroup::new(LIMIT) else {
         return;
@@ -100,7 +112,7 @@ fn a_snapshot_before_the_limit_names_the_holder() {
         .close_input();
     assert_eq!(run.err.matches("took a snapshot").count(), 1, "{}", run.err);
     assert!(
-        run.err.contains("Reachable at the snapshot at +"),
+        run.err.contains("Reachable at the snapshot "),
         "{}",
         run.err
     );
@@ -118,7 +130,7 @@ fn any_other_sigkill_is_not_blamed_on_memory_and_a_recording_of_time_has_the_siz
             .wait_for_resident_size(24 * MIB)
             .close_input();
         assert!(!run.err.contains("OOM"), "{}", run.err);
-        run.fails(137, ") was killed by SIGKILL, at +");
+        run.fails(137, ") was killed by SIGKILL, ");
         let found = overview(&scratch, "perf.data");
         let killed = &found["killed"][0];
         assert_eq!(

@@ -76,7 +76,7 @@ impl InterimScans {
         let describe = |scan: &InterimScan| {
             let name = catalog.name_of_process(scan.pid).unwrap_or("a process");
             let offset = duration(scan.time.saturating_sub(start));
-            format!("{name} ({}) at +{offset}", scan.pid)
+            format!("{name} ({}) {offset} into the recording", scan.pid)
         };
         let snapshots = Vec::from_iter(self.ended.iter().rev().map(describe));
         if !snapshots.is_empty() {
