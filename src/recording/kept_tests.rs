@@ -121,7 +121,7 @@ impl Program<'_> {
                     - self.random.below(live.len() as u64) as usize * (choice as usize % 2),
             );
             self.packets
-                .free(site, Lifetime::reaching(choice as usize % 3), true);
+                .free(site, Lifetime::reaching(choice as usize % 3), true, false);
         } else {
             let (path, size) = (
                 self.random.below(variety.stacks),

@@ -74,10 +74,12 @@ pub enum AttachmentKind {
     SummedCounters = 10,
     /// A [`ProcessEnding`] as JSON. Its time is that at which the recorder found the process gone.
     Ending = 11,
+    /// The gaps as of some time, in the form of [`Gaps`](Self::Gaps), for a file that is unfinished.
+    GapsSoFar = 12,
 }
 
 impl AttachmentKind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::CommandLine,
         Self::Resident,
         Self::PerfMap,
@@ -89,6 +91,7 @@ impl AttachmentKind {
         Self::Deadlocks,
         Self::SummedCounters,
         Self::Ending,
+        Self::GapsSoFar,
     ];
 }
 
