@@ -172,7 +172,11 @@ impl OverviewBuilder<'_, '_> {
         };
         let has_heap = self.recording.offers(&Weight::Requested);
         let has_grown = has_heap && self.grown_sites(&growth)?;
-        if is_oom && !has_grown && self.recording.offers(&Weight::Touched) {
+        let mut kinds = catalog.kinds.iter();
+        let has_faults = Weight::Touched
+            .event_name()
+            .is_some_and(|name| kinds.any(|kind| kind.matches_name(name)));
+        if is_oom && !has_grown && has_faults {
             self.touching_sites(&growth)?;
         }
         let has_snapshot = catalog
