@@ -8,9 +8,9 @@ use super::json::{object, streamed};
 use super::text::{Paint, duration, escape_controls, percent, quantity, quantity_with_unit};
 use super::top::purpose_line;
 use super::waits::locks::{deadlock_lines, deadlocks_json};
-use super::{resident, time_account};
+use super::{killed, resident, time_account};
 use crate::diagnostics::{Result, Warning, counted};
-use crate::model::base_name;
+use crate::model::{Unit, base_name};
 use crate::render::command_line::{CommandLine, quoted};
 use crate::reports::overview::{BlindSpot, HotLine, NextCommand, Overview, OverviewFinding, Topic};
 use crate::reports::waits::processes::brief_command;
@@ -300,6 +300,7 @@ pub fn write_text(
         }
     };
     let mut lines = heading_lines(overview, line, paint);
+    lines.extend(killed::lines(overview, paint));
     lines.extend(alarm_lines(overview, paint));
     if let Some(resident) = &overview.resident {
         lines.push(String::new());
@@ -315,7 +316,23 @@ pub fn write_text(
     if next_commands.len() > max_commands {
         next_commands.drain(max_commands - 1..next_commands.len() - 1);
     }
-    let mut topics: Vec<_> = overview.topics.iter().map(topic_text).collect();
+    // A process that grew until it was killed had its peak at its end, and what it allocated in all
+    // is beside the point. Those topics would only take the room of the others.
+    let has_growth = overview
+        .topics
+        .iter()
+        .any(|one| one.kind.starts_with("grown"));
+    let is_of_all_time = |topic: &Topic| {
+        matches!(topic.kind, "peak" | "allocations")
+            || topic.kind.starts_with("hot_") && topic.unit == Unit::BYTES
+    };
+    let is_shown = |topic: &&Topic| !(has_growth && is_of_all_time(topic));
+    let mut topics: Vec<_> = overview
+        .topics
+        .iter()
+        .filter(is_shown)
+        .map(topic_text)
+        .collect();
     let fixed_height =
         lines.len() + 2 + next_commands.len() + overview.warnings.len().min(HEIGHT / 8);
     cut_to_fit(&mut topics, HEIGHT.saturating_sub(fixed_height));
@@ -404,6 +421,8 @@ pub fn write_json(out: &mut dyn Write, overview: &Overview, line: &CommandLine) 
         .field("events", streamed(events))?
         .field("trusted", overview.is_trusted())?
         .field("time", time)?
+        .field("killed", streamed(overview.killed.iter().map(killed::json)))?
+        .field("growth", overview.growth.as_ref().map(killed::growth_json))?
         .field("deadlocks", deadlocks.unwrap_or_default())?
         .field("resident", overview.resident.as_deref().map(resident::json))?
         .field("topics", streamed(topics))?

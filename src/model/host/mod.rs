@@ -1,6 +1,7 @@
 //! What a recording says of the machine that made it.
 
 mod cpu_counters;
+mod ending;
 mod guest;
 mod packed;
 mod subject;
@@ -8,6 +9,7 @@ mod subject;
 use std::sync::Arc;
 
 pub use cpu_counters::{CounterReading, CpuTime, SummedTimes, ThreadCounters};
+pub use ending::{OomCounter, ProcessEnding};
 pub use guest::{Guest, GuestModule, GuestSymbol};
 pub use packed::{PackManifest, PackedFile, PackedFiles, ReplacedFile};
 pub use subject::{DeadlockedThread, RecordedSubject, SnapshotFacts};
@@ -70,12 +72,14 @@ pub enum AttachmentKind {
     Deadlocks = 9,
     /// A [`CounterReading`] that stands for many, for the pid 0.
     SummedCounters = 10,
+    /// A [`ProcessEnding`] as JSON. Its time is that at which the recorder found the process gone.
+    Ending = 11,
     /// The gaps as of some time, in the form of [`Gaps`](Self::Gaps), for a file that is unfinished.
     GapsSoFar = 12,
 }
 
 impl AttachmentKind {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::CommandLine,
         Self::Resident,
         Self::PerfMap,
@@ -86,6 +90,7 @@ impl AttachmentKind {
         Self::CpuCounters,
         Self::Deadlocks,
         Self::SummedCounters,
+        Self::Ending,
         Self::GapsSoFar,
     ];
 }
@@ -142,6 +147,12 @@ impl Host {
     /// What `trace record` was asked to record, if it made this recording and says.
     pub fn subject(&self) -> Option<RecordedSubject> {
         serde_json::from_slice(self.attached(0, AttachmentKind::Subject)?).ok()
+    }
+
+    /// When `trace record` began, if it made this recording and says.
+    pub fn start_time(&self) -> Option<u64> {
+        let mut all = self.attachments.iter();
+        Some(all.find(|one| one.kind == AttachmentKind::Subject)?.time)
     }
 
     /// The readings of the kernel's counters, in time order.

@@ -15,8 +15,10 @@
 
 mod choices;
 mod encode;
+mod endings;
 mod merge;
 mod readings;
+mod scans;
 mod scores;
 mod steps;
 mod threads;
@@ -76,12 +78,14 @@ pub struct Past<'a> {
 
 impl<'a> Past<'a> {
     pub fn new(
-        catalog: Catalog,
+        mut catalog: Catalog,
         sums: Sums,
         mut attachments: Vec<Attachment>,
         processes: &'a LiveProcesses,
         heap: Option<&'a (usize, EventSpec)>,
     ) -> Self {
+        scans::forget_old_snapshots(&mut catalog);
+        endings::thin(&mut attachments);
         let mut counters = Vec::new();
         attachments.retain(|one| {
             let reading = CounterReading::from_attachment(one);
