@@ -56,12 +56,13 @@ pub fn parse_duration(text: &str, bare: u64) -> Result<u64> {
         "s" => Some(SECOND),
         "m" => Some(60 * SECOND),
         "h" => Some(3600 * SECOND),
+        "d" => Some(24 * 3600 * SECOND),
         _ => None,
     };
     unit.and_then(|unit| u64::try_from(parse_decimal(number.trim_end(), unit)?).ok())
         .ok_or_else(|| {
             Error::usage(format!(
-                "'{text}' is not a time; write a number and one of ns, us, ms, s, m, h"
+                "'{text}' is not a time; write a number and one of ns, us, ms, s, m, h, d"
             ))
         })
 }
@@ -293,7 +294,7 @@ mod tests {
             ".",
             "ms",
             "-1s",
-            "1d",
+            "1w",
             "1.2.3",
             "1e30s",
             "18446744073709551616",

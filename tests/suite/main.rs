@@ -16,6 +16,7 @@ mod fleets;
 mod formats;
 mod functions;
 mod holdups;
+mod kept;
 mod layers;
 mod leaks;
 mod limits;
