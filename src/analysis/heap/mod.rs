@@ -97,8 +97,7 @@ pub struct HeapAggregator {
     /// The sites of each process, keyed by its pid.
     by_process: Map<u32, Vec<SiteId>>,
     cells: Vec<SiteCell>,
-    /// The cell for the blocks of each ordinary cell that had each lifetime, if those are kept
-    /// apart.
+    /// The cell for each ordinary cell's blocks of each lifetime, if those are kept apart.
     lifetime_cells: Map<(u32, Lifetime), u32>,
     /// Whether any free has said how long its block lived.
     has_lifetimes: bool,

@@ -6,7 +6,9 @@
 
 mod blocks;
 
-pub use blocks::{BlockChange, BlockFate, BlockSum, LevelMove, SitePart};
+#[cfg(all(feature = "cli", target_os = "linux"))]
+pub use blocks::LevelMove;
+pub use blocks::{BlockChange, BlockFate, BlockSum, SitePart};
 
 use super::{
     Event, KindId, LockUse, Map, SiteId, SpanClass, StackId, StrId, ThreadId, TimeRange, Waker,

@@ -222,6 +222,7 @@ impl SampledProcesses {
             time: sampler.now(),
             total: sampler.counted,
             threads,
+            summed: None,
         };
         sampler.writer.attach(reading.to_attachment());
     }
