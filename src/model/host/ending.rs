@@ -35,8 +35,6 @@ pub enum OomCounter {
 }
 
 impl ProcessEnding {
-    pub const SIGKILL: u32 = 9;
-
     pub fn from_attachment(attachment: &Attachment) -> Option<Self> {
         let is_one = attachment.kind == AttachmentKind::Ending;
         is_one.then(|| serde_json::from_slice(&attachment.bytes).ok())?

@@ -17,6 +17,7 @@ use super::procfs::TaskStat;
 use super::target::pidfd_open;
 use crate::model::{Attachment, AttachmentKind, OomCounter, ProcessEnding, SECOND};
 
+const SIGKILL: u32 = libc::SIGKILL as u32;
 /// How long a process may go on looking alive once the OOM killer has chosen it.
 const MAX_KILL_DELAY: u64 = SECOND;
 /// A process can be moved to another cgroup, so that is looked up again this often, and as it grows.
@@ -182,10 +183,10 @@ impl EndingWatch {
         let counter = cgroup.and_then(|cgroup| self.cgroups.get_mut(cgroup));
         let oom_kill = match (signal, counter.filter(|one| one.count.is_some())) {
             (None, _) if self.processes.values().any(is_larger) => None,
-            (None | Some(ProcessEnding::SIGKILL), Some(counter)) => {
+            (None | Some(SIGKILL), Some(counter)) => {
                 counter.take(process.alive_at).then_some(OomCounter::Cgroup)
             }
-            (Some(ProcessEnding::SIGKILL), None) => self
+            (Some(SIGKILL), None) => self
                 .machine
                 .take(process.alive_at)
                 .then_some(OomCounter::Machine),
