@@ -162,6 +162,17 @@ impl Program<'_> {
     }
 }
 
+fn layout() -> RecordingLayout {
+    RecordingLayout {
+        kinds: vec![
+            heap_event(),
+            EventSpec::timer("cpu-clock", 999, StackFormat::Unwound),
+        ],
+        has_switches: true,
+        host: RecordingHost::default(),
+    }
+}
+
 /// Records the program of `seed`, from the time `start` on, into `path`. A file of fixed size is rewritten after each burst.
 fn record(path: &Path, (seed, start): (u64, u64), variety: Variety, is_limited: bool) {
     let file = (!is_limited).then(|| std::fs::File::create_new(path).unwrap());
@@ -171,18 +182,10 @@ fn record(path: &Path, (seed, start): (u64, u64), variety: Variety, is_limited: 
             bytes: SIZE,
         })
     };
-    let layout = RecordingLayout {
-        kinds: vec![
-            heap_event(),
-            EventSpec::timer("cpu-clock", 999, StackFormat::Unwound),
-        ],
-        has_switches: true,
-        host: RecordingHost::default(),
-    };
     let mut program = Program {
         writer: PerfDataWriter::new(
             file.as_ref().map_or_else(limit, RecordingOutput::File),
-            layout,
+            layout(),
         )
         .unwrap(),
         packets: PacketEncoder::new(0),
@@ -372,4 +375,47 @@ fn totals_and_live_blocks_stay_exact_when_stacks_and_sizes_are_merged() {
         assert_same(kept, whole, 2 + BURSTS);
     });
     assert!(merges.stacks && merges.sizes);
+}
+
+#[test]
+fn a_sampled_heap_may_have_its_first_packet_after_the_past() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("kept");
+    let limit = SizeLimit {
+        path: path.clone(),
+        bytes: SIZE,
+    };
+    let mut writer = PerfDataWriter::new(RecordingOutput::Limited(limit), layout()).unwrap();
+    let stamp = RecordStamp::new(TaskId::main(1), now());
+    // Symbols are stored only by a rewrite, which writes a past before all records.
+    writer
+        .write(stamp, &SamplerRecord::JitMap(b"10 10 generated\n"))
+        .unwrap();
+    let mut packets = PacketEncoder::new(1);
+    packets.use_segments();
+    packets.enter(stamp.task, stamp.time);
+    let stack = packets.add_stack(&[], false);
+    let site = packets.add_site(PacketSite {
+        stack,
+        requested: 1000,
+        ..PacketSite::default()
+    });
+    packets.allocate(site);
+    for packet in packets.take() {
+        let sample = SampleRecord {
+            payload: &packet.bytes,
+            ..SampleRecord::default()
+        };
+        writer.write(stamp, &SamplerRecord::Sample(sample)).unwrap();
+    }
+    writer.finish(None).unwrap();
+    let (stacks, catalog) = figures(&path, Weight::Live, TimeSlice::default());
+    assert_eq!(
+        (
+            stacks[&vec![]][1],
+            catalog.heap_interval(),
+            catalog.is_truncated
+        ),
+        (1000, 1, false)
+    );
 }
