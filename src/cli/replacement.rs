@@ -105,11 +105,7 @@ impl Replacement {
     }
 
     /// Where the file is until it is committed.
-    #[cfg(any(
-        feature = "download",
-        target_os = "linux",
-        all(windows, target_arch = "x86_64")
-    ))]
+    #[cfg(any(feature = "download", target_os = "linux"))]
     pub fn draft_path(&self) -> &Path {
         match &self.draft {
             Draft::Temporary(draft) => draft.path(),

@@ -82,6 +82,28 @@ pub trait Sink {
     }
 }
 
+/// A sink that makes the reader build every stack, and discards the events.
+#[cfg(feature = "cli")]
+pub struct StacksOnly;
+
+#[cfg(feature = "cli")]
+impl Sink for StacksOnly {
+    fn needs(&self) -> Needs {
+        Needs {
+            stacks: true,
+            heap: true,
+        }
+    }
+
+    fn event(&mut self, _: &Catalog, _: &Event<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn heap_calls(&mut self, _: HeapLog, calls: &[HeapCall]) -> usize {
+        calls.len()
+    }
+}
+
 /// What the events made from a log of allocator calls share: their two kinds, and the time that the
 /// reader has reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -72,11 +72,16 @@ pub fn record(
     }
     description.stops_threads = events.is_none();
     observer.begin(&description, target.started_at, target.monitor());
-    settings
-        .opening_notice
-        .iter()
-        .cloned()
-        .for_each(&mut *notify);
+    // A script may take the first notice as its cue, so a process that is to be hooked has that
+    // first.
+    let mut opening = settings.opening_notice.clone();
+    if heap.is_none() || description.pids.is_empty() {
+        opening.take().into_iter().for_each(&mut *notify);
+    }
+    let notify: Notify<'_> = &mut |notice| {
+        let later = opening.take_if(|_| matches!(notice, RecordNotice::Hooked { .. }));
+        [notice].into_iter().chain(later).for_each(&mut *notify);
+    };
     let outcome = match (&events, &mut heap) {
         (Some(sampler), heap) => sampler.run(&mut target, &mut observer, heap.as_mut(), notify),
         (None, Some(heap)) => heap::record_by_polling(&mut target, heap, &mut observer, notify),

@@ -173,7 +173,8 @@ fn layout() -> RecordingLayout {
     }
 }
 
-/// Records the program of `seed`, from the time `start` on, into `path`. A file of fixed size is rewritten after each burst.
+/// Records the program of `seed`, from the time `start` on, into `path`. A file of fixed size is
+/// rewritten after each burst.
 fn record(path: &Path, (seed, start): (u64, u64), variety: Variety, is_limited: bool) {
     let file = (!is_limited).then(|| std::fs::File::create_new(path).unwrap());
     let limit = || {
@@ -295,7 +296,8 @@ fn compare(
     assert!(whole.metadata().unwrap().len() > 2 * SIZE && kept.metadata().unwrap().len() <= SIZE);
     let (_, catalog) = figures(&kept, Weight::Period, TimeSlice::default());
     let mut edges = Vec::from_iter(catalog.summed_steps.iter().map(|step| step.end));
-    // The last step ends where the recorder happened to be, which may be between events of one time.
+    // The last step ends where the recorder happened to be, which may be between events of one
+    // time.
     edges.pop();
     let mut random = SeededRandom(seed);
     let mut edge = || Some(edges[random.below(edges.len() as u64) as usize]);
@@ -366,7 +368,8 @@ fn totals_and_live_blocks_stay_exact_when_stacks_and_sizes_are_merged() {
         let [whole, kept] = both.map(|stacks| {
             let mut total: [u64; 10] =
                 std::array::from_fn(|at| stacks.values().map(|own| own[at]).sum());
-            // Which blocks of a pool were freed is not known, so neither is when the rest were born.
+            // Which blocks of a pool were freed is not known, so neither is when the rest were
+            // born.
             if !is_whole_run {
                 total[4..6].fill(0);
             }

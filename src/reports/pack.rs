@@ -12,8 +12,8 @@ use crate::analysis::EventSource;
 use crate::diagnostics::{Error, Result, SymbolNotice, Warning, WhyUnnamed};
 use crate::input::Origin;
 use crate::model::{
-    Catalog, Code, DataAddress, Event, FrameId, HeapCall, HeapLog, Map, ModuleId, Needs,
-    PackManifest, PackedFiles, Sink, SnapshotSource, StrId,
+    Catalog, Code, DataAddress, FrameId, Map, ModuleId, PackManifest, PackedFiles, SnapshotSource,
+    StacksOnly, StrId,
 };
 use crate::recording::{FileEvents, Inputs};
 pub(crate) use crate::symbols::FileRole;
@@ -52,26 +52,6 @@ pub struct PackMember<'a> {
     pub role: FileRole,
     pub origin: &'a str,
     pub size: u64,
-}
-
-/// A sink that makes the reader build every stack, and discards the events.
-struct StacksOnly;
-
-impl Sink for StacksOnly {
-    fn needs(&self) -> Needs {
-        Needs {
-            stacks: true,
-            heap: true,
-        }
-    }
-
-    fn event(&mut self, _: &Catalog, _: &Event<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    fn heap_calls(&mut self, _: HeapLog, calls: &[HeapCall]) -> usize {
-        calls.len()
-    }
 }
 
 impl Pack {

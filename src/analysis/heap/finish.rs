@@ -305,7 +305,7 @@ fn resident_memory(
     pids: Option<&Set<u32>>,
     bins: Option<Bins>,
 ) -> Option<ResidentMemory> {
-    let first = selector.first.unwrap_or(0);
+    let first = selector.first.or(catalog.host.start_time()).unwrap_or(0);
     ResidentMemory::of(catalog, selector.range, pids, first, bins)
         .filter(|_| selector.is_simple() || pids.is_some())
 }

@@ -16,8 +16,8 @@
 //! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
 //! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how
 //! long their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability`
-//! and `interim` add what scans for pointers found, `found` what a walk did, and `resident` what was
-//! in memory. `snapshots` handles inputs that have sums, and `summed` the past under `--keep`.
+//! and `interim` add what scans for pointers found, `found` what a walk did, and `resident` what
+//! was in memory. `snapshots` handles inputs that have sums, and `summed` the past under `--keep`.
 
 mod cell;
 mod finish;

@@ -74,7 +74,8 @@ pub enum AttachmentKind {
     SummedCounters = 10,
     /// A [`ProcessEnding`] as JSON. Its time is that at which the recorder found the process gone.
     Ending = 11,
-    /// The gaps as of some time, in the form of [`Gaps`](Self::Gaps), for a file that is unfinished.
+    /// The gaps as of some time, in the form of [`Gaps`](Self::Gaps), for a file that is
+    /// unfinished.
     GapsSoFar = 12,
 }
 

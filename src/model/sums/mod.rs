@@ -29,8 +29,8 @@ pub struct Sums {
     pub open_events: Vec<Event<'static>>,
     /// How many blocks of each site a walk of the heap found.
     pub found: Vec<(SiteId, u64)>,
-    /// The site of the last allocation, unless its block has been freed. A free of it is still that of a
-    /// temporary block.
+    /// The site of the last allocation, unless its block has been freed. A free of it is still that
+    /// of a temporary block.
     pub newest_site: Option<SiteId>,
     pub merges: Merges,
     pub losses: PastLosses,

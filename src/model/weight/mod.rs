@@ -229,8 +229,8 @@ impl Weight {
         self.properties().sum == SumOf::LiveBlocks
     }
 
-    /// Whether it only grows as a recording goes on, so that the weights of successive parts add up.
-    /// A block that is leaked so far may yet be freed.
+    /// Whether it only grows as a recording goes on, so that the weights of successive parts add
+    /// up. A block that is leaked so far may yet be freed.
     #[cfg(feature = "parquet")]
     pub(crate) fn is_cumulative(&self) -> bool {
         !self.is_level() && !self.needs_scan() && *self != Self::Leaked

@@ -1,8 +1,8 @@
 //! Gives the rows of the weight `retained` their chains of holders in place of their stacks.
 //!
-//! The recorder knows a holder of blocks by its whole allocation stack. Here that becomes one frame:
-//! the user's own line on that stack. Holders that then look alike merge, as the nodes of a list do
-//! that were added from several places. Outermost first, a chain is:
+//! The recorder knows a holder of blocks by its whole allocation stack. Here that becomes one
+//! frame: the user's own line on that stack. Holders that then look alike merge, as the nodes of a
+//! list do that were added from several places. Outermost first, a chain is:
 //!
 //! ```text
 //! sessions    insert from cache.rs:41    parse from parse.rs:88
@@ -37,8 +37,8 @@ struct ChainBuilder<'a> {
     kinds: Map<FunctionId, AllocatingCode>,
 }
 
-/// The stack of every row of `sources`. A row without a holder weighs nothing, and gets a stack that
-/// no filter matches.
+/// The stack of every row of `sources`. A row without a holder weighs nothing, and gets a stack
+/// that no filter matches.
 pub fn chains(
     recording: &Recording,
     format: FrameFormat,

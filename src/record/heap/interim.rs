@@ -1,9 +1,9 @@
 //! Takes snapshots of processes that then run on: at the sizes of `--snapshot-at`, and on a signal.
 //!
-//! A process that is killed cannot be scanned as it ends, so this is the only way to learn what held
-//! its memory. The scan is that of [`scan`](super::scan), but the log goes on. From then on, the
-//! free of a block that the snapshot has is marked as such, so a reader knows which of the blocks at
-//! the end are newer.
+//! A process that is killed cannot be scanned as it ends, so this is the only way to learn what
+//! held its memory. The scan is that of [`scan`](super::scan), but the log goes on. From then on,
+//! the free of a block that the snapshot has is marked as such, so a reader knows which of the
+//! blocks at the end are newer.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -145,8 +145,8 @@ impl HeapCollector {
         Ok(self.out.flush(observer)?)
     }
 
-    /// Stops a process at a moment when no `realloc` is moving a block, and reads it. The pointers in
-    /// such a block would be missed, and a growing program may spend much of its time there.
+    /// Stops a process at a moment when no `realloc` is moving a block, and reads it. The pointers
+    /// in such a block would be missed, and a growing program may spend much of its time there.
     fn capture_running(
         &mut self,
         observer: &mut Observer<'_>,

@@ -12,8 +12,8 @@
 //! 4. `packets` encodes the result, and `output` stores it as the payloads of samples.
 //!    Under `--keep`, `segments` says when those start afresh.
 //! 5. As a process ends, `scan` finds which of its blocks are lost. `forks` knows those that it has
-//!    inherited, and `older_blocks` finds those from before the recording. `interim` scans a process
-//!    that then runs on.
+//!    inherited, and `older_blocks` finds those from before the recording. `interim` scans a
+//!    process that then runs on.
 //! 6. `resident` sets each process's resident memory against its blocks.
 //!
 //! A heap profile that silently misses a part of the program misleads. So `programs` reports each

@@ -3,7 +3,8 @@
 //!
 //! A snapshot needs the live blocks as they are at the moment when the threads stand still. The
 //! process's last calls are then still in the ring, behind those of other processes, so they are
-//! read ahead of their turn. Its log ends there, unless the scan is an [interim](super::interim) one.
+//! read ahead of their turn. Its log ends there, unless the scan is an [interim](super::interim)
+//! one.
 
 use std::sync::atomic::Ordering::Relaxed;
 

@@ -15,7 +15,7 @@ use crate::analysis::EventFilter;
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::perf::read_records;
 use crate::model::sums::PastLosses;
-use crate::model::{Attachment, Catalog, Sink};
+use crate::model::{Attachment, Catalog, Sink, StacksOnly};
 use crate::record::linux::clock::now;
 use crate::record::records::EventSpec;
 use crate::record::writer::{DataFile, FileHead};
@@ -211,7 +211,7 @@ impl Rewrite {
         let mut attachments = catalog.host.take_attachments();
         symbols::fit(&mut attachments, self.room / 5, || {
             let all = [&self.old[..], &self.recent].concat();
-            Ok(self.read(all, &mut symbols::FramesOnly)?.0)
+            Ok(self.read(all, &mut StacksOnly)?.0)
         })?;
         let budget = Budget::new(
             self.room,

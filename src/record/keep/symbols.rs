@@ -4,31 +4,9 @@ use std::collections::BTreeSet;
 
 use super::past::compress;
 use crate::diagnostics::Result;
-use crate::model::{
-    Addressing, Attachment, AttachmentKind, Catalog, Event, Frame, HeapCall, HeapLog, Needs, Sink,
-};
+use crate::model::{Addressing, Attachment, AttachmentKind, Catalog, Frame};
 
-/// A sink that only has the reader fill its table of frames.
-pub struct FramesOnly;
-
-impl Sink for FramesOnly {
-    fn needs(&self) -> Needs {
-        Needs {
-            stacks: true,
-            heap: true,
-        }
-    }
-
-    fn event(&mut self, _: &Catalog, _: &Event<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    fn heap_calls(&mut self, _: HeapLog, calls: &[HeapCall]) -> usize {
-        calls.len()
-    }
-}
-
-pub fn is_symbols(attachment: &Attachment) -> bool {
+fn is_symbols(attachment: &Attachment) -> bool {
     use AttachmentKind::{JitDump, KernelSymbols, PerfMap};
     matches!(attachment.kind, PerfMap | JitDump | KernelSymbols)
 }

@@ -1,5 +1,5 @@
-//! Finds the memory cgroup of a process, and reads its limits and its count of OOM kills. Every user
-//! may read those, in either version of cgroups.
+//! Finds the memory cgroup of a process, and reads its limits and its count of OOM kills. Every
+//! user may read those, in either version of cgroups.
 
 use std::path::{Path, PathBuf};
 
@@ -21,8 +21,8 @@ pub fn counter(file: &Path, key: &str) -> Option<u64> {
     pairs.find(|(name, _)| *name == key)?.1.parse().ok()
 }
 
-/// A count of events in a cgroup of version 2. Before Linux 5.2 there is no `.local` file, and since
-/// then the other includes the cgroups below.
+/// A count of events in a cgroup of version 2. Before Linux 5.2 there is no `.local` file, and
+/// since then the other includes the cgroups below.
 fn events(folder: &Path, key: &str) -> Option<u64> {
     let names = ["memory.events.local", "memory.events"];
     names

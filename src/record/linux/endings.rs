@@ -20,7 +20,8 @@ use crate::model::{Attachment, AttachmentKind, OomCounter, ProcessEnding, SECOND
 const SIGKILL: u32 = libc::SIGKILL as u32;
 /// How long a process may go on looking alive once the OOM killer has chosen it.
 const MAX_KILL_DELAY: u64 = SECOND;
-/// A process can be moved to another cgroup, so that is looked up again this often, and as it grows.
+/// A process can be moved to another cgroup, so that is looked up again this often, and as it
+/// grows.
 const CGROUP_INTERVAL: u64 = SECOND;
 
 #[derive(Default)]

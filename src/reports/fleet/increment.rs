@@ -37,7 +37,8 @@ pub(crate) const SETTLING_TIME: u64 = 2 * SECOND;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     pub recording_id: i64,
-    /// The name that was recorded. perf writes it only when it finishes, so it may be empty at first.
+    /// The name that was recorded. perf writes it only when it finishes, so it may be empty at
+    /// first.
     pub host: String,
     /// When the recording began, on its own clock.
     pub start: u64,

@@ -154,8 +154,9 @@ impl FleetInput {
         Some(checkpoint)
     }
 
-    /// The rows that a folder at `checkpoint` lacks. `is_growing` says that the input is still being
-    /// written. `stored` is given a time, and passes on at least the folder's rows from then on.
+    /// The rows that a folder at `checkpoint` lacks. `is_growing` says that the input is still
+    /// being written. `stored` is given a time, and passes on at least the folder's rows from then
+    /// on.
     pub fn increment(
         &self,
         ids: &ContentIds<'_>,

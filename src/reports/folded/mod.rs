@@ -69,7 +69,8 @@ pub(crate) fn write(profile: &Profile, mut out: impl Write) -> io::Result<()> {
     })
 }
 
-/// A frame's name without the characters that end a frame or a line, which folded text cannot escape.
+/// A frame's name without the characters that end a frame or a line, which folded text cannot
+/// escape.
 pub(crate) fn without_separators(name: &str) -> String {
     name.replace(';', ":").replace(['\n', '\r'], " ")
 }

@@ -1,5 +1,5 @@
-//! The overview's account of the processes that were killed: how, how they had grown, and which code
-//! made them grow.
+//! The overview's account of the processes that were killed: how, how they had grown, and which
+//! code made them grow.
 
 use std::cmp::Reverse;
 

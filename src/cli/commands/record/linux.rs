@@ -8,7 +8,8 @@ use super::{CallGraph, RecordArgs, RecordedRun, SamplerChoice};
 use crate::cli::commands::reports::convert::{ConvertFormat, convert};
 use crate::cli::console::{BarState, Console, with_bar};
 use crate::cli::output::{OutputFlags, OutputKind};
-use crate::diagnostics::{Error, RecordNotice, Result};
+use crate::cli::replacement::Replacement;
+use crate::diagnostics::{Error, ErrorKind, RecordNotice, Result};
 use crate::input::formats::perf::is_being_recorded;
 use crate::model::Threshold;
 use crate::profile::query::Query;
@@ -159,7 +160,7 @@ impl RecordArgs {
             None => elapsed.map_err(|error| {
                 let path = path.to_owned();
                 console.warn(
-                    path.exists()
+                    (error.kind() == ErrorKind::Output && path.exists())
                         .then(|| RecordNotice::PartlyWritten { path: path.clone() }.into()),
                 );
                 error.writing_to(&path)
@@ -170,6 +171,14 @@ impl RecordArgs {
             status,
             elapsed: saved?,
         })
+    }
+
+    /// Says which file can be read while the recording goes on.
+    fn where_to_read(&self, draft: &Replacement) -> Option<RecordNotice> {
+        let path = draft.draft_path();
+        let here = std::env::current_dir().unwrap_or_default();
+        let path = path.strip_prefix(here).unwrap_or(path).to_owned();
+        (!self.is_quiet).then_some(RecordNotice::ReadableMeanwhile { path })
     }
 
     fn under_gdb(

@@ -395,14 +395,6 @@ impl RecordArgs {
         Replacement::visible(path)
     }
 
-    /// Says which file can be read while the recording goes on.
-    fn where_to_read(&self, draft: &Replacement) -> Option<RecordNotice> {
-        let path = draft.draft_path();
-        let here = std::env::current_dir().unwrap_or_default();
-        let path = path.strip_prefix(here).unwrap_or(path).to_owned();
-        (!self.is_quiet).then_some(RecordNotice::ReadableMeanwhile { path })
-    }
-
     /// Completes `draft`. If the disk took only a part of it, that part is kept, but never in the
     /// place of another file.
     fn save<T>(

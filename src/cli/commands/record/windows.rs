@@ -32,9 +32,6 @@ impl RecordArgs {
         let draft = self.draft(console, path)?;
         let target = Target::new(&subject)?;
         let host = host(console);
-        if let Some(notice) = self.where_to_read(&draft) {
-            self.print_notice(console, notice.into());
-        }
         let recorded = windows::record(&target, &settings, host, draft.file(), &mut |note| {
             self.print_notice(console, note)
         });

@@ -68,8 +68,8 @@ pub fn add_deadlocks(catalog: &mut Catalog, machine: &mut MachineState) -> Optio
     Some(())
 }
 
-/// The stored gaps, with the latest that the recorder knew of if the file `is_incomplete`. `None` if
-/// they are damaged.
+/// The stored gaps, with the latest that the recorder knew of if the file `is_incomplete`. `None`
+/// if they are damaged.
 pub fn gaps(catalog: &Catalog, is_incomplete: bool) -> Option<Vec<Gap>> {
     let of_kind = |kind| match catalog.host.attached(0, kind) {
         Some(json) => serde_json::from_slice::<Vec<Gap>>(json).ok(),

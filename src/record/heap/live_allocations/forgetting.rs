@@ -1,4 +1,5 @@
-//! Forgets the sites and the stacks that nothing refers to, so that a recording can go on for weeks.
+//! Forgets the sites and the stacks that nothing refers to, so that a recording can go on for
+//! weeks.
 
 use std::cmp::Reverse;
 

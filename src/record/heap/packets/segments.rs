@@ -105,7 +105,8 @@ impl SegmentTables {
         })
     }
 
-    /// Adds a site of the thread `tid`. One that the open segment has defined has its `number` there.
+    /// Adds a site of the thread `tid`. One that the open segment has defined has its `number`
+    /// there.
     pub fn add_site(&mut self, site: PacketSite, tid: u32, number: Option<u32>) -> u32 {
         let segment = self.segment;
         self.sites.add(KeptSite {

@@ -283,7 +283,8 @@ pub mod kind {
     /// The executable may have an allocator linked in. None of its code has run yet, and it waits
     /// for an [answer](super::HeapRing::answer).
     pub const READY_FOR_HOOKS: u8 = 19;
-    /// No process sends this. The recorder marks with it an entry that it has read ahead of its turn.
+    /// No process sends this. The recorder marks with it an entry that it has read ahead of its
+    /// turn.
     pub const TAKEN: u8 = 20;
 }
 

@@ -1,6 +1,7 @@
 //! Writes a profile as Parquet tables, for SQL. An event refers to its stack by `stack_id`. The
-//! stacks table has a row for each frame of each stack, which refers to it by `frame_id`. The folded
-//! table has each stack as one text, since no two engines join strings in order with the same SQL.
+//! stacks table has a row for each frame of each stack, which refers to it by `frame_id`. The
+//! folded table has each stack as one text, since no two engines join strings in order with the
+//! same SQL.
 //!
 //! docs/fleets.md describes the layout, which stored exports and users' queries depend on.
 
@@ -63,7 +64,8 @@ pub fn write(
     write_events(events_file, &metadata, profile, ids, inputs).map_err(failed)
 }
 
-/// The stacks of the rows, sorted by id. Those that differ only in what ids leave out are neighbours.
+/// The stacks of the rows, sorted by id. Those that differ only in what ids leave out are
+/// neighbours.
 fn used_stacks(
     profile: &Profile,
     ids: &ContentIds<'_>,

@@ -76,7 +76,8 @@ impl HeapCallDecoder {
         let allocator = catalog.strings.intern(function);
         let site = AllocationSite {
             stack,
-            // A thread that is no longer known has a site already, or else its blocks are in a pool.
+            // A thread that is no longer known has a site already, or else its blocks are in a
+            // pool.
             thread: owner
                 .and_then(|tid| machine.known_thread(catalog, self.pid, tid))
                 .unwrap_or(self.thread),

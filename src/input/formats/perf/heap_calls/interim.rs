@@ -11,8 +11,8 @@ use crate::model::{Catalog, HeapCall, InterimScan, SiteId, duration, limits};
 
 #[derive(Default)]
 pub struct InterimScans {
-    /// The one whose steps are being read. It counts only once it is complete, since a recorder that
-    /// is short of memory may be killed in the middle of it.
+    /// The one whose steps are being read. It counts only once it is complete, since a recorder
+    /// that is short of memory may be killed in the middle of it.
     pub open: Option<(InterimScan, ScanDecoder)>,
     /// By pid, those of the processes that have not ended, each with the memory that it takes.
     running: BTreeMap<u32, (InterimScan, usize)>,
@@ -61,7 +61,8 @@ impl InterimScans {
         )?)
     }
 
-    /// Notes the free of some blocks in the snapshot of `pid`. Returns whether it had any of `site`.
+    /// Notes the free of some blocks in the snapshot of `pid`. Returns whether it had any of
+    /// `site`.
     fn free(&mut self, pid: u32, site: SiteId, blocks: u64) -> bool {
         let own = self.running.get_mut(&pid);
         own.is_some_and(|(scan, _)| take(scan, site, blocks))

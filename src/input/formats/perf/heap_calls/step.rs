@@ -55,7 +55,8 @@ pub const LAST_LIFETIME: u64 = LIFETIME + 7;
 pub mod interim {
     /// Its snapshot begins, and has this time. The steps of a walk and of a scan are then its own.
     pub const BEGIN: u64 = 0;
-    /// The snapshot is complete, and replaces the last. A number says whether the process has ended.
+    /// The snapshot is complete, and replaces the last. A number says whether the process has
+    /// ended.
     pub const END: u64 = 1;
     /// It frees a block of this site that the snapshot has.
     pub const FREE: u64 = 2;

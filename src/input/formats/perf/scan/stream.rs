@@ -43,7 +43,8 @@ pub struct RecordStream<'a> {
     unpacker: RecordDecompressor,
     /// Whether its file can be read again at any offset.
     pub is_rereadable: bool,
-    /// Whether its recorder has not finished it, so that to end inside a record is no further damage.
+    /// Whether its recorder has not finished it, so that to end inside a record is no further
+    /// damage.
     pub is_unfinished: bool,
     pub has_ended: bool,
     /// Why the stream ended early, if it did.

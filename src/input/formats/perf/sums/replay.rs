@@ -16,7 +16,8 @@ use crate::model::{
 
 /// Sums are spread finely enough for a timeline of the whole past with this many columns.
 const COLUMNS: u64 = 256;
-/// The most events for the waits of a step that must lie side by side, as those of merged threads do.
+/// The most events for the waits of a step that must lie side by side, as those of merged threads
+/// do.
 const MAX_LANES: u64 = 1 << 12;
 
 /// The kinds of event that the heap's sums are sent as.
