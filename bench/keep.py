@@ -128,7 +128,10 @@ def billion(allocations: int) -> list[str]:
     truth = (allocations, int(subprocess.check_output(["./truth"])), 1024)
     if found != truth:
         raise SystemExit(f"the totals are {found}, and not {truth}")
-    lines = [f"\nThe totals are exact: {found[0]:,} allocations of {found[1]:,} bytes.\n", "| Slice | Time |\n|---|---|"]
+    lines = [
+        f"\nThe totals are exact: {found[0]:,} allocations of {found[1]:,} bytes.\n",
+        "| Slice | Time |\n|---|---|",
+    ]
     for command in SLICES:
         times = []
         for _ in range(5):

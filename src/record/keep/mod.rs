@@ -52,7 +52,7 @@ pub struct SizeLimit {
 impl SizeLimit {
     /// The [work](Load::work) of the records that may stay whole.
     fn work(&self) -> u64 {
-        (self.bytes / 6).max(12 << 20)
+        (self.bytes / 8).max(8 << 20)
     }
 }
 

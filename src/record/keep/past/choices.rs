@@ -12,11 +12,20 @@ use crate::model::{Map, SiteId};
 /// Pooling fewer sites than this would save nothing, since a pool has several parts.
 const MIN_POOLED_SITES: usize = 4;
 
-/// The first of `candidates` that have half of their entries, or none if all have no more than
-/// `least` of them.
-pub fn first_half<T>(candidates: Vec<(T, Score)>, least: u64) -> Vec<T> {
+/// How much of some kind of detail to merge.
+#[derive(Clone, Copy)]
+pub struct Reduction {
+    /// A kind that has no more entries than this is left alone.
+    pub least: u64,
+    /// The share of the past's entries for which there is room.
+    pub room: f64,
+}
+
+/// The first of `candidates`: those with half of their entries, or more if room is short.
+pub fn first_part<T>(candidates: Vec<(T, Score)>, Reduction { least, room }: Reduction) -> Vec<T> {
     let all: u64 = candidates.iter().map(|(_, score)| score.entries).sum();
-    let mut left = if all > least { all.div_ceil(2) } else { 0 };
+    let kept = (all as f64 * (room / 2.0).min(0.5)) as u64;
+    let mut left = if all > least { all - kept } else { 0 };
     let chosen = candidates.into_iter().take_while(|(_, score)| {
         let is_wanted = left > 0;
         left = left.saturating_sub(score.entries);
@@ -25,19 +34,19 @@ pub fn first_half<T>(candidates: Vec<(T, Score)>, least: u64) -> Vec<T> {
     chosen.map(|(one, _)| one).collect()
 }
 
-fn smaller_half<T: Ord>(mut candidates: Vec<(T, Score)>, least: u64) -> Vec<T> {
+fn smallest<T: Ord>(mut candidates: Vec<(T, Score)>, reduction: Reduction) -> Vec<T> {
     candidates.sort_unstable_by(|a, b| a.1.share.total_cmp(&b.1.share).then(a.0.cmp(&b.0)));
-    first_half(candidates, least)
+    first_part(candidates, reduction)
 }
 
 impl Past<'_> {
-    /// Merges some threads, sizes or causes, of the first of those that has over `least` entries.
+    /// Merges some threads, sizes or causes, of the first of those that has enough entries.
     /// Returns whether any has.
-    pub(super) fn merge_details(&mut self, scores: &Scores, least: u64) -> Result<bool> {
+    pub(super) fn merge_details(&mut self, scores: &Scores, reduction: Reduction) -> Result<bool> {
         let mut merger = Merger::default();
-        if self.choose_threads(scores, least, &mut merger) {
+        if self.choose_threads(scores, reduction, &mut merger) {
             self.sums.merges.threads = true;
-        } else if let sites = smaller_half(self.poolable_sites(scores), least)
+        } else if let sites = smallest(self.poolable_sites(scores), reduction)
             && !sites.is_empty()
         {
             merger.pooled.extend(sites);
@@ -46,9 +55,9 @@ impl Past<'_> {
                 .spans
                 .iter()
                 .filter(|(key, _)| key.cause != WaitCause::default());
-            let keys = smaller_half(
+            let keys = smallest(
                 with_causes.map(|(&key, &score)| (key, score)).collect(),
-                least,
+                reduction,
             );
             if keys.is_empty() {
                 return Ok(false);

@@ -171,6 +171,7 @@ impl Past<'_> {
                 .iter_mut()
                 .for_each(|(key, _)| merger.span_key(key));
             let blocks = std::mem::take(&mut step.blocks);
+            step.blocks.reserve(blocks.len());
             for (site, sum) in &blocks {
                 step.blocks.extend(
                     merger

@@ -7,8 +7,8 @@
 //! 2. The smallest threads merge by name, those that have ended first (`threads`).
 //! 3. The rarest sizes of a stack's blocks are pooled.
 //! 4. The shortest waits lose their locks and wakers.
-//! 5. The steps get wider again, down to [`MIN_RESOLUTION`].
-//! 6. The smallest stacks merge into their callers.
+//! 5. The steps get wider again, down to [`MIN_RESOLUTION`], if that keeps every stack.
+//! 6. The smallest stacks merge into their callers. This comes first if they alone do not fit.
 //!
 //! `scores` says what is small, `choices` picks what to merge, and `merge` applies that everywhere.
 //! `readings` thins the kernel's counters and the resident sizes.
@@ -24,6 +24,7 @@ mod steps;
 mod threads;
 mod tree;
 
+use choices::Reduction;
 pub use encode::compress;
 use scores::Scores;
 use tree::StackTree;
@@ -53,7 +54,7 @@ impl Budget {
     pub fn new(room: u64, bytes: u64) -> Self {
         Self {
             bytes: bytes.min(limits::MAX_SUMMED_BYTES as u64 / 2),
-            entries: (room / 256).clamp(300_000, limits::MAX_SUMMED_ENTRIES as u64 / 4),
+            entries: (room / 160).clamp(300_000, limits::MAX_SUMMED_ENTRIES as u64 / 4),
         }
     }
 }
@@ -148,17 +149,24 @@ impl<'a> Past<'a> {
             allowed = 0.8;
             let is_mostly_steps = scores.repeated_in_steps * 2 > scores.entries;
             let should_widen = |least| is_mostly_steps && *resolution > least;
-            let has_merged = !should_widen(FAIR_RESOLUTION)
-                && (self.merge_details(&scores, scores.entries / 8)?
-                    || !should_widen(MIN_RESOLUTION)
-                        && self.merge_stacks(&scores, allowed / fullness)?);
+            let room = allowed / fullness;
+            let reduction = |least| Reduction { least, room };
+            let has_merged = if scores.of_stacks as f64 > scores.entries as f64 * room.max(0.5) {
+                // The stacks alone do not fit, so to give up anything else first would be in vain.
+                self.merge_stacks(&scores, room)?
+            } else {
+                !should_widen(FAIR_RESOLUTION)
+                    && (self.merge_details(&scores, reduction(scores.entries / 8))?
+                        || (self.sums.merges.stacks || !should_widen(MIN_RESOLUTION))
+                            && self.merge_stacks(&scores, room)?)
+            };
             if has_merged {
                 continue;
             }
             if *resolution > MIN_RESOLUTION {
                 *resolution /= 2;
                 self.widen_steps(now, *resolution, budget.entries);
-            } else if !self.merge_details(&scores, 0)? {
+            } else if !self.merge_details(&scores, reduction(0))? {
                 return Ok(records.filter(|_| fullness <= 1.0));
             }
         }

@@ -13,6 +13,9 @@ use crate::record::keep::fold::blocks::level_bytes;
 /// How many steps the live heap counts as.
 const WEIGHT_OF_LIVE: f64 = 16.0;
 
+/// So many nodes of the tree of stacks take about the memory and the time of one sum.
+const NODES_PER_ENTRY: usize = 4;
+
 #[derive(Clone, Copy, Default)]
 pub struct Score {
     pub share: f64,
@@ -26,6 +29,8 @@ pub struct Scores {
     pub entries: u64,
     /// Those of them whose key is in another step too.
     pub repeated_in_steps: u64,
+    /// Those of them that are the nodes and the frames of stacks.
+    pub of_stacks: u64,
     pub stacks: Map<StackId, f64>,
     pub threads: Map<ThreadId, Score>,
     pub sites: Map<SiteId, Score>,
@@ -142,7 +147,8 @@ impl Scores {
         for stack in past.catalog.holder_stacks() {
             scores.stacks.entry(*stack).or_default();
         }
-        let tables = scores.add_nodes(past);
+        let tables = scores.add_nodes(past) / NODES_PER_ENTRY;
+        scores.of_stacks = tables as u64;
         let of_readings = past
             .counters
             .iter()

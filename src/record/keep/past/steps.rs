@@ -11,7 +11,9 @@ use crate::record::keep::fold::spans::SpanFolder;
 
 /// Sorts `entries`, and adds up those that have one key, in their order.
 pub fn combine<K: Ord + Copy, V>(entries: &mut Vec<(K, V)>, add: impl Fn(&V, &V) -> V) {
-    entries.sort_by_cached_key(|&(key, _)| key);
+    if !entries.is_sorted_by_key(|&(key, _)| key) {
+        entries.sort_by_cached_key(|&(key, _)| key);
+    }
     entries.dedup_by(|(key, value), (kept_key, kept)| {
         (key == kept_key)
             .then(|| *kept = add(kept, value))

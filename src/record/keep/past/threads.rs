@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::Past;
-use super::choices::first_half;
+use super::choices::{Reduction, first_part};
 use super::merge::Merger;
 use super::readings::combine_threads;
 use super::scores::{Score, Scores};
@@ -85,12 +85,12 @@ impl Past<'_> {
         tasks
     }
 
-    /// Adds to `merger` the smaller half of the threads that can be merged, if those have over
-    /// `least` entries. Their counters and command lines are dealt with here.
+    /// Adds to `merger` the smallest of the threads that can be merged, if those have enough
+    /// entries. Their counters and command lines are dealt with here.
     pub(super) fn choose_threads(
         &mut self,
         scores: &Scores,
-        least: u64,
+        reduction: Reduction,
         merger: &mut Merger,
     ) -> bool {
         let tasks = self.tasks(scores);
@@ -114,13 +114,13 @@ impl Past<'_> {
         let candidates = tasks.iter().filter(|&(&task, _)| can_merge(task));
         let mut candidates = Vec::from_iter(candidates.map(|(&task, known)| (task, known.score)));
         candidates.sort_by(|a, b| a.1.share.total_cmp(&b.1.share));
-        candidates.truncate(candidates.len().saturating_sub(if least > 0 {
+        candidates.truncate(candidates.len().saturating_sub(if reduction.least > 0 {
             SPARED_THREADS
         } else {
             0
         }));
         candidates.sort_by_key(|&(task, _)| self.processes.has_thread(task));
-        let chosen = first_half(candidates, least);
+        let chosen = first_part(candidates, reduction);
 
         let destinations = Vec::from_iter(chosen.iter().map(|&task| {
             let pid = Some(task.pid).filter(|&pid| is_kept(pid));
