@@ -75,9 +75,9 @@ class Watch:
         return f"| {name} | {self.seconds:.0f} s | {sizes} | {memory} MiB | {lags} |"
 
 
-def report(command: str, name: str = FILE) -> Any:
-    arguments = ["trace", *command.split(), "--format", "json", name]
-    return json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout)
+def report(command: str) -> dict[str, Any]:
+    arguments = ["trace", *command.split(), "--format", "json", FILE]
+    return dict(json.loads(subprocess.run(arguments, capture_output=True, check=True).stdout))
 
 
 def size_of(name: str) -> int:

@@ -69,9 +69,7 @@ pub(crate) use event::{
 };
 pub(crate) use host::*;
 pub(crate) use resident::{PageAccount, PinningBlocks, ResidentPart, ResidentParts};
-#[cfg(feature = "cli")]
-pub(crate) use sink::StacksOnly;
-pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink};
+pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink, StacksOnly};
 pub(crate) use stacks::{
     Callers, Deduplication, FRAMES_PER_STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,
     StackWalker, Stacks,

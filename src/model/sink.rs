@@ -83,10 +83,8 @@ pub trait Sink {
 }
 
 /// A sink that makes the reader build every stack, and discards the events.
-#[cfg(feature = "cli")]
 pub struct StacksOnly;
 
-#[cfg(feature = "cli")]
 impl Sink for StacksOnly {
     fn needs(&self) -> Needs {
         Needs {

@@ -12,14 +12,6 @@ use crate::support::{fed, read, seeded, trace};
 const HEAP: &str = "tests/data/record/kept-heap-1.data.gz";
 const WAITS: &str = "tests/data/record/kept-waits-1.data.gz";
 
-fn unzipped(path: &str) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    flate2::read::GzDecoder::new(&read(path)[..])
-        .read_to_end(&mut bytes)
-        .unwrap();
-    bytes
-}
-
 fn word(bytes: &[u8], at: usize) -> usize {
     u64::from_le_bytes(*bytes[at..].first_chunk().unwrap()) as usize
 }
@@ -99,7 +91,7 @@ fn version_1_of_the_summed_past_is_read() {
 
 #[test]
 fn what_a_failing_machine_leaves_after_the_last_flush_is_passed_over() {
-    let file = unfinished(&unzipped(HEAP));
+    let file = unfinished(&read(HEAP));
     for rest in [&[][..], &[0; 4096], &[9, 0, 0, 0, 2, 0, 64, 0, 1]] {
         let run = fed(
             "flame -x --weight allocations -",
@@ -114,7 +106,7 @@ fn what_a_failing_machine_leaves_after_the_last_flush_is_passed_over() {
 
 #[test]
 fn a_past_that_is_damaged_or_newer_is_refused() {
-    let file = unzipped(HEAP);
+    let file = read(HEAP);
     let start = data_of(&file).start;
     assert_eq!(
         fed("flame -x --weight allocations -", with_past(&file, |_| {})).through(""),
@@ -150,7 +142,7 @@ fn no_number_in_the_past_causes_a_panic() {
     let outcome = seeded(60).run(
         &(select(commands.to_vec()), any::<Index>(), patches),
         |((path, command), place, patch)| {
-            let bytes = with_past(&unzipped(path), |past| {
+            let bytes = with_past(&read(path), |past| {
                 let at = place.index(past.len());
                 past.splice(at..=at, patch);
             });
