@@ -85,6 +85,9 @@ pub struct Catalog {
     /// The names of processes, by pid. It has only those that are not named after their main
     /// threads.
     pub process_names: super::Map<u32, StrId>,
+    /// By pid, the main thread under its last name, if the reader says. That need not be its last
+    /// entry in `threads`, since a process can go back to an earlier name.
+    pub last_main_threads: super::Map<u32, ThreadId>,
     /// Thread 0 is a thread like any other. In most inputs it is the idle task, or stands for an
     /// unknown thread.
     pub tid_zero_is_ordinary: bool,
@@ -153,6 +156,7 @@ impl Catalog {
             stacks: Stacks::default(),
             threads: Interner::default(),
             process_names: super::Map::default(),
+            last_main_threads: super::Map::default(),
             tid_zero_is_ordinary: false,
             sites: Interner::default(),
             scan: None,
@@ -280,7 +284,10 @@ impl Catalog {
     /// The last name of the process `pid`, if any event has its first thread.
     pub fn name_of_process(&self, pid: u32) -> Option<&str> {
         let is_main = |one: &&Thread| one.pid == Some(pid) && one.id == u64::from(pid);
-        let main = self.threads.iter().rfind(is_main)?;
+        let main = match self.last_main_threads.get(&pid) {
+            Some(&thread) => &self[thread],
+            None => self.threads.iter().rfind(is_main)?,
+        };
         Some(&self.strings[main.name]).filter(|name| !name.is_empty())
     }
 

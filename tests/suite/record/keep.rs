@@ -514,3 +514,20 @@ fn what_was_not_seen_and_the_binaries_are_stored_before_the_end() {
     live.close_input().ok();
     assert_eq!(super::not_seen(&scratch), ["heaps_unseen"]);
 }
+
+#[test]
+fn a_snapshot_names_a_process_that_went_back_to_an_earlier_name() {
+    let (scratch, wrappers) = (Scratch::new(), Scratch::new());
+    let program = scratch.compile("long_run");
+    wrappers.script("long_run", &format!("exec env {program} sizes 8000 -"));
+    let wrapper = wrappers.word("long_run");
+    let live = start_recording(
+        &scratch,
+        &format!("--heap {KEEP} --snapshot-at 10MiB -- {wrapper}"),
+    );
+    wait_for_stacks(&scratch, "-x", |stacks| {
+        stacks.err.contains("as of the snapshot of")
+    });
+    folded(&scratch, "-x").says("as of the snapshot of long_run (");
+    live.close_input().ok();
+}

@@ -360,13 +360,17 @@ impl MachineState {
                 let pid = words.u32()?;
                 let tid = words.u32()?;
                 let name = catalog.strings.intern(&c_string(words.0));
-                self.name(catalog, pid, tid, name);
+                let thread = self.name(catalog, pid, tid, name);
+                if pid == tid {
+                    catalog.last_main_threads.insert(pid, thread);
+                }
             }
             record::FORK => {
                 let pid = words.u32()?;
                 let parent_pid = words.u32()?;
                 let tid = words.u32()?;
                 let parent_tid = words.u32()?;
+                catalog.last_main_threads.remove(&tid);
                 match self.threads.get(&parent_tid) {
                     Some(&parent) => drop(self.name(catalog, pid, tid, catalog[parent].name)),
                     None => drop(self.threads.remove(&tid)),
