@@ -94,6 +94,10 @@ impl StackCounter {
         }
     }
 
+    pub fn detail(&self) -> RowDetail {
+        self.detail
+    }
+
     #[inline(always)]
     pub fn add(&mut self, row: StackRow) {
         if self.detail.times != TimeDetail::Summed {

@@ -2,7 +2,7 @@
 //! from memory.
 
 use super::selector::FilteredSink;
-use super::{Analysis, EventFilter, EventSelector};
+use super::{Analysis, EventFilter, EventSelector, RowDetail};
 use crate::diagnostics::Result;
 use crate::model::{Catalog, Conventions, Event, HeapCall, Needs, Sink, TimeRange};
 
@@ -24,6 +24,10 @@ impl Analysis for PreviewAnalysis {
             stacks: false,
             heap: false,
         }
+    }
+
+    fn sums_by(&self) -> Option<RowDetail> {
+        Some(RowDetail::default())
     }
 
     fn event(&mut self, _: &Catalog, _: &mut EventSelector<'_>, _: &Event<'_>) -> Result<()> {

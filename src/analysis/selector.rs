@@ -1,11 +1,11 @@
 //! Applies the user's filter to the events of one input, and defines what an analysis is.
 
-use super::{EventFilter, Span, TimeAccount};
+use super::{EventFilter, RowDetail, RowSplit, Span, TimeAccount};
 use crate::diagnostics::{Error, ReportNotice, Result};
 use crate::model::sums::round_to_steps;
 use crate::model::{
     Catalog, Event, EventKind, FieldValue, HeapCall, HeapLog, KindId, Meaning, Needs, Set, Sink,
-    ThreadId, TimeRange,
+    Summing, ThreadId, TimeRange,
 };
 
 /// A consumer of the events of one input. It is a [`Sink`] that is also given the selector.
@@ -21,6 +21,11 @@ pub trait Analysis {
     /// What it needs each event as it happened for, if anything. Its slice then leaves out the
     /// summed past of a recording.
     fn needs_whole_events(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// If it only adds up plain samples, whatever their order, the detail that it keeps of them.
+    fn sums_by(&self) -> Option<RowDetail> {
         None
     }
 
@@ -58,6 +63,21 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {
         self.selector.observe(catalog, event)?;
         self.analysis.event(catalog, self.selector, event)
+    }
+
+    fn summing(&self) -> Option<Summing> {
+        let detail = self.analysis.sums_by()?;
+        let filter = self.selector.filter;
+        Some(Summing {
+            threads: detail.threads || !filter.threads.is_empty() || !filter.processes.is_empty(),
+            cpus: detail.split == RowSplit::ByCpu || !filter.cpus.is_empty(),
+            slice: self.selector.range,
+        })
+    }
+
+    fn expect_sums(&mut self, catalog: &Catalog, time: u64) -> Result<()> {
+        self.selector.end = self.selector.end.max(time);
+        self.selector.reach(catalog, time)
     }
 
     fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {
@@ -187,13 +207,19 @@ impl<'f> EventSelector<'f> {
         let count = &mut self.counts[event.kind.index()];
         let is_in_past = event.count == 0 && event.time < catalog.summed_until();
         *count = count.saturating_add(event.count.max((!is_in_past).into()));
-        self.last = self.last.max(event.time);
         if let Meaning::CompleteSpan(..) = event.meaning {
             self.end = self.end.max(event.time.saturating_add(event.period));
             self.last = self.end;
         }
-        if self.first.is_none() && catalog.conventions.clock.is_running_at(event.time) {
-            self.start(catalog, event.time)
+        self.reach(catalog, event.time)
+    }
+
+    /// Notes the time of an event that is not side-band.
+    #[inline]
+    fn reach(&mut self, catalog: &Catalog, time: u64) -> Result<()> {
+        self.last = self.last.max(time);
+        if self.first.is_none() && catalog.conventions.clock.is_running_at(time) {
+            self.start(catalog, time)
         } else {
             Ok(())
         }

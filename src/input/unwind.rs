@@ -237,4 +237,12 @@ pub trait Unwind: Sync {
 
     /// Whether stacks that are deeper than their copies are to be completed from earlier ones.
     fn stitches(&self) -> bool;
+
+    /// Whether the view tells only functions apart, so that [`reduced_address`](Self::reduced_address)
+    /// may stand for an address.
+    fn reduces_addresses(&self) -> bool;
+
+    /// An address of `module` that gets the same name as `address`. Most addresses of a function
+    /// give the same one.
+    fn reduced_address(&self, catalog: &Catalog, module: ModuleId, address: u64) -> u64;
 }

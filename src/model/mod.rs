@@ -58,7 +58,8 @@ pub(crate) use beside::beside;
 pub(crate) use catalog::{AllocationSite, Catalog, SamplingRate, Thread};
 pub(crate) use code::{
     AddressSpace, Addressing, Code, Declaration, Frame, FramePointerUse, FunctionDetails,
-    FunctionIdentity, FunctionLine, Location, Mapping, Module, NamedFrame, Symbol, base_name,
+    FunctionIdentity, FunctionLine, Location, Mapping, Module, NamedFrame, SOUND_WALK_FRAMES,
+    Symbol, base_name,
 };
 pub(crate) use conventions::{ClockScope, Conventions, RecorderFamily, SnapshotSource, Stripping};
 pub(crate) use event::{
@@ -69,7 +70,7 @@ pub(crate) use event::{
 };
 pub(crate) use host::*;
 pub(crate) use resident::{PageAccount, PinningBlocks, ResidentPart, ResidentParts};
-pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink, StacksOnly};
+pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink, StacksOnly, Summing};
 pub(crate) use stacks::{
     Callers, Deduplication, FRAMES_PER_STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,
     StackWalker, Stacks,

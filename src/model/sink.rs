@@ -1,7 +1,9 @@
 //! The interface between readers and analyses: a reader pushes each event into a [`Sink`].
 
 use super::sums::Sums;
-use super::{AllocationLayer, Catalog, Event, KindId, Lifetime, Meaning, SiteId, StackId};
+use super::{
+    AllocationLayer, Catalog, Event, KindId, Lifetime, Meaning, SiteId, StackId, TimeRange,
+};
 use crate::diagnostics::Result;
 
 /// An allocation or a free of a block that is known only by its site, packed into four bytes. The
@@ -50,6 +52,16 @@ pub struct Needs {
     pub heap: bool,
 }
 
+/// What a [`Sink`] that only adds samples up tells apart, besides their stacks and their kinds.
+#[derive(Debug, Clone, Copy)]
+pub struct Summing {
+    pub threads: bool,
+    pub cpus: bool,
+    /// The samples outside this are only counted, and need no stacks. It is final once the sink has
+    /// been told of the first event.
+    pub slice: TimeRange,
+}
+
 /// Receives the events of one input, in time order.
 ///
 /// Readers push and sinks decide: a reader never knows which report is wanted, and a sink never
@@ -67,6 +79,18 @@ pub trait Sink {
 
     /// Takes one event. An error stops the reader.
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()>;
+
+    /// If this gives anything, a reader may add up the plain samples that are alike, and send each
+    /// sum as one event, after the other events. A sum has the time of its first sample.
+    fn summing(&self) -> Option<Summing> {
+        None
+    }
+
+    /// Says that a sample at `time` will come in a sum. The first and the last such sample are
+    /// among those announced, in their places among the other events.
+    fn expect_sums(&mut self, _catalog: &Catalog, _time: u64) -> Result<()> {
+        Ok(())
+    }
 
     /// Offers a batch of allocations and frees, and returns how many the sink took from the front.
     /// The rest come as events. A heap log has millions of calls, and batches are several times

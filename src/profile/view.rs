@@ -266,6 +266,7 @@ impl Retain {
             AnalysisRequest::Schedule(_) => false,
         };
         Self {
+            addresses: view.needs_debug_data() || view.frame_format.keeps_address(),
             pools_inputs: is_plain_sum && view.grouping == Grouping::None,
             ..Self::only(view)
         }

@@ -57,6 +57,7 @@ pub(crate) fn load_each<T: Send>(
 fn locator_for(inputs: &Inputs, retain: &Retain) -> Result<Locator> {
     Locator::new(SymbolOptions {
         reads_debug_data: retain.debug_data,
+        tells_only_functions: !retain.addresses,
         ..inputs.symbol_options.clone()
     })
 }

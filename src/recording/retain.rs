@@ -12,6 +12,8 @@ pub struct Retain {
     pub(crate) wanted: RetentionMode,
     /// Whether lines and inlined functions are looked up.
     pub(crate) debug_data: bool,
+    /// Whether the addresses within a function are kept apart.
+    pub(crate) addresses: bool,
     /// Whether events keep their fields, such as a tracepoint's arguments.
     pub(crate) fields: bool,
     /// Whether the inputs' weights may be added up while loading, as no view will tell them apart.
@@ -35,6 +37,7 @@ impl Retain {
         Self {
             wanted: RetentionMode::Events,
             debug_data: true,
+            addresses: true,
             fields: true,
             pools_inputs: false,
         }

@@ -62,6 +62,8 @@ pub(crate) struct SymbolOptions {
     /// Whether lines or inlined functions are wanted. If not, symbol tables are enough, and are
     /// much faster to read.
     pub reads_debug_data: bool,
+    /// Whether the addresses in a function need not be told apart, so that one can stand for all.
+    pub tells_only_functions: bool,
     /// Whether a stack that is deeper than its copy is completed from earlier samples.
     pub stitches: bool,
     /// If debuginfod servers may be asked, the progress bar for their downloads.

@@ -29,17 +29,22 @@ use crate::model::{AddressSpace, Addressing, Catalog, Module, ModuleId};
 use crate::symbols::Locator;
 use crate::symbols::cfi::UnwindRule;
 use crate::symbols::formats::jit_dump::JitDump;
+use crate::symbols::locate::binary::Binary;
 
-/// A module's tables, loaded on first use. `None` if its binary cannot be found.
-type LazyTables = OnceLock<Option<Arc<UnwindTables>>>;
+/// What is loaded for a module on first use. Each is `None` if its binary cannot be found.
+#[derive(Clone, Default)]
+struct ModuleSlot {
+    binary: OnceLock<Option<Arc<Binary>>>,
+    tables: OnceLock<Option<Arc<UnwindTables>>>,
+}
 
 /// Unwinds the stacks of one input.
 pub struct Unwinder<'a> {
     locator: &'a Locator,
     recording: Option<&'a Path>,
-    /// The tables of each module. Block `n` has `2^n` slots and never moves, so threads can add
+    /// A slot for each module. Block `n` has `2^n` slots and never moves, so threads can add
     /// modules while others hold references.
-    slots: [OnceLock<Box<[LazyTables]>>; 33],
+    slots: [OnceLock<Box<[ModuleSlot]>>; 33],
 }
 
 impl<'a> Unwinder<'a> {
@@ -51,15 +56,29 @@ impl<'a> Unwinder<'a> {
         }
     }
 
-    /// The tables of `module`. `None` if its binary cannot be found.
-    fn tables(&self, catalog: &Catalog, module: ModuleId) -> Option<&UnwindTables> {
+    fn slot(&self, module: ModuleId) -> &ModuleSlot {
         let position = module.index() + 1;
         let size = 1 << position.ilog2();
         let block = self.slots[position.ilog2() as usize]
-            .get_or_init(|| vec![LazyTables::new(); size].into());
-        block[position - size]
-            .get_or_init(|| self.load(catalog, module))
-            .as_deref()
+            .get_or_init(|| vec![ModuleSlot::default(); size].into());
+        &block[position - size]
+    }
+
+    fn binary(&self, catalog: &Catalog, module: ModuleId) -> Option<&Arc<Binary>> {
+        let find = || {
+            let locator = self.locator.for_host(&catalog.host);
+            let recording = locator.recording(self.recording);
+            locator
+                .find(&catalog[module], &catalog.host, recording)
+                .ok()
+        };
+        self.slot(module).binary.get_or_init(find).as_ref()
+    }
+
+    /// The tables of `module`. `None` if its binary cannot be found.
+    fn tables(&self, catalog: &Catalog, module: ModuleId) -> Option<&UnwindTables> {
+        let tables = &self.slot(module).tables;
+        tables.get_or_init(|| self.load(catalog, module)).as_deref()
     }
 
     fn load(&self, catalog: &Catalog, module: ModuleId) -> Option<Arc<UnwindTables>> {
@@ -69,11 +88,9 @@ impl<'a> Unwinder<'a> {
         ) {
             return Some(Arc::new(UnwindTables::frame_pointers()));
         }
-        let locator = self.locator.for_host(&catalog.host);
-        let binary = locator
-            .find(&catalog[module], &catalog.host, self.recording)
-            .ok()?;
-        Some(Arc::new(UnwindTables::of(binary, &locator.options)))
+        let binary = self.binary(catalog, module)?.clone();
+        let options = &self.locator.for_host(&catalog.host).options;
+        Some(Arc::new(UnwindTables::of(binary, options)))
     }
 }
 
@@ -127,5 +144,22 @@ impl Unwind for Unwinder<'_> {
 
     fn stitches(&self) -> bool {
         self.locator.options.stitches
+    }
+
+    fn reduces_addresses(&self) -> bool {
+        let options = &self.locator.options;
+        options.tells_only_functions && !options.no_names
+    }
+
+    fn reduced_address(&self, catalog: &Catalog, module: ModuleId, address: u64) -> u64 {
+        if catalog[module].addressing != Addressing::FileOffset {
+            return address;
+        }
+        // Without a binary, all addresses get the module's name.
+        let Some(binary) = self.binary(catalog, module) else {
+            return 0;
+        };
+        let options = &self.locator.for_host(&catalog.host).options;
+        (binary.first_offset_with_same_frames(address, options)).unwrap_or(address)
     }
 }

@@ -9,7 +9,8 @@ use crate::analysis::waits::idle::IdleAttributor;
 use crate::analysis::waits::nesting::Nesting;
 use crate::analysis::waits::wait_counter::{ThreadPhase, WaitCounter, WaitKey};
 use crate::analysis::{
-    Analysis, EventSelector, RowDetail, SelectedSpans, Span, StackRow, WaitDetail, WeightedRows,
+    Analysis, EventSelector, RowDetail, SelectedSpans, Span, StackRow, TimeDetail, WaitDetail,
+    WeightedRows,
 };
 use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result};
 use crate::model::{
@@ -63,6 +64,24 @@ impl Analysis for EventAggregator {
     fn needs_whole_events(&self) -> Option<&'static str> {
         let by_label = self.labels.as_ref().map(|_| "grouping by a field");
         by_label.or((self.counted == EventWeight::Latency).then_some("the weight latency"))
+    }
+
+    fn sums_by(&self) -> Option<RowDetail> {
+        let is_plain_sum = match self.counted {
+            EventWeight::Samples
+            | EventWeight::Period
+            | EventWeight::Touched
+            | EventWeight::Column => true,
+            EventWeight::Duration
+            | EventWeight::Wait
+            | EventWeight::OffCpu
+            | EventWeight::Wall
+            | EventWeight::Lock
+            | EventWeight::Idle
+            | EventWeight::Latency => false,
+        };
+        let detail = self.counter.detail();
+        (is_plain_sum && detail.times == TimeDetail::Summed).then_some(detail)
     }
 
     #[inline(always)]

@@ -81,6 +81,9 @@ pub struct FunctionLine {
     pub frame_pointer_use: FramePointerUse,
 }
 
+/// A walk by frame pointer counts as sound once it has found this many frames in mapped user code.
+pub const SOUND_WALK_FRAMES: usize = 3;
+
 /// What the unwind tables say about the frame pointer at an address. It shows whether a walk by
 /// frame pointer from there can be trusted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]

@@ -151,6 +151,18 @@ impl Fingerprints {
         })
     }
 
+    /// The fingerprints in the order of their numbers, which [`number`](Self::number) must have
+    /// given.
+    pub fn by_number(&self) -> Vec<Fingerprint> {
+        // Free slots all go to the first place, which saves a branch that cannot be predicted.
+        let mut all = vec![Fingerprint::default(); self.len() + 1];
+        for &(fingerprint, number) in &self.slots {
+            all[number as usize] = fingerprint;
+        }
+        all.remove(0);
+        all
+    }
+
     /// Doubles the table in place, since touching fresh memory costs more than moving the entries.
     #[cold]
     fn grow(&mut self) {

@@ -5,7 +5,9 @@ use serde::Serialize;
 
 use crate::analysis::StackRow;
 use crate::diagnostics::{SymbolNotice, Warning, WhyUnnamed};
-use crate::model::{Code, FramePointerUse, Interner, Location, LocationId, Map, ModuleId, limits};
+use crate::model::{
+    Code, FramePointerUse, Interner, Location, LocationId, Map, ModuleId, SOUND_WALK_FRAMES, limits,
+};
 use crate::recording::{RecordedInput, Recording};
 use crate::symbols::cfi::GO_OUTERMOST_FUNCTIONS;
 
@@ -162,7 +164,7 @@ impl RecentSteps {
     #[inline]
     pub fn is_short(self) -> bool {
         let step = |index: u8| self.0 >> (2 * index) & 3;
-        let first_odd = (0..3)
+        let first_odd = (0..SOUND_WALK_FRAMES as u8)
             .map(step)
             .find(|&step| step != WalkStep::Mapped as u8);
         self.0 != 0 && first_odd.is_some_and(|step| step != WalkStep::ThreadStart as u8)
@@ -211,11 +213,11 @@ impl FramePointerCheck {
     pub fn extend_inwards(&self, outer: RecentSteps, locations: &[LocationId]) -> RecentSteps {
         let mut steps = 0;
         let mut bits = 0;
-        for location in self.walked(locations).take(3) {
+        for location in self.walked(locations).take(SOUND_WALK_FRAMES) {
             steps |= (self.steps[location.index()] as u8) << bits;
             bits += 2;
         }
-        RecentSteps((steps | outer.0 << bits) & 0b11_11_11)
+        RecentSteps((steps | outer.0 << bits) & ((1 << (2 * SOUND_WALK_FRAMES)) - 1))
     }
 
     /// Whether the walk that gave `stack` looks broken. See [`RecentSteps::is_short`].

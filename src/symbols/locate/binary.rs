@@ -7,6 +7,7 @@ use object::{BinaryFormat, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::search;
 use super::search::DebugFile;
+use crate::model::Addressing;
 use crate::model::limits;
 use crate::symbols::formats::dwarf::{DebugData, DwarfIndex};
 use crate::symbols::formats::go::{GoFunction, GoTable};
@@ -213,6 +214,26 @@ impl Binary {
             Some((name, range)) if !table.is_ambiguous(name) => range,
             _ => alone,
         }
+    }
+
+    /// The file offset of the start of the function at `offset`, if a lookup is sure to give the
+    /// same frames at both.
+    pub fn first_offset_with_same_frames(
+        &self,
+        offset: u64,
+        options: &SymbolOptions,
+    ) -> Option<u64> {
+        let linked = |offset| self.file.linked(offset, Addressing::FileOffset);
+        let address = linked(offset)?;
+        let start = match self.go_function(address) {
+            Some(function) => function.addresses.start,
+            None => self.table(options).find(address)?.1,
+        };
+        let first = offset.checked_sub(address.checked_sub(start)?)?;
+        let is_same = self
+            .range_with_same_frames(start, options)
+            .contains(&address);
+        (is_same && linked(first) == Some(start)).then_some(first)
     }
 
     /// The start of the function that contains `address`, according to the unwind tables.

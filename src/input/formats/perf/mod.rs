@@ -1,6 +1,7 @@
 //! Reads perf.data: as a file, as a pipe, and as the folder that `perf record --threads` writes.
 //!
-//! Records pass through a pipeline of two threads:
+//! A view that only adds samples up has them read by [`ranges`], on any number of threads. Any other
+//! needs them in time order, and they pass through a pipeline of two threads:
 //!
 //! ```text
 //! scanning thread   scan::stream      cuts the data into whole records, and decompresses them
@@ -35,6 +36,7 @@ mod kinds;
 mod layout;
 mod machine;
 mod order;
+mod ranges;
 mod scan;
 mod stacks;
 pub(crate) mod sums;
@@ -53,6 +55,7 @@ pub(crate) use layout::words::LittleEndianCursor;
 #[cfg(all(feature = "cli", target_os = "linux"))]
 pub(crate) use layout::{header::is_being_recorded, header::records, words::PerfRecord};
 use order::RecordSorter;
+use ranges::Skim;
 use scan::ChunkChannels;
 use scan::stream::RecordStream;
 
@@ -126,6 +129,20 @@ fn read(
             (PerfHeader::read(&file, progress)?, Some(file))
         }
     };
+    if let Some(file) = file.as_deref()
+        && sink.summing().is_some()
+        && !unwinder.stitches()
+        && let Some(skim) = skim(file, &header, pinned_length)
+    {
+        let damage = header.damage.clone();
+        let mut builder = EventBuilder::new(catalog, sink, unwinder, header, Some(file));
+        ranges::read(skim, file, &mut builder, progress)?;
+        builder.finish()?;
+        damage
+            .into_iter()
+            .for_each(|damage| catalog.mark_truncated(damage));
+        return Ok(());
+    }
     let mut sources = Vec::from_iter(
         file.iter()
             .map(|file| file_part(file, header.data_offset, pinned_length, progress)),
@@ -154,6 +171,15 @@ fn read(
     );
     read_streams(streams, header, file.as_deref(), (catalog, unwinder, sink))?;
     Ok(())
+}
+
+/// Skims a file that holds all its records, if they can be read by ranges.
+fn skim(file: &std::fs::File, header: &PerfHeader, pinned_length: Option<u64>) -> Option<Skim> {
+    let size = header.data_size.filter(|_| !header.is_folder)?;
+    let length = pinned_length.or_else(|| Some(file.metadata().ok()?.len()))?;
+    let end = header.data_offset.checked_add(size)?;
+    let data = (end <= length).then_some(header.data_offset..end)?;
+    Skim::new(file, data, &header.attrs, ranges::range_bytes(size))
 }
 
 /// Reads `records` as if they were the data of `file`, which `trace record` is writing. Returns

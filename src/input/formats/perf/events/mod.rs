@@ -1,8 +1,11 @@
 //! Turns perf's records, once they are in time order, into events.
 
 mod edges;
+mod summed;
 
 use std::fs::File;
+
+pub use summed::{SampleSum, SummingContext};
 
 use super::chunk::{NewChains, RecordSummary, SUMMARY_ONLY};
 use super::findings;
@@ -391,7 +394,7 @@ impl<'a> EventBuilder<'a> {
                 .or(sample.ip);
         }
         // `perf record --off-cpu` writes its sums last, with placeholders for their times.
-        self.latest = if sample_id.time < u64::MAX << 32 {
+        self.latest = if sample_id.has_real_time() {
             sample_id.time
         } else {
             self.latest

@@ -44,6 +44,8 @@ pub struct EventAttr {
     /// Whether records other than samples end in a [`SampleId`].
     has_sample_ids: bool,
     sample_type: u64,
+    /// How many words a sample has between its time and its CPU.
+    words_after_time: u64,
     read_format: u64,
     branch_type: u64,
     /// Which user registers a sample has, with a bit for each as in `asm/perf_regs.h`.
@@ -72,6 +74,24 @@ impl Default for SampleId {
             cpu: NO_CPU,
         }
     }
+}
+
+impl SampleId {
+    /// `perf record --off-cpu` writes its sums with huge placeholders for times.
+    #[inline(always)]
+    pub fn has_real_time(self) -> bool {
+        self.time < u64::MAX << 32
+    }
+}
+
+/// The start of a `PERF_RECORD_SAMPLE`.
+#[derive(Clone, Copy)]
+pub struct SampleHead<'a> {
+    pub sample_id: SampleId,
+    ip: Option<u64>,
+    pub period: u64,
+    /// The bytes after the period.
+    rest: &'a [u8],
 }
 
 /// A parsed `PERF_RECORD_SAMPLE`. The fields that its event does not record are empty.
@@ -148,6 +168,9 @@ impl EventAttr {
             is_monotonic: flag(25) && number(92, 4) == 1,
             has_sample_ids: flag(18),
             sample_type: number(24, 8),
+            words_after_time: (number(24, 8) & (ADDR | ID | STREAM_ID))
+                .count_ones()
+                .into(),
             read_format: number(32, 8),
             branch_type: number(72, 8),
             register_mask: number(80, 8),
@@ -217,6 +240,19 @@ impl EventAttr {
         self.has(READ)
     }
 
+    /// Whether its samples have a thread, a time and no payload or counters, so that each means the
+    /// same whatever came before it.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.sample_type & (TID | TIME | RAW | READ) == TID | TIME && !self.is_bpf_output()
+    }
+
+    /// The time of a record of this event, if it has a real one.
+    #[inline(always)]
+    pub fn real_time(&self, sample_id: SampleId) -> Option<u64> {
+        (self.has_times() && sample_id.has_real_time()).then_some(sample_id.time)
+    }
+
     /// The name of an event whose recording does not give one.
     pub fn standard_name(&self) -> String {
         const HARDWARE: [&str; 7] = [
@@ -246,23 +282,48 @@ impl EventAttr {
         )
     }
 
-    /// Parses the body of a sample, up to its stack copy. The fields after that are of no use here.
-    /// Returns `None` if the body is too short.
+    /// Parses the fields of a sample up to its period, which are all of a fixed size. Returns `None`
+    /// if the body is too short.
     #[inline(always)]
-    pub fn sample<'a>(&self, body: &'a [u8]) -> Option<PerfSample<'a>> {
+    pub fn sample_head<'a>(&self, body: &'a [u8]) -> Option<SampleHead<'a>> {
         let mut words = LittleEndianCursor(body);
-        let mut sample = PerfSample::default();
-        words.items(self.count(IDENTIFIER) as u64, 8)?;
-        if self.has(IP) {
-            sample.ip = Some(words.u64()?);
-        }
-        sample.sample_id = self.read_sample_id(&mut words, ADDR | ID | STREAM_ID)?;
-        sample.period = if self.has(PERIOD) {
+        words.items(self.has(IDENTIFIER).into(), 8)?;
+        let ip = match self.has(IP) {
+            true => Some(words.u64()?),
+            false => None,
+        };
+        let sample_id = self.read_sample_id(&mut words, self.words_after_time)?;
+        let period = if self.has(PERIOD) {
             words.u64()?
         } else if self.is_frequency {
             1
         } else {
             self.rate.max(1)
+        };
+        Some(SampleHead {
+            sample_id,
+            ip,
+            period,
+            rest: words.0,
+        })
+    }
+
+    /// Parses the body of a sample, up to its stack copy. The fields after that are of no use here.
+    /// Returns `None` if the body is too short.
+    #[inline(always)]
+    pub fn sample<'a>(&self, body: &'a [u8]) -> Option<PerfSample<'a>> {
+        self.rest_of_sample(self.sample_head(body)?)
+    }
+
+    /// Goes on from `head` as [`sample`](Self::sample) does.
+    #[inline(always)]
+    pub fn rest_of_sample<'a>(&self, head: SampleHead<'a>) -> Option<PerfSample<'a>> {
+        let mut words = LittleEndianCursor(head.rest);
+        let mut sample = PerfSample {
+            sample_id: head.sample_id,
+            ip: head.ip,
+            period: head.period,
+            ..PerfSample::default()
         };
         if self.has(READ) {
             self.read_counters(&mut words, &mut sample)?;
@@ -307,9 +368,9 @@ impl EventAttr {
         Some(sample)
     }
 
-    /// Reads the ids, the time and the CPU. `between` has the bits of the fields that may lie
-    /// between the time and the CPU, which differ between samples and other records.
-    #[inline]
+    /// Reads the ids, the time and the CPU. `between` is the number of words between the time and
+    /// the CPU, which differs between samples and other records.
+    #[inline(always)]
     fn read_sample_id(&self, words: &mut LittleEndianCursor<'_>, between: u64) -> Option<SampleId> {
         let mut sample_id = SampleId::default();
         if self.has(TID) {
@@ -319,7 +380,7 @@ impl EventAttr {
         if self.has(TIME) {
             sample_id.time = words.u64()?;
         }
-        words.items(self.count(between) as u64, 8)?;
+        words.items(between, 8)?;
         if self.has(CPU) {
             sample_id.cpu = words.u64()? as u32;
         }
@@ -356,7 +417,7 @@ impl EventAttr {
                     .checked_sub(size)
                     .filter(|_| self.has_sample_ids)?..],
             ),
-            ID | STREAM_ID,
+            self.count(ID | STREAM_ID) as u64,
         )
     }
 }

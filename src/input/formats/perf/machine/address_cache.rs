@@ -1,9 +1,12 @@
-//! A direct-mapped cache from addresses to numbers, which is faster than a hash table.
+//! A cache from addresses to numbers, which is faster than a hash table.
 
 use crate::model::prefetch;
 
 /// The cache has two to the power of this many slots.
 const BITS: u32 = 16;
+/// An address can be in any of this many slots, which share a cache line. The one that was used
+/// last is in its own slot, so that a lookup usually tests only that.
+const WAYS: usize = 4;
 
 /// Remembers a number for each recent address. An address has an *owner*, such as the version of an
 /// address space, and equal addresses of two owners are different keys.
@@ -33,17 +36,43 @@ impl AddressCache {
     /// The number of `address`. If it is not cached, `find` gives it.
     #[inline(always)]
     pub fn number(&mut self, owner: u32, address: u64, find: impl FnOnce() -> u32) -> u32 {
-        let slot = &mut self.0[slot(owner, address)];
-        let tag = u64::from(owner) << 32;
-        let number = (slot[1] ^ tag).wrapping_sub(1);
-        if slot[0] != address || number >= u32::MAX.into() {
-            std::hint::cold_path();
-            let number = find();
-            *slot = [address, tag | u64::from(number + 1)];
-            return number;
+        let at = slot(owner, address);
+        match number_in(self.0[at], owner, address) {
+            Some(number) => number,
+            None => {
+                std::hint::cold_path();
+                self.bring_to(at, owner, address).unwrap_or_else(|| {
+                    let number = find();
+                    self.0[at] = [address, u64::from(owner) << 32 | u64::from(number + 1)];
+                    number
+                })
+            }
         }
-        number as u32
     }
+
+    /// Moves `address` from a neighbouring slot to its own, `at`, and returns its number. If it is
+    /// in none, this saves what `at` holds, in an empty neighbour if there is one.
+    #[inline(never)]
+    fn bring_to(&mut self, at: usize, owner: u32, address: u64) -> Option<u32> {
+        let mut neighbours = (1..WAYS).map(|way| at ^ way);
+        for other in neighbours.clone() {
+            if let Some(number) = number_in(self.0[other], owner, address) {
+                self.0.swap(at, other);
+                return Some(number);
+            }
+        }
+        if self.0[at][1] != 0 {
+            let empty = neighbours.find(|&other| self.0[other][1] == 0);
+            self.0[empty.unwrap_or(at ^ (1 + address as usize % (WAYS - 1)))] = self.0[at];
+        }
+        None
+    }
+}
+
+#[inline(always)]
+fn number_in(slot: [u64; 2], owner: u32, address: u64) -> Option<u32> {
+    let number = (slot[1] ^ u64::from(owner) << 32).wrapping_sub(1);
+    (slot[0] == address && number < u32::MAX.into()).then_some(number as u32)
 }
 
 #[cfg(test)]

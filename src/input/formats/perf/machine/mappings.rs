@@ -100,6 +100,16 @@ pub fn read(
     })
 }
 
+/// Whether `record` maps a jitdump file.
+pub fn maps_jit_dump(record: &PerfRecord<'_>) -> bool {
+    let path_at = match record.kind {
+        record::MMAP => 32,
+        record::MMAP2 => 64,
+        _ => return false,
+    };
+    (record.body.get(path_at..)).is_some_and(|path| is_jit_dump(&c_string(path)))
+}
+
 /// Whether `path` is one of the kernel's names for memory that no file backs.
 fn is_anonymous(path: &str) -> bool {
     [

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use address_cache::AddressCache;
 use jit::{JitClock, JitSchedule};
 use mappings::NewMapping;
+pub use mappings::maps_jit_dump;
 
 use super::layout::header::PerfHeader;
 use super::layout::record;
@@ -155,6 +156,12 @@ impl MachineState {
         })
     }
 
+    /// The spaces that the addresses of a sample of `pid` may be in, indexed by `ChainContext`.
+    #[inline]
+    pub fn spaces(&self, pid: u32) -> [&VersionedSpace; 3] {
+        [&self.kernel, self.space(Some(pid)), &self.empty_space]
+    }
+
     /// The frame at `address`. `cache` remembers the answers.
     #[inline]
     pub fn frame(
@@ -193,16 +200,20 @@ impl MachineState {
             .generated
             .as_ref()
             .filter(|generated| generated.find(address).is_some());
-        let frame = generated.unwrap_or(&space.mappings).frame(address, false);
-        let named = |&name| {
-            Frame::Named(NamedFrame {
+        self.named(generated.unwrap_or(&space.mappings).frame(address, false))
+    }
+
+    /// `frame` with its name, if it is in code that the kernel generated.
+    pub fn named(&self, frame: Frame) -> Frame {
+        match (frame, self.generated.get(&frame.module())) {
+            (Frame::Address { module, address }, Some(&name)) => Frame::Named(NamedFrame {
                 name,
-                module: frame.module(),
+                module,
                 address,
                 ..NamedFrame::default()
-            })
-        };
-        self.generated.get(&frame.module()).map_or(frame, named)
+            }),
+            _ => frame,
+        }
     }
 
     /// The thread `tid` and the versions of its spaces, from a small cache.

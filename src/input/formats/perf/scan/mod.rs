@@ -10,7 +10,7 @@ use numbering::{ChainNumbering, UnnumberedChain};
 use stream::{RecordBlock, RecordStream};
 
 use super::chunk::{NO_CHAIN, RecordChunk, RecordSummary, SUMMARY_ONLY, StackInFile};
-use super::layout::attr::{EventAttr, EventAttrs, PerfSample, SampleId};
+use super::layout::attr::{EventAttrs, PerfSample, SampleId};
 use super::layout::markers::is_self_contained;
 use super::layout::record;
 use super::layout::words::PerfRecord;
@@ -120,7 +120,7 @@ impl RecordScanner {
                 unnumbered.extend(self.numbering.prefetch(chunk.items.len(), sample.chain));
             }
             let SampleId { pid, tid, cpu, .. } = sample.sample_id;
-            let own_time = time_of(attr, sample.sample_id);
+            let own_time = attr.real_time(sample.sample_id);
             let is_summary_only = (is_numbered || !self.wants_stacks)
                 && own_time.is_some()
                 && sample.raw.is_empty()
@@ -169,7 +169,7 @@ impl RecordScanner {
                     .attrs
                     .owner(&record)
                     .map(|index| &self.attrs.all[index]);
-                attr.and_then(|attr| time_of(attr, attr.sample_id(record.body)?))
+                attr.and_then(|attr| attr.real_time(attr.sample_id(record.body)?))
             }
         };
         let kept = chunk.keep(bytes, None);
@@ -195,13 +195,6 @@ impl RecordScanner {
         let safe = std::mem::replace(&mut self.latest_by_last_round, self.latest);
         self.has_rounds.then_some(safe)
     }
-}
-
-/// The time of a record, if it has a real one. `perf record --off-cpu` writes its sums with huge
-/// placeholders for times.
-#[inline(always)]
-fn time_of(attr: &EventAttr, sample_id: SampleId) -> Option<u64> {
-    Some(sample_id.time).filter(|&time| attr.has_times() && time < u64::MAX << 32)
 }
 
 /// Keeps the sample in `bytes`, without its copy of a stack if that can be read again at `offset`.

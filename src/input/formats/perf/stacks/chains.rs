@@ -184,14 +184,10 @@ impl ChainTable {
         pid: u32,
         chain: u32,
     ) -> Result<ChainStack> {
-        let [kernel, user, foreign] = [
-            machine.space(None),
-            machine.space(Some(pid)),
-            machine.space(Some(u32::MAX)),
-        ];
+        let all @ [kernel, user, _] = machine.spaces(pid);
         let spaces = SampleSpaces {
             machine,
-            all: [kernel, user, foreign],
+            all,
             versions: SpaceVersions::of(kernel, user),
         };
         let chain = chain as usize;

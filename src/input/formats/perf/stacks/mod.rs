@@ -1,24 +1,26 @@
 //! Builds a sample's stack of frames from its call chain, its branch records or its stack copy.
 
+pub mod addresses;
 mod chains;
 pub mod copies;
 pub mod deferred;
 mod stitch;
-mod truncation;
+pub mod truncation;
 pub mod user_part;
 
+use addresses::SampleAddresses;
 use chains::ChainTable;
 use stitch::StackStitcher;
 use truncation::TruncationCounts;
 use user_part::UserPart;
 
 use super::layout::attr::{EventAttr, PerfSample};
-use super::layout::markers::{FIRST_MARKER, KERNEL, USER, USER_DEFERRED, is_marked_cut};
-use super::layout::words::{PerfRecord, numbers};
+use super::layout::markers::{ChainContext, is_marked_cut};
+use super::layout::words::PerfRecord;
 use super::machine::address_cache::AddressCache;
-use super::machine::{MachineState, SpaceVersions, VersionedSpace};
+use super::machine::{MachineState, SpaceVersions};
 use crate::diagnostics::Result;
-use crate::input::{LINK_REGISTER, Unwind};
+use crate::input::Unwind;
 use crate::model::sums::PastLosses;
 use crate::model::{Catalog, FrameId, StackId};
 
@@ -33,7 +35,7 @@ pub struct StackBuilder<'a> {
     cache: AddressCache,
     /// A scratch buffer for the frames of one stack, innermost first.
     frames: Vec<FrameId>,
-    truncations: TruncationCounts,
+    pub truncations: TruncationCounts,
 }
 
 impl<'a> StackBuilder<'a> {
@@ -89,127 +91,20 @@ impl<'a> StackBuilder<'a> {
         if let (Some(stitcher), UserPart::Unwound(walk)) = (&mut self.stitcher, &mut user_part) {
             stitcher.join(sample.sample_id.tid, walk);
         }
-        let depth = self.build(catalog, machine, (attr, record), sample, &user_part);
+        let spaces = machine.spaces(sample.sample_id.pid);
+        let user = &spaces[ChainContext::User as usize].mappings;
+        let binaries = (&*catalog, self.unwinder, &**user);
+        let addresses = SampleAddresses::new(binaries, (attr, record), sample, &user_part);
+        self.frames.clear();
+        let depth = addresses.for_each(|context, address| {
+            let space = spaces[context as usize];
+            let frame = machine.frame(catalog, &mut self.cache, space, address);
+            self.frames.push(frame);
+        });
         self.truncations
             .count_chain(attr, depth, is_marked_cut(sample.chain));
         self.truncations.count_user_part(attr, &user_part);
         catalog.stack(&self.frames)
-    }
-
-    /// Fills `frames`, and returns how many addresses the kernel put in the chain.
-    fn build(
-        &mut self,
-        catalog: &mut Catalog,
-        machine: &MachineState,
-        (attr, record): (&EventAttr, &PerfRecord<'_>),
-        sample: &PerfSample<'_>,
-        user_part: &UserPart,
-    ) -> usize {
-        let in_kernel = record.is_in_kernel();
-        let has_user_part = matches!(user_part, UserPart::Deferred(_) | UserPart::Unwound(_));
-        let user = machine.space(Some(sample.sample_id.pid));
-        let kernel = machine.space(None);
-        let foreign = machine.space(Some(u32::MAX));
-        let own = if in_kernel { kernel } else { user };
-        let mut space = own;
-        let mut rest = sample.chain;
-        let mut depth = 0;
-        self.frames.clear();
-        loop {
-            let count = numbers(rest)
-                .take_while(|&address| address < FIRST_MARKER)
-                .count();
-            // Branch records replace all of the user part but its first address.
-            let is_user = std::ptr::eq(space, user);
-            let limit = if is_user && !sample.calls.is_empty() {
-                1
-            } else {
-                count
-            };
-            let addresses = numbers(&rest[..8 * count.min(limit)]);
-            if is_user && attr.has_link_register() {
-                self.push_with_link((catalog, machine), attr, sample, addresses);
-            } else {
-                self.push((catalog, machine), space, addresses, 1);
-            }
-            depth += count;
-            space = match numbers(rest).nth(count) {
-                Some(USER) if !has_user_part => user,
-                None | Some(USER | USER_DEFERRED) => break,
-                Some(KERNEL) => kernel,
-                Some(_) => foreign,
-            };
-            rest = &rest[8 * (count + 1)..];
-        }
-        let ip = sample
-            .ip
-            .filter(|_| self.frames.is_empty() && (in_kernel || !has_user_part));
-        self.push((catalog, machine), own, ip.into_iter(), 1);
-        match user_part {
-            UserPart::Unwound(walk) => self.push((catalog, machine), user, walk.addresses(), 1),
-            UserPart::Deferred(chain) => {
-                let addresses = chain
-                    .iter()
-                    .copied()
-                    .filter(|&address| address < FIRST_MARKER);
-                self.push((catalog, machine), user, addresses, 1);
-            }
-            UserPart::None | UserPart::CannotUnwind => {}
-        }
-        // Each branch record starts with the address of a call that has not returned.
-        self.push(
-            (catalog, machine),
-            user,
-            numbers(sample.calls).step_by(3),
-            usize::MAX,
-        );
-        depth
-    }
-
-    /// Appends a user chain from AArch64, where a function that has made no frame has its caller in
-    /// a register.
-    fn push_with_link(
-        &mut self,
-        (catalog, machine): (&mut Catalog, &MachineState),
-        attr: &EventAttr,
-        sample: &PerfSample<'_>,
-        mut addresses: impl Iterator<Item = u64> + Clone,
-    ) {
-        let space = machine.space(Some(sample.sample_id.pid));
-        let Some(leaf) = addresses.next() else { return };
-        let position = (attr.register_mask & ((1 << LINK_REGISTER) - 1)).count_ones();
-        let link = numbers(sample.registers).nth(position as usize);
-        let caller = link.and_then(|link| {
-            self.unwinder
-                .caller_in_register(catalog, &space.mappings, leaf, link)
-        });
-        // Unwind tables may lag a few instructions behind a prologue, and then the chain has the
-        // caller already.
-        let caller = caller.filter(|&caller| addresses.clone().next() != Some(caller));
-        self.push(
-            (catalog, machine),
-            space,
-            std::iter::once(leaf).chain(caller).chain(addresses),
-            1,
-        );
-    }
-
-    /// Appends the frames at `addresses`. The first `exact` of them are taken as they are. The rest
-    /// are return addresses, and are moved back by one byte, into their calls.
-    #[inline(always)]
-    fn push(
-        &mut self,
-        (catalog, machine): (&mut Catalog, &MachineState),
-        space: &VersionedSpace,
-        addresses: impl Iterator<Item = u64>,
-        exact: usize,
-    ) {
-        let cache = &mut self.cache;
-        self.frames
-            .extend(addresses.enumerate().map(|(depth, address)| {
-                let address = address.saturating_sub((depth >= exact).into());
-                machine.frame(catalog, cache, space, address)
-            }));
     }
 
     pub fn count_past(&mut self, losses: PastLosses) {

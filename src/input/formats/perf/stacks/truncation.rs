@@ -37,11 +37,25 @@ impl TruncationCounts {
         self.all += 1;
         if depth >= attr.max_frames {
             self.at_depth_limit += 1;
-            self.depth_limit = attr.max_frames;
+            self.depth_limit = self.depth_limit.max(attr.max_frames);
         }
         if is_marked_cut && attr.was_unwound() {
             self.marked_by_recorder += 1;
         }
+    }
+
+    /// Adds the counts of other samples.
+    pub fn add(&mut self, other: &Self) {
+        self.all += other.all;
+        self.at_depth_limit += other.at_depth_limit;
+        self.depth_limit = self.depth_limit.max(other.depth_limit);
+        self.marked_by_recorder += other.marked_by_recorder;
+        self.past_copy += other.past_copy;
+        self.copy_size = self.copy_size.max(other.copy_size);
+        self.at_missing_binary += other.at_missing_binary;
+        self.lost += other.lost;
+        self.foreign += other.foreign;
+        self.has_copies |= other.has_copies;
     }
 
     /// Counts the samples in the summed past, which does not say why their stacks were cut.
@@ -51,6 +65,7 @@ impl TruncationCounts {
     }
 
     /// Counts how the unwinding of a sample's stack copy ended.
+    #[inline]
     pub fn count_user_part(&mut self, attr: &EventAttr, part: &UserPart) {
         self.has_copies |= attr.copies_stacks();
         match part {
@@ -60,7 +75,7 @@ impl TruncationCounts {
                 WalkEnd::ThreadStart | WalkEnd::Joined => {}
                 WalkEnd::CopyEnded => {
                     self.past_copy += 1;
-                    self.copy_size = attr.copy_size;
+                    self.copy_size = self.copy_size.max(attr.copy_size);
                 }
                 WalkEnd::NoBinary(_) => self.at_missing_binary += 1,
                 WalkEnd::Lost | WalkEnd::OtherStack => self.lost += 1,

@@ -1,0 +1,190 @@
+//! What the threads and the mappings of the recorded machine were at each time, so that samples can
+//! be resolved in any order.
+//!
+//! Nothing is noted of a process before its first sample. Most mappings are made before that, so
+//! few copies of address spaces are kept.
+
+use std::ops::Range;
+
+use super::Position;
+use crate::input::formats::perf::events::EventBuilder;
+use crate::input::formats::perf::layout::record;
+use crate::input::formats::perf::layout::words::{LittleEndianCursor, PerfRecord};
+use crate::input::formats::perf::machine::{MachineState, VersionedSpace};
+use crate::model::{Map, Set, ThreadId};
+
+/// The values that something has had, each with the position from which it held.
+struct Timeline<T>(Vec<(Position, T)>);
+
+impl<T> Default for Timeline<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T> Timeline<T> {
+    /// The value at `position`. `times` is narrowed to times at which that value surely holds.
+    fn at(&self, position: Position, times: &mut Range<u64>) -> Option<&T> {
+        let next = self.0.partition_point(|(from, _)| *from <= position);
+        if let Some((until, _)) = self.0.get(next) {
+            times.end = times.end.min(until.time);
+        }
+        let (from, value) = self.0[..next].last()?;
+        times.start = times.start.max(from.time.saturating_add(1));
+        Some(value)
+    }
+}
+
+impl Timeline<VersionedSpace> {
+    fn note(&mut self, position: Position, space: &VersionedSpace) {
+        if (self.0.last()).is_none_or(|(_, last)| last.version != space.version) {
+            self.0.push((position, space.clone()));
+        }
+    }
+}
+
+impl Timeline<ThreadId> {
+    fn note(&mut self, position: Position, thread: ThreadId) {
+        if self.0.last().is_none_or(|&(_, last)| last != thread) {
+            self.0.push((position, thread));
+        }
+    }
+}
+
+/// The past of the kernel, and of each process and thread that has plain samples.
+#[derive(Default)]
+pub(super) struct MachineHistory {
+    kernel: Timeline<VersionedSpace>,
+    processes: Map<u32, Timeline<VersionedSpace>>,
+    threads: Map<u32, Timeline<ThreadId>>,
+    /// The space of code whose mappings are not known, such as a guest's.
+    foreign: VersionedSpace,
+}
+
+/// What a sample needs to know of its thread, and for how long that holds.
+#[derive(Clone)]
+pub(super) struct ThreadMoment<'a> {
+    pub pid: u32,
+    pub tid: u32,
+    pub times: Range<u64>,
+    pub thread: ThreadId,
+    /// The address spaces, indexed by `ChainContext`.
+    pub spaces: [&'a VersionedSpace; 3],
+}
+
+/// The process and the thread that a record changes, if it changes the machine.
+fn changed_by(record: &PerfRecord<'_>) -> Option<(u32, u32)> {
+    let mut words = LittleEndianCursor(record.body);
+    let pid = words.u32()?;
+    if record.kind == record::FORK {
+        let _parent_pid = words.u32()?;
+    }
+    Some((pid, words.u32()?)).filter(|_| MachineState::is_changed_by(record.kind))
+}
+
+impl MachineHistory {
+    /// Notes that the thread with these ids has a plain sample at `position`, and may have more.
+    pub fn note_sample(
+        &mut self,
+        machine: &MachineState,
+        (pid, tid): (u32, u32),
+        thread: ThreadId,
+        position: Position,
+    ) {
+        self.kernel.note(position, machine.space(None));
+        let process = self.processes.entry(pid).or_default();
+        process.note(position, machine.space(Some(pid)));
+        self.threads.entry(tid).or_default().note(position, thread);
+    }
+
+    /// Notes what `record` has changed, once `builder` has taken it.
+    pub fn note_record(
+        &mut self,
+        builder: &mut EventBuilder<'_>,
+        record: &PerfRecord<'_>,
+        position: Position,
+    ) {
+        let Some((pid, tid)) = changed_by(record).filter(|_| !self.threads.is_empty()) else {
+            return;
+        };
+        self.kernel.note(position, builder.machine().space(None));
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.note(position, builder.machine().space(Some(pid)));
+        }
+        if matches!(record.kind, record::COMM | record::FORK)
+            && let Some(thread) = self.threads.get_mut(&tid)
+        {
+            thread.note(position, builder.thread(pid, tid));
+        }
+    }
+
+    /// The thread with these ids, as it was at `position`.
+    pub fn at(&self, pid: u32, tid: u32, position: Position) -> ThreadMoment<'_> {
+        let mut times = 0..u64::MAX;
+        let kernel = self.kernel.at(position, &mut times);
+        let process = self.processes.get(&pid);
+        let user = process.and_then(|process| process.at(position, &mut times));
+        let thread = self.threads.get(&tid);
+        let thread = thread.and_then(|thread| thread.at(position, &mut times));
+        ThreadMoment {
+            pid,
+            tid,
+            times,
+            thread: thread.copied().unwrap_or_default(),
+            spaces: [kernel, user, None].map(|space| space.unwrap_or(&self.foreign)),
+        }
+    }
+}
+
+/// Works out beforehand how many mappings a [`MachineHistory`] would copy at most. A process that
+/// keeps mapping code as it runs needs a number that grows with the square of its mappings.
+#[derive(Default)]
+pub(super) struct SnapshotBudget {
+    /// An upper bound on the mappings of each process, and under `None` those of the kernel.
+    mappings: Map<Option<u32>, usize>,
+    sampled: Set<Option<u32>>,
+    copied: usize,
+}
+
+impl SnapshotBudget {
+    /// This many mappings take about 50 MB.
+    const MAX_COPIED: usize = 1 << 20;
+
+    pub fn note_sample(&mut self, pid: u32) {
+        self.note_sampled(None);
+        self.note_sampled(Some(pid));
+    }
+
+    fn note_sampled(&mut self, owner: Option<u32>) {
+        if self.sampled.insert(owner) {
+            self.copied += self.mappings.get(&owner).unwrap_or(&0);
+        }
+    }
+
+    pub fn note_record(&mut self, record: &PerfRecord<'_>) {
+        let Some((pid, _)) = changed_by(record) else {
+            return;
+        };
+        let owner = match record.kind {
+            record::COMM => return,
+            record::FORK => {
+                let parent = LittleEndianCursor(&record.body[4..]).u32();
+                let inherited = self.mappings.get(&parent).copied().unwrap_or(0);
+                let own = self.mappings.entry(Some(pid)).or_default();
+                *own = inherited.max(*own);
+                return;
+            }
+            record::KSYMBOL => None,
+            _ => Some(pid).filter(|_| !record.is_in_kernel()),
+        };
+        let mappings = self.mappings.entry(owner).or_default();
+        *mappings += 1;
+        if self.sampled.contains(&owner) {
+            self.copied += *mappings;
+        }
+    }
+
+    pub fn is_kept(&self) -> bool {
+        self.copied <= Self::MAX_COPIED
+    }
+}

@@ -1,0 +1,332 @@
+//! Samples added up by stack: one worker's, or those of several after they have been merged.
+//!
+//! All workers number frames alike, so a stack has the same fingerprint in each, and merging never
+//! reads a stack. A stack stays in the table of the worker that stored it until it is sent.
+
+use std::sync::{Mutex, PoisonError};
+
+use bytemuck::NoUninit;
+use rayon::prelude::*;
+
+use super::Position;
+use crate::diagnostics::Result;
+use crate::input::formats::perf::events::{EventBuilder, SampleSum};
+use crate::input::formats::perf::stacks::truncation::TruncationCounts;
+use crate::model::{
+    Callers, Catalog, Deduplication, FRAMES_PER_STRETCH, Fingerprint, Fingerprints, FrameId,
+    Interner, ModuleId, StackId, StackSummaries, Stacks, ThreadId, prefetch,
+};
+
+/// A frame as the workers know it: an index into [`FrameNumbers`], above two flags.
+#[derive(Debug, Clone, Copy, NoUninit)]
+#[repr(transparent)]
+pub(super) struct FrameNumber(pub u32);
+
+impl FrameNumber {
+    const IN_KERNEL: u32 = 1;
+    const MAPPED: u32 = 2;
+    const FLAG_BITS: u32 = 2;
+
+    #[inline(always)]
+    pub fn is_in_kernel(self) -> bool {
+        self.0 & Self::IN_KERNEL != 0
+    }
+
+    #[inline(always)]
+    pub fn is_mapped(self) -> bool {
+        self.0 & Self::MAPPED != 0
+    }
+
+    #[inline(always)]
+    fn index(self) -> usize {
+        (self.0 >> Self::FLAG_BITS) as usize
+    }
+}
+
+/// Numbers addresses in modules for all workers. The numbers depend on which worker comes first, so
+/// they never reach the catalog.
+#[derive(Default)]
+pub(super) struct FrameNumbers(Mutex<Interner<(ModuleId, u64)>>);
+
+impl FrameNumbers {
+    pub fn number(&self, catalog: &Catalog, module: ModuleId, address: u64) -> FrameNumber {
+        let flag = |flag, is_set: bool| flag * u32::from(is_set);
+        let flags = flag(FrameNumber::IN_KERNEL, catalog[module].is_kernel())
+            | flag(FrameNumber::MAPPED, module != ModuleId::default());
+        let mut frames = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        FrameNumber(frames.intern((module, address)) << FrameNumber::FLAG_BITS | flags)
+    }
+}
+
+/// What keeps the samples of one stack apart.
+#[derive(Clone, Copy)]
+pub(super) struct SumKey {
+    pub attr: u32,
+    pub thread: ThreadId,
+    pub cpu: u32,
+    pub is_in_slice: bool,
+}
+
+/// The samples that have one stack and one key. A sample reads and writes nothing else of its sum.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct Sum {
+    first: Position,
+    count: u64,
+    period: u64,
+}
+
+impl Sum {
+    #[inline(always)]
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.period = self.period.saturating_add(other.period);
+        if other.first.time <= self.first.time {
+            self.first = self.first.min(other.first);
+        }
+    }
+}
+
+/// What a [`Sum`] is of.
+#[derive(Clone, Copy)]
+struct SumSubject {
+    attr: u32,
+    thread: ThreadId,
+    cpu: u32,
+    /// An index into [`SampleSums::tables`].
+    table: u32,
+    stack: StackId,
+}
+
+/// Samples that wait while the slots of their fingerprints are prefetched.
+#[derive(Default)]
+pub(super) struct SumBatch {
+    /// The frames of the waiting samples end to end, and then those of the next one.
+    pub frames: Vec<FrameNumber>,
+    samples: Vec<WaitingSample>,
+    /// Where the frames of the next sample start.
+    next_frame: usize,
+}
+
+struct WaitingSample {
+    fingerprint: Fingerprint,
+    key: SumKey,
+    first: Position,
+    period: u64,
+    /// Where its frames end in [`SumBatch::frames`].
+    end: u32,
+    /// The index of its sum, once that has been looked up.
+    sum: u32,
+}
+
+impl SumBatch {
+    /// Adds the sample whose frames have just been appended.
+    #[inline(always)]
+    pub fn push(&mut self, sums: &SampleSums, key: SumKey, first: Position, period: u64) {
+        let frames = &self.frames[self.next_frame..];
+        let fingerprint = Fingerprint::of(bytemuck::cast_slice(frames))
+            .with(u64::from(key.thread.0) << 32 | u64::from(key.cpu))
+            .with(u64::from(key.attr) << 1 | u64::from(key.is_in_slice));
+        sums.index.prefetch(fingerprint);
+        self.next_frame = self.frames.len();
+        self.samples.push(WaitingSample {
+            fingerprint,
+            key,
+            first,
+            period,
+            end: self.next_frame as u32,
+            sum: 0,
+        });
+    }
+
+    /// Whether it is time to add the batch. A much larger one would not stay in the first cache.
+    #[inline(always)]
+    pub fn is_full(&self) -> bool {
+        self.samples.len() == 64
+    }
+}
+
+#[derive(Default)]
+pub(super) struct SampleSums {
+    /// The index of each sum, by the fingerprint of its stack and its key.
+    index: Fingerprints,
+    sums: Vec<Sum>,
+    /// Indexed like `sums`.
+    subjects: Vec<SumSubject>,
+    /// The stacks of each worker.
+    tables: Vec<Stacks<FrameNumber>>,
+    pub truncations: TruncationCounts,
+    /// How many samples could not be parsed.
+    pub malformed: u64,
+}
+
+impl SampleSums {
+    /// The sums of one worker.
+    pub fn with_one_table() -> Self {
+        Self {
+            tables: vec![Stacks::default()],
+            ..Self::default()
+        }
+    }
+
+    /// Adds the samples of `batch`, and empties it.
+    pub fn add_all(&mut self, batch: &mut SumBatch) -> Result<()> {
+        let mut start = 0;
+        for sample in &mut batch.samples {
+            sample.sum = self.index.number(sample.fingerprint);
+            if sample.sum as usize == self.sums.len() {
+                self.add_new(sample, &batch.frames[start..sample.end as usize])?;
+            }
+            prefetch(self.sums.get(sample.sum as usize));
+            start = sample.end as usize;
+        }
+        for sample in batch.samples.drain(..) {
+            self.sums[sample.sum as usize].add(Sum {
+                first: sample.first,
+                count: 1,
+                period: sample.period,
+            });
+        }
+        batch.frames.clear();
+        batch.next_frame = 0;
+        Ok(())
+    }
+
+    /// Starts an empty sum. Every stretch of its stack is shared, so that how a stack is split does
+    /// not depend on what else the worker has seen.
+    fn add_new(&mut self, sample: &WaitingSample, mut frames: &[FrameNumber]) -> Result<()> {
+        let table = &mut self.tables[0];
+        let mut callers = Callers::default();
+        while frames.len() > FRAMES_PER_STRETCH {
+            let stretch;
+            (frames, stretch) = frames.split_at(frames.len() - FRAMES_PER_STRETCH);
+            callers = table.add_callers(stretch, callers, Deduplication::MaybeKnown)?;
+        }
+        let SumKey {
+            attr, thread, cpu, ..
+        } = sample.key;
+        self.subjects.push(SumSubject {
+            attr,
+            thread,
+            cpu,
+            table: 0,
+            stack: match frames {
+                [] => StackId::default(),
+                _ => table.add(frames, callers, Deduplication::New)?,
+            },
+        });
+        self.sums.push(Sum {
+            first: sample.first,
+            count: 0,
+            period: 0,
+        });
+        Ok(())
+    }
+
+    pub fn merged_with(mut self, mut other: Self) -> Self {
+        const PREFETCH_DISTANCE: usize = 16;
+        if self.sums.len() < other.sums.len() {
+            std::mem::swap(&mut self, &mut other);
+        }
+        let fingerprints = other.index.by_number();
+        for (at, &fingerprint) in fingerprints.iter().enumerate() {
+            if let Some(&later) = fingerprints.get(at + PREFETCH_DISTANCE) {
+                self.index.prefetch(later);
+            }
+            let index = self.index.number(fingerprint) as usize;
+            if let Some(sum) = self.sums.get_mut(index) {
+                sum.add(other.sums[at]);
+            } else {
+                let subject = other.subjects[at];
+                self.sums.push(other.sums[at]);
+                self.subjects.push(SumSubject {
+                    table: subject.table + self.tables.len() as u32,
+                    ..subject
+                });
+            }
+        }
+        self.tables.append(&mut other.tables);
+        self.truncations.add(&other.truncations);
+        self.malformed += other.malformed;
+        self
+    }
+
+    /// The indexes of the sums, in the order of their first samples.
+    fn order(&self) -> Vec<(u64, u32)> {
+        /// Below this many sums, starting threads costs more than it saves.
+        const MIN_PARALLEL_SUMS: usize = 1 << 13;
+        let times = self.sums.iter().map(|sum| sum.first.time);
+        let mut order: Vec<_> = times.zip(0..).collect();
+        if order.len() < MIN_PARALLEL_SUMS {
+            order.sort_unstable_by_key(|&(time, _)| time);
+        } else {
+            order.par_sort_unstable_by_key(|&(time, _)| time);
+        }
+        for ties in order.chunk_by_mut(|a, b| a.0 == b.0) {
+            ties.sort_unstable_by_key(|&(_, index)| self.sums[index as usize].first.offset);
+        }
+        order
+    }
+
+    /// Adds the stacks to the catalog, and sends an event for each sum. Frames and stacks get their
+    /// ids in that order, whichever worker saw them.
+    pub fn send(mut self, frames: FrameNumbers, builder: &mut EventBuilder<'_>) -> Result<()> {
+        self.index = Fingerprints::default();
+        self.tables.iter_mut().for_each(Stacks::seal);
+        let order = self.order();
+        let mut copier = StackCopier {
+            frames: (frames.0.into_inner()).unwrap_or_else(PoisonError::into_inner),
+            frame_ids: Vec::new(),
+            buffer: Vec::new(),
+        };
+        copier.frame_ids.resize(copier.frames.len(), None);
+        let mut callers: Vec<_> = self.tables.iter().map(StackSummaries::new).collect();
+        for (_, index) in order {
+            let sum = self.sums[index as usize];
+            let subject = self.subjects[index as usize];
+            let own = self.tables[subject.table as usize].own_part(subject.stack);
+            let outer =
+                callers[subject.table as usize].of_callers(own.callers, |outer, part| {
+                    let frames = copier.convert(builder, part);
+                    (builder.stacks()).add_callers(frames, outer, Deduplication::MaybeKnown)
+                })?;
+            let stack = match copier.convert(builder, own.frames) {
+                [] => StackId::default(),
+                frames => builder.stacks().add(frames, outer, Deduplication::New)?,
+            };
+            builder.send_sum(SampleSum {
+                attr: subject.attr,
+                thread: subject.thread,
+                cpu: subject.cpu,
+                stack,
+                time: sum.first.time,
+                count: sum.count,
+                period: sum.period,
+            })?;
+        }
+        builder.count_summed(&self.truncations, self.malformed);
+        Ok(())
+    }
+}
+
+/// Converts the workers' frames to those of the catalog.
+struct StackCopier {
+    frames: Interner<(ModuleId, u64)>,
+    /// The catalog's id for each of `frames` that has one yet.
+    frame_ids: Vec<Option<FrameId>>,
+    buffer: Vec<FrameId>,
+}
+
+impl StackCopier {
+    #[inline(always)]
+    fn convert(&mut self, builder: &mut EventBuilder<'_>, numbers: &[FrameNumber]) -> &[FrameId] {
+        self.buffer.clear();
+        self.buffer.extend(numbers.iter().map(|number| {
+            *self.frame_ids[number.index()].get_or_insert_with(|| {
+                let (module, address) = self.frames[number.index()];
+                builder.frame(module, address)
+            })
+        }));
+        &self.buffer
+    }
+}
