@@ -26,6 +26,10 @@ impl Analysis for PreviewAnalysis {
         }
     }
 
+    fn reads_payloads(&self) -> bool {
+        false
+    }
+
     fn sums_by(&self) -> Option<RowDetail> {
         Some(RowDetail::default())
     }

@@ -66,7 +66,7 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
     }
 
     fn summing(&self) -> Option<Summing> {
-        let detail = self.analysis.sums_by()?;
+        let detail = self.analysis.sums_by().filter(|_| !self.reads_payloads())?;
         let filter = self.selector.filter;
         Some(Summing {
             threads: detail.threads || !filter.threads.is_empty() || !filter.processes.is_empty(),

@@ -80,8 +80,9 @@ pub trait Sink {
     /// Takes one event. An error stops the reader.
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()>;
 
-    /// If this gives anything, a reader may add up the plain samples that are alike, and send each
-    /// sum as one event, after the other events. A sum has the time of its first sample.
+    /// If this gives anything, a reader may add up the samples that are alike, and send each sum as
+    /// one event, after the other events. A sum has the time of its first sample, no payload, and
+    /// the plain meaning.
     fn summing(&self) -> Option<Summing> {
         None
     }

@@ -4,6 +4,7 @@
 pub(crate) mod decompress;
 pub(crate) mod origin;
 pub(crate) mod pack;
+pub(crate) mod ranges;
 mod read_ahead;
 pub(crate) mod relay;
 pub(crate) mod sorter;

@@ -2,6 +2,7 @@
 //! extracts, and the dump that the kernel serves.
 //!
 //! `v3` and `dump` split their files into [`OsvRecord`]s, and `translate` turns those into events.
+//! For a view that only adds events up, `v3_ranges` does that first, on any number of threads.
 
 mod convert;
 mod dump;
@@ -11,6 +12,7 @@ mod signature;
 mod translate;
 mod v3;
 mod v3_events;
+mod v3_ranges;
 
 pub use convert::dump_to_v3;
 use nom::number::Endianness;
@@ -61,7 +63,23 @@ struct OsvRecord<'a> {
     order: Endianness,
 }
 
-impl OsvRecord<'_> {
+impl<'a> OsvRecord<'a> {
+    #[inline(always)]
+    fn of_v3(
+        tracepoint: usize,
+        head: &'a [u8; RECORD_HEAD_BYTES],
+        backtrace: &'a [u8],
+        payload: &'a [u8],
+    ) -> Self {
+        Self {
+            tracepoint,
+            head,
+            backtrace,
+            payload,
+            order: Endianness::Little,
+        }
+    }
+
     #[inline]
     fn thread(&self) -> u64 {
         unsigned(&self.head[8..16], self.order)
@@ -80,7 +98,11 @@ impl OsvRecord<'_> {
 
     #[inline]
     fn cpu(&self) -> u32 {
-        unsigned(&self.head[40..44], self.order) as u32
+        let [.., a, b, c, d] = *self.head;
+        match self.order {
+            Endianness::Big => u32::from_be_bytes([a, b, c, d]),
+            _ => u32::from_le_bytes([a, b, c, d]),
+        }
     }
 
     fn addresses(&self) -> impl Iterator<Item = u64> {

@@ -9,7 +9,7 @@ use crate::diagnostics::Result;
 use crate::model::{
     AllocationLayer, AllocationSite, Callers, Catalog, DataAddress, Deduplication, Event,
     EventKind, FieldValue, Fingerprint, Fingerprints, Frame, Guest, KindId, Lock, LockId, LockKind,
-    Map, Meaning, NO_CPU, Set, Sink, SpanClass, StackId, StrId, Thread, ThreadId,
+    Map, Meaning, NO_CPU, Set, Sink, SpanClass, StackId, StrId, Thread, ThreadId, TimeRange,
 };
 
 /// What the events of one tracepoint mean, as decided once from its name.
@@ -46,6 +46,31 @@ struct TracepointInfo {
 struct RingUse {
     first_time: u64,
     bytes: u64,
+}
+
+/// Some records that are alike.
+#[derive(Clone, Copy, Default)]
+pub struct RecordSum {
+    count: u64,
+    /// The bytes that they took in the guest's ring buffer.
+    ring_bytes: u64,
+}
+
+impl RecordSum {
+    #[inline(always)]
+    pub fn of(record: &OsvRecord<'_>) -> Self {
+        let slots = if record.backtrace.is_empty() { 0 } else { 80 };
+        Self {
+            count: 1,
+            ring_bytes: (48 + slots + record.payload.len()).next_multiple_of(8) as u64,
+        }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.ring_bytes += other.ring_bytes;
+    }
 }
 
 /// Turns the records of one file, in time order, into events.
@@ -135,28 +160,58 @@ impl<'a> OsvTranslator<'a> {
         }
     }
 
-    /// Sends the event of a record.
+    /// Begins to send sums, if the sink takes them, and returns the slice whose edges they must not
+    /// cross. `time` is that of the first record.
+    pub fn start_sums(&mut self, time: u64) -> Result<Option<TimeRange>> {
+        // Otherwise the slice is counted from some later record.
+        if self.sink.summing().is_some() && self.catalog.conventions.clock.is_running_at(time) {
+            self.sink.expect_sums(self.catalog, time)?;
+            return Ok(self.sink.summing().map(|summing| summing.slice));
+        }
+        Ok(None)
+    }
+
+    /// Says that the last record of any sum is at `time`.
+    pub fn end_sums(&mut self, time: u64) -> Result<()> {
+        self.sink.expect_sums(self.catalog, time)
+    }
+
+    /// Sends one event for some records, of which `first` is the first.
+    pub fn push_sum(&mut self, first: &OsvRecord<'_>, sum: RecordSum) -> Result<()> {
+        let event = self.plain_event(first, sum)?;
+        self.sink.event(self.catalog, &event)
+    }
+
     #[inline(always)]
-    pub fn push(&mut self, record: &OsvRecord<'_>) -> Result<()> {
+    fn plain_event<'r>(&mut self, record: &OsvRecord<'r>, sum: RecordSum) -> Result<Event<'r>> {
         let time = record.time();
         let cpu = record.cpu();
-        let payload = record.payload;
-        self.measure_ring(record, time, cpu);
+        self.measure_ring(sum, time, cpu);
         let thread = self.thread(record);
         let stack = if self.wants_stacks && !record.backtrace.is_empty() {
             self.stack(record)?
         } else {
             StackId(0)
         };
-        let declared = &self.declared[record.tracepoint];
-        let mut event = Event {
+        Ok(Event {
             time,
             thread,
             cpu,
-            payload,
-            ..Event::new(declared.kind, stack)
-        };
-        match &declared.role {
+            count: sum.count,
+            period: sum.count,
+            payload: record.payload,
+            ..Event::new(self.declared[record.tracepoint].kind, stack)
+        })
+    }
+
+    /// Sends the event of a record.
+    #[inline(always)]
+    pub fn push(&mut self, record: &OsvRecord<'_>) -> Result<()> {
+        let mut event = self.plain_event(record, RecordSum::of(record))?;
+        let Event {
+            stack, thread, cpu, ..
+        } = event;
+        match &self.declared[record.tracepoint].role {
             OsvRole::Fixed(meaning) => event.meaning = *meaning,
             _ => {
                 event.meaning = self.meaning(
@@ -308,9 +363,9 @@ impl<'a> OsvTranslator<'a> {
         })
     }
 
-    /// Adds the bytes that `record` took in the guest to the use of its CPU's ring buffer.
+    /// Adds the bytes that some records took in the guest to the use of their CPU's ring buffer.
     #[inline]
-    fn measure_ring(&mut self, record: &OsvRecord<'_>, time: u64, cpu: u32) {
+    fn measure_ring(&mut self, sum: RecordSum, time: u64, cpu: u32) {
         const MAX_CPUS: u32 = 64;
         if cpu < MAX_CPUS && cpu != NO_CPU {
             if self.rings.len() <= cpu as usize {
@@ -320,8 +375,7 @@ impl<'a> OsvTranslator<'a> {
             if ring.bytes == 0 {
                 ring.first_time = time;
             }
-            let slots = if record.backtrace.is_empty() { 0 } else { 80 };
-            ring.bytes += (48 + slots + record.payload.len()).next_multiple_of(8) as u64;
+            ring.bytes += sum.ring_bytes;
         }
     }
 

@@ -7,9 +7,12 @@ use nom::number::streaming::{le_i32, le_u16, le_u64};
 use nom::{IResult, Parser};
 
 use super::translate::OsvTranslator;
-use super::{OsvTracepoint, PayloadSignature, v3_events};
+use super::v3_events::EventSplitter;
+use super::v3_ranges::EventData;
+use super::{OsvTracepoint, PayloadSignature, v3_events, v3_ranges};
 use crate::diagnostics::{Error, Result};
 use crate::input::ReadContext;
+use crate::input::io::ranges::{length_of, range_bytes};
 use crate::input::io::relay::relay;
 use crate::input::io::source::ByteWindow;
 use crate::model::Guest;
@@ -19,14 +22,34 @@ pub fn read(
         source,
         catalog,
         sink,
+        file,
+        pinned_length,
+        progress,
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
     let tracepoints = table(source)?;
     let mut translator = OsvTranslator::new(catalog, sink, &tracepoints, Guest::default());
+    let splitter = EventSplitter::new(&tracepoints);
+    if let Some(file) = file.as_deref()
+        && let Some(end) = length_of(file, pinned_length)
+    {
+        let start = source.offset();
+        let data = EventData {
+            file,
+            start,
+            end,
+            range_bytes: range_bytes(end.saturating_sub(start)),
+            splitter: &splitter,
+        };
+        if v3_ranges::read(data, &mut translator, progress)? {
+            translator.finish(None);
+            return Ok(());
+        }
+    }
     let cut = relay(
         4,
-        |exchange| v3_events::split(source, &tracepoints, exchange),
+        |exchange| v3_events::split(source, &splitter, exchange),
         |block| block.each(|record| translator.push(record)),
     )?;
     cut.into_iter()

@@ -3,7 +3,7 @@
 
 use nom::number::Endianness::Little;
 
-use super::{OsvRecord, OsvTracepoint, RECORD_HEAD_BYTES};
+use super::{OsvRecord, OsvTracepoint, PayloadSignature, RECORD_HEAD_BYTES};
 use crate::diagnostics::Result;
 use crate::input::io::relay::Exchange;
 use crate::input::io::source::ByteWindow;
@@ -40,15 +40,45 @@ impl EventBlock {
             let tracepoint = extent.tracepoint as usize;
             let payload = &after[8..][..payload];
             rest = &after[8 + payload.len()..];
-            take(&OsvRecord {
-                tracepoint,
-                head,
-                backtrace,
-                payload,
-                order: Little,
-            })?;
+            take(&OsvRecord::of_v3(tracepoint, head, backtrace, payload))?;
         }
         Ok(())
+    }
+}
+
+/// Finds where events end, from the signatures of their tracepoints.
+pub struct EventSplitter<'a> {
+    /// The index and the signature of each tracepoint.
+    by_key: Map<u64, (usize, &'a PayloadSignature)>,
+}
+
+impl<'a> EventSplitter<'a> {
+    pub fn new(tracepoints: &'a [OsvTracepoint]) -> Self {
+        let all = tracepoints.iter().enumerate();
+        let by_key = all.map(|(index, point)| (point.key, (index, &point.signature)));
+        Self {
+            by_key: by_key.collect(),
+        }
+    }
+
+    /// The event that `bytes` start with, if all of it is there, and the bytes after it. The error
+    /// is a key that no tracepoint has.
+    #[inline(always)]
+    pub fn next<'b>(&self, bytes: &'b [u8]) -> Result<Option<(OsvRecord<'b>, &'b [u8])>, u64> {
+        let Some((head, body)) = bytes.split_first_chunk::<RECORD_HEAD_BYTES>() else {
+            return Ok(None);
+        };
+        let key = unsigned(&head[..8], Little);
+        let &(tracepoint, signature) = self.by_key.get(&key).ok_or(key)?;
+        let mut words = body.as_chunks::<8>().0.iter();
+        let Some(depth) = words.position(|word| *word == [0; 8]) else {
+            return Ok(None);
+        };
+        let (backtrace, after) = (&body[..depth * 8], &body[depth * 8 + 8..]);
+        Ok(signature.payload(after).map(|payload| {
+            let record = OsvRecord::of_v3(tracepoint, head, backtrace, payload);
+            (record, &after[payload.len()..])
+        }))
     }
 }
 
@@ -56,14 +86,9 @@ impl EventBlock {
 /// the file ended early, if it did.
 pub fn split(
     source: &mut ByteWindow,
-    tracepoints: &[OsvTracepoint],
+    splitter: &EventSplitter<'_>,
     exchange: Exchange<'_, EventBlock>,
 ) -> Option<String> {
-    let by_key: Map<u64, usize> = tracepoints
-        .iter()
-        .enumerate()
-        .map(|(index, point)| (point.key, index))
-        .collect();
     let mut block = EventBlock::default();
     let mut unfinished = Vec::new();
     loop {
@@ -74,32 +99,17 @@ pub fn split(
         let mut rest = &block.bytes[..length];
         block.extents.clear();
         let unknown_key = loop {
-            let Some((head, body)) = rest.split_first_chunk::<RECORD_HEAD_BYTES>() else {
-                break None;
-            };
-            let key = unsigned(&head[..8], Little);
-            let Some(&tracepoint) = by_key.get(&key) else {
-                break Some(key);
-            };
-            let Some(depth) = body
-                .as_chunks::<8>()
-                .0
-                .iter()
-                .position(|word| *word == [0; 8])
-            else {
-                break None;
-            };
-            let backtrace = &body[..depth * 8];
-            let after = &body[depth * 8 + 8..];
-            let Some(payload) = tracepoints[tracepoint].signature.payload(after) else {
-                break None;
-            };
-            block.extents.push(EventExtent {
-                tracepoint: tracepoint as u32,
-                backtrace_bytes: backtrace.len() as u32,
-                payload_bytes: payload.len() as u32,
-            });
-            rest = &after[payload.len()..];
+            match splitter.next(rest) {
+                Ok(Some((record, after))) => {
+                    block.extents.push(EventExtent {
+                        tracepoint: record.tracepoint as u32,
+                        backtrace_bytes: record.backtrace.len() as u32,
+                        payload_bytes: record.payload.len() as u32,
+                    });
+                    rest = after;
+                }
+                end => break end.err(),
+            }
         };
         rest.clone_into(&mut unfinished);
         block = exchange(block)?;

@@ -61,6 +61,7 @@ use scan::stream::RecordStream;
 
 use crate::diagnostics::{Error, Result};
 use crate::input::io::origin::{file_part, file_source, spool};
+use crate::input::io::ranges::{length_of, range_bytes};
 use crate::input::io::source::ByteWindow;
 use crate::input::{InputFormat, ReadContext, ReadProgress, Unwind};
 use crate::model::sums::PastLosses;
@@ -176,10 +177,10 @@ fn read(
 /// Skims a file that holds all its records, if they can be read by ranges.
 fn skim(file: &std::fs::File, header: &PerfHeader, pinned_length: Option<u64>) -> Option<Skim> {
     let size = header.data_size.filter(|_| !header.is_folder)?;
-    let length = pinned_length.or_else(|| Some(file.metadata().ok()?.len()))?;
+    let length = length_of(file, pinned_length)?;
     let end = header.data_offset.checked_add(size)?;
     let data = (end <= length).then_some(header.data_offset..end)?;
-    Skim::new(file, data, &header.attrs, ranges::range_bytes(size))
+    Skim::new(file, data, &header.attrs, range_bytes(size))
 }
 
 /// Reads `records` as if they were the data of `file`, which `trace record` is writing. Returns

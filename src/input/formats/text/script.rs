@@ -37,6 +37,7 @@ fn read(
         source,
         catalog,
         sink,
+        unwinder,
         ..
     }: ReadContext<'_>,
 ) -> Result<()> {
@@ -76,6 +77,7 @@ fn read(
     catalog.has_times = anchor == HeadingAnchor::Time;
     let mut reader = ScriptReader {
         wants_stacks: sink.needs().stacks,
+        reduced: unwinder.reduces_addresses().then(Vec::new),
         ..ScriptReader::default()
     };
     chunks::parse(
@@ -109,6 +111,8 @@ struct ScriptReader {
     /// Whether any frame so far depends on its neighbours in a stack, as bare addresses and frames
     /// marked as inlined do.
     needs_context: bool,
+    /// If the view tells only functions apart, the frame that stands for each one, by its id.
+    reduced: Option<Vec<FrameId>>,
     /// The kind of each event, by its name.
     kinds: Map<Vec<u8>, KindId>,
     /// The latest thread with each pid and tid.
@@ -300,6 +304,15 @@ impl ScriptReader {
             };
             self.stack[at] = catalog.frame(corrected);
         }
+        if let Some(reduced) = &mut self.reduced {
+            while let Some(&frame) = catalog.frames.get(reduced.len()) {
+                let without_address = without_address(catalog, frame);
+                reduced.push(catalog.frame(without_address));
+            }
+            for frame in &mut self.stack {
+                *frame = reduced[frame.index()];
+            }
+        }
         self.queue.push_whole(&self.stack);
     }
 
@@ -366,6 +379,20 @@ impl ScriptReader {
                 ..printed
             })
         })
+    }
+}
+
+/// `frame` without its address, unless that is needed to find its name.
+fn without_address(catalog: &Catalog, frame: Frame) -> Frame {
+    match frame {
+        Frame::Named(named) => Frame::Named(NamedFrame {
+            address: 0,
+            ..named
+        }),
+        Frame::Address { module, .. } if catalog[module].addressing == Addressing::Opaque => {
+            Frame::Address { module, address: 0 }
+        }
+        Frame::Address { .. } => frame,
     }
 }
 

@@ -21,11 +21,9 @@ mod worker;
 
 use std::fs::File;
 use std::ops::Range;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use history::MachineHistory;
-use rayon::prelude::*;
 pub use skim::Skim;
 use skim::{Aside, AsideItem};
 use sums::{FrameNumbers, SampleSums};
@@ -35,13 +33,7 @@ use super::events::EventBuilder;
 use super::layout::words::PerfRecord;
 use crate::diagnostics::Result;
 use crate::input::ReadProgress;
-
-/// How much of `data_bytes` a thread takes at a time. Each range costs a little memory for each of
-/// its threads, so their number is limited.
-pub fn range_bytes(data_bytes: u64) -> u64 {
-    const MAX_RANGES: u64 = 256;
-    (data_bytes / MAX_RANGES).next_multiple_of(8).max(1 << 20)
-}
+use crate::input::io::ranges::{RangeQueue, share_out};
 
 /// A record's place in time order. Records with equal times keep the order of the file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,29 +84,20 @@ fn take_asides(skim: &Skim, builder: &mut EventBuilder<'_>) -> Result<MachineHis
     Ok(history)
 }
 
-/// Adds up the plain samples of `ranges`. Each worker takes the next range that is left, so none
-/// idles while another has a slow one.
+/// Adds up the plain samples of `ranges`.
 fn sum_ranges(
     ranges: &[Range<u64>],
     work: SharedWork<'_>,
     progress: &ReadProgress,
 ) -> Result<SampleSums> {
-    let next = AtomicUsize::new(0);
-    let run_worker = |_| {
+    let run_worker = |queue: &RangeQueue| {
         let mut worker = RangeWorker::new(work);
-        while let Some(range) = ranges.get(next.fetch_add(1, Relaxed)) {
+        while let Some(index) = queue.take() {
+            let range = &ranges[index];
             worker.add(range.clone())?;
             progress.done.fetch_add(range.end - range.start, Relaxed);
         }
         Ok(worker.finish())
     };
-    // A worker's tables cost about as much to fill as one range does to read.
-    match ranges.len() / 2 {
-        0 | 1 => run_worker(0),
-        most => (0..most.min(rayon::current_num_threads()))
-            .into_par_iter()
-            .with_max_len(1)
-            .map(run_worker)
-            .try_reduce(SampleSums::default, |a, b| Ok(a.merged_with(b))),
-    }
+    share_out(ranges.len(), run_worker, |a, b| Ok(a?.merged_with(b?)))
 }

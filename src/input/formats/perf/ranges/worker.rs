@@ -203,12 +203,12 @@ impl FrameCache<'_> {
             by_frame,
         } = self;
         // The limit on what is set aside keeps versions far below the highest bit.
-        let owners = (moment.spaces).map(|space| space.version << 1 | u32::from(reduces));
         addresses.for_each(|context, address| {
-            let number = by_address.number(owners[context as usize], address, || {
-                let space = moment.spaces[context as usize];
-                find_frame(work, by_frame, space, address, reduces).0
-            });
+            let space = moment.spaces[context as usize];
+            let number =
+                by_address.number(space.version << 1 | u32::from(reduces), address, || {
+                    find_frame(work, by_frame, space, address, reduces).0
+                });
             frames.push(FrameNumber(number));
         })
     }
