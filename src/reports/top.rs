@@ -170,6 +170,47 @@ pub(crate) fn function_sums(
 
 /// Computes [`function_sums`] for one thread's share of the samples.
 fn part_of_sums(profile: &Profile, samples: &[u32], relation: Relation<'_>) -> Vec<FunctionSums> {
+    match relation {
+        Relation::All => sums_of_all(profile, samples),
+        Relation::CalledBy(rows) => sums_of_neighbours(profile, samples, rows, true),
+        Relation::Calling(rows) => sums_of_neighbours(profile, samples, rows, false),
+    }
+}
+
+fn sums_of_all(profile: &Profile, samples: &[u32]) -> Vec<FunctionSums> {
+    let tables = &profile.tables;
+    let rows: Vec<_> = tables.entries.ids().map(|id| tables.row(id)).collect();
+    let mut all = vec![FunctionSums::default(); rows.len() + 1];
+    let mut counted_in = vec![u32::MAX; rows.len()];
+    for (at, &index) in samples.iter().enumerate() {
+        profile.prefetch(&samples[at..]);
+        let sample = profile.sample(index);
+        let sum = sample.sum();
+        if let Some(innermost) = tables.stacks.frames(sample.stack).next() {
+            all[rows[innermost.index()].index()].own += sum;
+        }
+        for frames in tables.stacks.parts(sample.stack) {
+            for frame in frames {
+                let row = rows[frame.index()].index();
+                // Whether a function recurs cannot be predicted, so this has no branch on it.
+                let is_new = u64::from(std::mem::replace(&mut counted_in[row], index) != index);
+                all[row].total += WeightSum {
+                    weight: sum.weight & is_new.wrapping_neg(),
+                    hits: sum.hits & is_new.wrapping_neg(),
+                };
+            }
+        }
+    }
+    all
+}
+
+/// The sums of the direct callees of `named` rows, or else of their direct callers.
+fn sums_of_neighbours(
+    profile: &Profile,
+    samples: &[u32],
+    named: &[EntryId],
+    of_callees: bool,
+) -> Vec<FunctionSums> {
     let extra = EntryId(profile.tables.entries.len() as u32);
     let mut all = vec![FunctionSums::default(); extra.index() + 1];
     let mut counted_in = vec![u32::MAX; all.len()];
@@ -190,19 +231,14 @@ fn part_of_sums(profile: &Profile, samples: &[u32], relation: Relation<'_>) -> V
                 }
             }
         };
-        for (at, &row) in stack.iter().enumerate() {
-            match relation {
-                Relation::All => count(row, at == 0),
-                Relation::CalledBy(callers) if callers.contains(&row) => {
-                    count(
-                        at.checked_sub(1).map_or(extra, |inner| stack[inner]),
-                        at <= 1,
-                    );
-                }
-                Relation::Calling(callees) if callees.contains(&row) => {
-                    count(stack.get(at + 1).copied().unwrap_or(extra), at == 0);
-                }
-                _ => {}
+        for (at, _) in (stack.iter().enumerate()).filter(|(_, row)| named.contains(row)) {
+            if of_callees {
+                count(
+                    at.checked_sub(1).map_or(extra, |inner| stack[inner]),
+                    at <= 1,
+                );
+            } else {
+                count(stack.get(at + 1).copied().unwrap_or(extra), at == 0);
             }
         }
     }

@@ -5,6 +5,7 @@ mod extract;
 mod generated;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod names;
+mod ranges;
 mod sampler;
 mod schedule;
 

@@ -4,6 +4,7 @@
 mod generated_code;
 mod pipe;
 mod processes;
+mod ranges;
 mod walks;
 
 use std::collections::BTreeMap;

@@ -4,12 +4,12 @@
 //! pages, a quarter of the time goes to page faults and to misses of the TLB. But a huge page can
 //! also cost several times more than the small ones it stands for: where the kernel must compact
 //! memory first, and in a virtual machine that has handed its free ones back to the host. So they
-//! are used only until one is slow to come.
+//! are used only for as long as they have been quicker on the whole.
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crate::memory_limit::checked;
 
@@ -17,19 +17,19 @@ const HUGE_PAGE: usize = 2 << 20;
 /// From this size on, a block gets a mapping of its own, which grows without being copied and
 /// leaves no hole behind.
 const LARGE_BLOCK: usize = 256 << 10;
-/// A fault on a huge page counts as slow beyond this, which is about what the faults of its 512
-/// small pages would take.
-const SLOW_FAULT: Duration = Duration::from_millis(1);
+/// About what the faults of a huge page's 512 small pages would take.
+const SMALL_FAULTS_MICROSECONDS: i64 = 1200;
 
-/// Set for good by the first slow fault.
-static HUGE_PAGES_ARE_SLOW: AtomicBool = AtomicBool::new(false);
+/// The time that the huge pages that were timed have saved. It starts with enough for a few slow
+/// ones, since a thread may be preempted in a fault. Once it is negative, none is timed again.
+static SAVED_MICROSECONDS: AtomicI64 = AtomicI64::new(3 * SMALL_FAULTS_MICROSECONDS);
 
 /// The global allocator. It maps large blocks itself, and passes the others to the system's.
 pub struct HugePages;
 
 /// The length of the mapping for a block, if it is large enough to get one.
 fn mapped_length(size: usize, layout: Layout) -> Option<usize> {
-    let step = if size >= HUGE_PAGE {
+    let step = if size >= HUGE_PAGE / 2 {
         HUGE_PAGE
     } else {
         LARGE_BLOCK / 4
@@ -53,7 +53,7 @@ unsafe fn advise(address: *mut libc::c_void, length: usize, fresh: usize) -> *mu
     // SAFETY: advice does not change contents, and the byte written is in the mapping and was zero
     // already.
     unsafe {
-        if fresh < length && !HUGE_PAGES_ARE_SLOW.load(Relaxed) {
+        if fresh < length && SAVED_MICROSECONDS.load(Relaxed) >= 0 {
             libc::madvise(address, length, libc::MADV_HUGEPAGE);
             let start = Instant::now();
             // Below the first huge page, a block that has grown has small ones already.
@@ -61,9 +61,10 @@ unsafe fn advise(address: *mut libc::c_void, length: usize, fresh: usize) -> *mu
                 .cast::<u8>()
                 .add(fresh.next_multiple_of(HUGE_PAGE).min(length - 1))
                 .write_volatile(0);
-            HUGE_PAGES_ARE_SLOW.fetch_or(start.elapsed() > SLOW_FAULT, Relaxed);
+            let taken = start.elapsed().as_micros() as i64;
+            SAVED_MICROSECONDS.fetch_add(SMALL_FAULTS_MICROSECONDS - taken, Relaxed);
         }
-        if HUGE_PAGES_ARE_SLOW.load(Relaxed) {
+        if SAVED_MICROSECONDS.load(Relaxed) < 0 {
             libc::madvise(address, length, libc::MADV_NOHUGEPAGE);
         }
     }

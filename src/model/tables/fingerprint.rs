@@ -88,15 +88,21 @@ pub struct Fingerprints {
 
 impl Default for Fingerprints {
     fn default() -> Self {
-        Self {
-            slots: vec![FingerprintSlot::default(); 16],
-            len: 0,
-            multiplier: RandomState::new().hash_one(()) | 1,
-        }
+        Self::with_capacity(0)
     }
 }
 
 impl Fingerprints {
+    /// A table that holds `count` fingerprints without growing.
+    pub fn with_capacity(count: usize) -> Self {
+        let slots = (count.div_ceil(3) * 4).next_power_of_two().max(16);
+        Self {
+            slots: vec![FingerprintSlot::default(); slots],
+            len: 0,
+            multiplier: RandomState::new().hash_one(()) | 1,
+        }
+    }
+
     /// The slot at which probing starts, taken from the top bits of the hash.
     #[inline(always)]
     fn home_slot(&self, fingerprint: Fingerprint) -> usize {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::stack_quality::{FramePointerCheck, RecentSteps};
 use crate::diagnostics::Result;
 use crate::model::{
-    Callers, Code, Deduplication, LocationId, StackId, StackPart, StackQueue, StackSummaries,
+    Callers, Deduplication, LocationId, StackId, StackPart, StackQueue, StackSummaries, Stacks,
 };
 use crate::profile::frames::entries::{EntryId, EntryTable};
 use crate::profile::frames::format::FrameFormat;
@@ -54,7 +54,7 @@ impl SymbolizedStacks {
         let mut stacks = StackTable::default();
         let mut outcomes = Vec::new();
         for (index, &policy) in policies.iter().enumerate() {
-            let location_table = LocationTable::new(&recording.code, &mut entries, policy);
+            let location_table = LocationTable::new(recording, &mut entries, policy);
             let wanted = recording
                 .stacks
                 .ids()
@@ -124,7 +124,8 @@ struct LocationTable {
 }
 
 impl LocationTable {
-    fn new(code: &Code, entries: &mut EntryTable, policy: StripPolicy) -> Self {
+    fn new(recording: &Recording, entries: &mut EntryTable, policy: StripPolicy) -> Self {
+        let code = &*recording.code;
         let format = entries.format;
         let mut flags = Vec::new();
         let mut by_location = Vec::with_capacity(code.locations.len());
@@ -155,7 +156,9 @@ impl LocationTable {
             by_location.push(mapped);
         }
         // A heap's rows are never merged, so equal stacks would gain it nothing.
-        let is_worth_merging = may_coincide && policy.purpose == StackPurpose::Events;
+        let is_worth_merging = may_coincide
+            && policy.purpose == StackPurpose::Events
+            && !are_mostly_reduced(&recording.stacks, &by_location, entries.len());
         let deduplication = if is_worth_merging {
             Deduplication::MaybeKnown
         } else {
@@ -188,6 +191,36 @@ impl LocationTable {
         }
         flags
     }
+}
+
+/// Whether many `stacks` mostly end at one location for each entry, as they do when a reader has
+/// reduced addresses to functions. Few of them then become equal. It goes by a sample of them.
+fn are_mostly_reduced(
+    stacks: &Stacks<LocationId>,
+    by_location: &[LocationEntries],
+    entries: usize,
+) -> bool {
+    /// With fewer stacks than this, looking for equal ones costs next to nothing.
+    const MIN_STACKS: usize = 1 << 14;
+    const SAMPLED_STACKS: usize = 1024;
+    if stacks.len() < MIN_STACKS {
+        return false;
+    }
+    let sampled = stacks.ids().step_by(stacks.len() / SAMPLED_STACKS);
+    let mut latest = vec![None; entries];
+    let (mut same, mut others) = (0, 0);
+    for leaf in sampled.filter_map(|stack| stacks.frames(stack).next()) {
+        let mapped = by_location[leaf.index()];
+        match mapped.count {
+            1 => match latest[mapped.first as usize].replace(leaf) {
+                Some(earlier) if earlier == leaf => same += 1,
+                Some(_) => others += 1,
+                None => {}
+            },
+            _ => others += 1,
+        }
+    }
+    same > 2 * others
 }
 
 /// What is cached for a chain of recorded callers that stacks may share.

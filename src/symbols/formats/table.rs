@@ -38,6 +38,8 @@ pub enum AliasChoice {
 pub struct SymbolTable {
     /// Sorted by start address. Symbols may nest.
     entries: Vec<SymbolRange>,
+    /// The start of each of `entries`. A search of these touches a sixth as much memory.
+    starts: Vec<u64>,
     /// The symbols that lost to another at the same address, also sorted.
     aliases: Vec<SymbolRange>,
     /// The names of all symbols, end to end.
@@ -165,6 +167,7 @@ impl SymbolTable {
             entry.reach = sized_reach;
             self.entries.push(entry);
         }
+        self.starts = self.entries.iter().map(|entry| entry.start).collect();
         self
     }
 
@@ -174,7 +177,12 @@ impl SymbolTable {
 
     /// The first address of each symbol.
     pub fn starts(&self) -> impl Iterator<Item = u64> {
-        self.entries.iter().map(|entry| entry.start)
+        self.starts.iter().copied()
+    }
+
+    /// The symbols that start at or before `address`.
+    fn up_to(&self, address: u64) -> &[SymbolRange] {
+        &self.entries[..self.starts.partition_point(|&start| start <= address)]
     }
 
     /// The name and start of the innermost symbol that holds `address`.
@@ -187,8 +195,8 @@ impl SymbolTable {
     pub fn find_range(&self, address: u64) -> Option<(&str, std::ops::Range<u64>)> {
         /// How many symbols to look back through for one that encloses the address.
         const MAX_NESTING: usize = 64;
-        let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
-        let mut near = before
+        let mut near = self
+            .up_to(address)
             .iter()
             .rev()
             .take(MAX_NESTING)
@@ -201,13 +209,20 @@ impl SymbolTable {
     /// other symbol starts.
     pub fn find_unbroken_range(&self, address: u64) -> Option<(&str, std::ops::Range<u64>)> {
         let (name, range) = self.find_range(address)?;
-        let next = self
-            .entries
-            .get(self.entries.partition_point(|entry| entry.start <= address));
+        let next = self.entries.get(self.up_to(address).len());
         Some((
             name,
             address..next.map_or(range.end, |next| next.start.min(range.end)),
         ))
+    }
+
+    /// The name and start of the symbol that holds `address`, if no other starts in between.
+    pub fn find_from_start(&self, address: u64) -> Option<(&str, u64)> {
+        let nearest = self
+            .up_to(address)
+            .last()
+            .filter(|entry| address < entry.end)?;
+        Some((self.name(nearest), nearest.start))
     }
 
     fn name(&self, entry: &SymbolRange) -> &str {

@@ -226,14 +226,16 @@ impl Binary {
         let linked = |offset| self.file.linked(offset, Addressing::FileOffset);
         let address = linked(offset)?;
         let start = match self.go_function(address) {
+            _ if options.reads_debug_data => return None,
             Some(function) => function.addresses.start,
-            None => self.table(options).find(address)?.1,
+            None => {
+                let table = self.table(options);
+                let (name, start) = table.find_from_start(address)?;
+                (!table.is_ambiguous(name) && self.go_function(start).is_none()).then_some(start)?
+            }
         };
         let first = offset.checked_sub(address.checked_sub(start)?)?;
-        let is_same = self
-            .range_with_same_frames(start, options)
-            .contains(&address);
-        (is_same && linked(first) == Some(start)).then_some(first)
+        (linked(first) == Some(start)).then_some(first)
     }
 
     /// The start of the function that contains `address`, according to the unwind tables.

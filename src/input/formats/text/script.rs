@@ -77,7 +77,7 @@ fn read(
     catalog.has_times = anchor == HeadingAnchor::Time;
     let mut reader = ScriptReader {
         wants_stacks: sink.needs().stacks,
-        reduced: unwinder.reduces_addresses().then(Vec::new),
+        reduces_addresses: unwinder.reduces_addresses(),
         ..ScriptReader::default()
     };
     chunks::parse(
@@ -101,18 +101,25 @@ fn read(
     Ok(())
 }
 
+/// The frame on a line.
+#[derive(Clone, Copy)]
+struct LineFrame {
+    /// As it was printed.
+    printed: FrameId,
+    /// As a stack has it. It is `None` if that depends on its neighbours, as it does for a bare
+    /// address and for a frame that is marked as inlined.
+    stored: Option<FrameId>,
+}
+
 /// Turns parsed chunks into events.
 #[derive(Default)]
 struct ScriptReader {
     wants_stacks: bool,
     translator: LinuxTranslator,
     /// The frame of each line, indexed by worker and then by the worker's number for the frame.
-    frames: Vec<Vec<FrameId>>,
-    /// Whether any frame so far depends on its neighbours in a stack, as bare addresses and frames
-    /// marked as inlined do.
-    needs_context: bool,
-    /// If the view tells only functions apart, the frame that stands for each one, by its id.
-    reduced: Option<Vec<FrameId>>,
+    frames: Vec<Vec<LineFrame>>,
+    /// Whether the view tells only functions apart.
+    reduces_addresses: bool,
     /// The kind of each event, by its name.
     kinds: Map<Vec<u8>, KindId>,
     /// The latest thread with each pid and tid.
@@ -145,8 +152,16 @@ impl ScriptReader {
             self.frames[worker].clear();
         }
         for line in &parsed.new_frames {
-            let frame = self.frame(catalog, line);
-            self.frames[worker].push(frame);
+            let printed = printed_frame(catalog, line);
+            let frame = self.reduced(catalog, printed);
+            let stands_alone = match frame {
+                Frame::Named(named) => !named.inlined,
+                Frame::Address { address, .. } => address == 0,
+            };
+            self.frames[worker].push(LineFrame {
+                printed: catalog.frame(printed),
+                stored: stands_alone.then(|| catalog.frame(frame)),
+            });
         }
         let is_sample =
             |entry: &&ScriptSample| !parsed.text[entry.event.clone()].starts_with(b"PERF_RECORD_");
@@ -221,39 +236,7 @@ impl ScriptReader {
         Ok(())
     }
 
-    fn frame(&mut self, catalog: &mut Catalog, line: &ScriptFrame) -> FrameId {
-        let path = String::from_utf8_lossy(line.module.as_deref().unwrap_or_default());
-        let module = catalog.module(match &line.symbol {
-            _ if path == KERNEL => Module::new(KERNEL, Addressing::Kernel),
-            None if !path.is_empty() && line.offset.is_some() => user_module(&path),
-            _ => Module::new(path, Addressing::Opaque),
-        });
-        let &ScriptFrame {
-            address, inlined, ..
-        } = line;
-        self.needs_context |= inlined || line.symbol.is_none();
-        let Some(symbol) = &line.symbol else {
-            let is_offset = catalog[module].addressing == Addressing::FileOffset;
-            return catalog.frame(Frame::Address {
-                module,
-                address: line.offset.filter(|_| is_offset).unwrap_or(address),
-            });
-        };
-        let name = catalog.frame_strings.intern_lossy(symbol);
-        let file = catalog.frame_strings.intern_lossy(&line.file);
-        catalog.frame(Frame::Named(NamedFrame {
-            name,
-            module,
-            file,
-            line: line.line,
-            address,
-            inlined,
-            ..NamedFrame::default()
-        }))
-    }
-
-    /// Queues the stack whose frames have the worker's `numbers`, innermost first. A return address
-    /// is moved back into its call, and an inlined frame gets its module.
+    /// Queues the stack whose frames have the worker's `numbers`, innermost first.
     fn queue_stack(&mut self, catalog: &mut Catalog, worker: usize, numbers: &[u32]) {
         self.deepest = self.deepest.max(numbers.len());
         self.at_usual_limit += u64::from(numbers.len() == USUAL_DEPTH_LIMIT);
@@ -262,58 +245,42 @@ impl ScriptReader {
         }
         self.stack.clear();
         let frames = &self.frames[worker];
-        self.stack
-            .extend(numbers.iter().map(|&number| frames[number as usize]));
-        for at in (0..self.stack.len()).rev().filter(|_| self.needs_context) {
-            let frame = |at: usize| {
-                numbers
-                    .get(at)
-                    .map(|&number| catalog[self.frames[worker][number as usize]])
-            };
-            let in_kernel = |frame: Frame| catalog[frame.module()].is_kernel();
-            let corrected = match catalog[self.stack[at]] {
-                this @ Frame::Address { module, address }
-                    if at > 0 && frame(at - 1).map(in_kernel) == Some(in_kernel(this)) =>
-                {
-                    Frame::Address {
-                        module,
-                        address: address.saturating_sub(1),
-                    }
-                }
-                // perf calls the enclosing function inlined too, when its name in DWARF is not its
-                // symbol's.
-                Frame::Named(named) if named.inlined => {
-                    match catalog[*self.stack.get(at + 1).unwrap_or(&self.stack[at])] {
-                        // An inlined frame's line does not name its module, which is that of the
-                        // frame around it.
-                        Frame::Named(outer)
-                            if outer.address == named.address && at + 1 < self.stack.len() =>
-                        {
-                            Frame::Named(NamedFrame {
-                                module: outer.module,
-                                ..named
-                            })
-                        }
-                        _ => Frame::Named(NamedFrame {
-                            inlined: false,
-                            ..named
-                        }),
-                    }
-                }
-                _ => continue,
-            };
-            self.stack[at] = catalog.frame(corrected);
-        }
-        if let Some(reduced) = &mut self.reduced {
-            while let Some(&frame) = catalog.frames.get(reduced.len()) {
-                let without_address = without_address(catalog, frame);
-                reduced.push(catalog.frame(without_address));
+        let mut all_stand_alone = true;
+        self.stack.extend(numbers.iter().map(|&number| {
+            let frame = frames[number as usize];
+            all_stand_alone &= frame.stored.is_some();
+            frame.stored.unwrap_or(frame.printed)
+        }));
+        // The frame outside the one in hand, as it has been corrected.
+        let mut outer = None;
+        for at in (0..numbers.len()).rev().filter(|_| !all_stand_alone) {
+            let frame = frames[numbers[at] as usize];
+            if frame.stored.is_some() {
+                outer = Some(catalog[frame.printed]);
+                continue;
             }
-            for frame in &mut self.stack {
-                *frame = reduced[frame.index()];
-            }
+            let inner = at.checked_sub(1).map(|at| frames[numbers[at] as usize]);
+            let inner = inner.map(|inner| catalog[inner.printed]);
+            let corrected = corrected(catalog, catalog[frame.printed], inner, outer);
+            self.stack[at] = catalog.frame(self.reduced(catalog, corrected));
+            outer = Some(corrected);
         }
         self.queue.push_whole(&self.stack);
+    }
+
+    /// `frame` without its address, unless the view shows that or its name depends on it.
+    fn reduced(&self, catalog: &Catalog, frame: Frame) -> Frame {
+        match frame {
+            _ if !self.reduces_addresses => frame,
+            Frame::Named(named) => Frame::Named(NamedFrame {
+                address: 0,
+                ..named
+            }),
+            Frame::Address { module, .. } if catalog[module].addressing == Addressing::Opaque => {
+                Frame::Address { module, address: 0 }
+            }
+            Frame::Address { .. } => frame,
+        }
     }
 
     /// The kind of the event called `name`, which is declared when it is first seen.
@@ -382,17 +349,65 @@ impl ScriptReader {
     }
 }
 
-/// `frame` without its address, unless that is needed to find its name.
-fn without_address(catalog: &Catalog, frame: Frame) -> Frame {
-    match frame {
-        Frame::Named(named) => Frame::Named(NamedFrame {
-            address: 0,
+/// The frame on `line`, before its neighbours have been looked at.
+fn printed_frame(catalog: &mut Catalog, line: &ScriptFrame) -> Frame {
+    let path = String::from_utf8_lossy(line.module.as_deref().unwrap_or_default());
+    let module = catalog.module(match &line.symbol {
+        _ if path == KERNEL => Module::new(KERNEL, Addressing::Kernel),
+        None if !path.is_empty() && line.offset.is_some() => user_module(&path),
+        _ => Module::new(path, Addressing::Opaque),
+    });
+    let &ScriptFrame {
+        address, inlined, ..
+    } = line;
+    let Some(symbol) = &line.symbol else {
+        let is_offset = catalog[module].addressing == Addressing::FileOffset;
+        return Frame::Address {
+            module,
+            address: line.offset.filter(|_| is_offset).unwrap_or(address),
+        };
+    };
+    let name = catalog.frame_strings.intern_lossy(symbol);
+    let file = catalog.frame_strings.intern_lossy(&line.file);
+    Frame::Named(NamedFrame {
+        name,
+        module,
+        file,
+        line: line.line,
+        address,
+        inlined,
+        ..NamedFrame::default()
+    })
+}
+
+/// `frame` as its neighbours show it to be. A return address is moved back into its call, and an
+/// inlined frame gets its module.
+fn corrected(catalog: &Catalog, frame: Frame, inner: Option<Frame>, outer: Option<Frame>) -> Frame {
+    let in_kernel = |frame: Frame| catalog[frame.module()].is_kernel();
+    match (frame, outer) {
+        (Frame::Address { module, address }, _)
+            if inner.map(in_kernel) == Some(in_kernel(frame)) =>
+        {
+            Frame::Address {
+                module,
+                address: address.saturating_sub(1),
+            }
+        }
+        (Frame::Address { .. }, _) => frame,
+        // An inlined frame's line does not name its module, which is that of the frame around it.
+        (Frame::Named(named), Some(Frame::Named(outer)))
+            if named.inlined && outer.address == named.address =>
+        {
+            Frame::Named(NamedFrame {
+                module: outer.module,
+                ..named
+            })
+        }
+        // perf calls the enclosing function inlined too, when its name in DWARF is not its symbol's.
+        (Frame::Named(named), _) => Frame::Named(NamedFrame {
+            inlined: false,
             ..named
         }),
-        Frame::Address { module, .. } if catalog[module].addressing == Addressing::Opaque => {
-            Frame::Address { module, address: 0 }
-        }
-        Frame::Address { .. } => frame,
     }
 }
 

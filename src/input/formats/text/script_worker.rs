@@ -44,6 +44,19 @@ pub struct ScriptChunk {
     pub is_cut: bool,
 }
 
+impl ScriptChunk {
+    /// Adds a frame to the call chain of the last sample. The first replaces any in its heading.
+    #[inline(always)]
+    fn add_to_chain(&mut self, frame: Option<u32>) {
+        if let Some(entry) = self.entries.last_mut()
+            && !std::mem::replace(&mut entry.has_chain, true)
+        {
+            self.frames.truncate(entry.frames.start);
+        }
+        self.frames.extend(frame);
+    }
+}
+
 /// The state that one worker thread keeps from chunk to chunk.
 pub struct ScriptWorker {
     anchor: HeadingAnchor,
@@ -57,6 +70,8 @@ pub struct ScriptWorker {
     frames: Vec<ScriptFrame>,
     /// For each frame, whether its line has no indent.
     is_unindented: Vec<bool>,
+    /// The most samples that a chunk has had, so that the list of the next need not grow.
+    most_entries: usize,
 }
 
 impl ChunkParser for ScriptWorker {
@@ -90,6 +105,7 @@ impl ChunkParser for ScriptWorker {
             *self = Self::new(self.anchor, self.has_ids);
         }
         parsed.frames.reserve(rest.len() / 48);
+        parsed.entries.reserve(self.most_entries);
         let known = self.frames.len();
         let mut previous = None;
         let mut is_open = false;
@@ -104,11 +120,22 @@ impl ChunkParser for ScriptWorker {
                 rest = after;
                 continue;
             }
-            let text;
-            (text, rest) =
-                rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |at| at + 1));
-            let line = self.line(text, &mut is_open, &mut parsed);
-            if let Some((previous, line)) = previous.zip(line).filter(|_| text.ends_with(b"\n")) {
+            let line = match self.lines.find_by_start(rest).filter(|_| is_open) {
+                Some(line) => {
+                    rest = &rest[self.lines.text(line).len()..];
+                    parsed.add_to_chain(self.lines.frame(line));
+                    Some(line)
+                }
+                None => {
+                    let end = memchr::memchr(b'\n', rest).map(|at| at + 1);
+                    let text;
+                    (text, rest) = rest.split_at(end.unwrap_or(rest.len()));
+                    let line = self.line(text, &mut is_open, &mut parsed);
+                    line.filter(|_| end.is_some())
+                        .inspect(|&line| self.lines.note_start(line))
+                }
+            };
+            if let Some((previous, line)) = previous.zip(line) {
                 self.lines.set_follower(previous, line);
             }
             previous = line;
@@ -122,6 +149,7 @@ impl ChunkParser for ScriptWorker {
         if parsed.is_cut {
             parsed.entries.pop();
         }
+        self.most_entries = self.most_entries.max(parsed.entries.len());
         parsed.new_frames = self.frames[known..].to_vec();
         parsed
     }
@@ -136,6 +164,7 @@ impl ScriptWorker {
             lines: LineCache::default(),
             frames: Vec::new(),
             is_unindented: Vec::new(),
+            most_entries: 0,
         }
     }
 
@@ -304,11 +333,8 @@ impl ScriptWorker {
                 }
                 parsed.is_cut = true;
             }
-            (Some(frame), Some(entry)) if *is_open => {
-                if !std::mem::replace(&mut entry.has_chain, true) {
-                    parsed.frames.truncate(entry.frames.start);
-                }
-                parsed.frames.push(frame);
+            (Some(_), Some(_)) if *is_open => {
+                parsed.add_to_chain(frame);
                 // Without headings, a line that has no tab is a sample of its own.
                 return Some(known)
                     .filter(|_| self.anchor != HeadingAnchor::Absent || whole.starts_with(b"\t"));

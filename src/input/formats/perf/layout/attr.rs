@@ -282,6 +282,14 @@ impl EventAttr {
         )
     }
 
+    /// The sampled address in the record that `bytes` start with, if it is a sample of this event.
+    /// Otherwise the number means nothing.
+    #[inline(always)]
+    pub fn likely_ip(&self, bytes: &[u8]) -> u64 {
+        let before = 1 + usize::from(self.has(IDENTIFIER));
+        numbers(bytes).nth(before).unwrap_or(0)
+    }
+
     /// Parses the fields of a sample up to its period, which are all of a fixed size. Returns `None`
     /// if the body is too short.
     #[inline(always)]

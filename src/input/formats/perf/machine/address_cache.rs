@@ -50,6 +50,21 @@ impl AddressCache {
         }
     }
 
+    /// Writes the numbers of the calls before the return addresses in `words`, up to the first
+    /// that is not in its own slot. Returns how many those are. It is a function of its own so that
+    /// its loop has all the registers.
+    #[inline(never)]
+    pub fn numbers_of_calls(&self, owner: u32, words: &[[u8; 8]], numbers: &mut [u32]) -> usize {
+        for (count, (&word, out)) in words.iter().zip(numbers).enumerate() {
+            let address = u64::from_le_bytes(word).wrapping_sub(1);
+            match number_in(self.0[slot(owner, address)], owner, address) {
+                Some(number) => *out = number,
+                None => return count,
+            }
+        }
+        words.len()
+    }
+
     /// Moves `address` from a neighbouring slot to its own, `at`, and returns its number. If it is
     /// in none, this saves what `at` holds, in an empty neighbour if there is one.
     #[inline(never)]

@@ -50,6 +50,7 @@ pub fn read(
     progress: &ReadProgress,
 ) -> Result<()> {
     let history = take_asides(&skim, builder)?;
+    let samples = skim.plain_samples();
     let ranges = skim.into_ranges();
     let frames = FrameNumbers::default();
     let Some(context) = builder.summing_context() else {
@@ -61,7 +62,7 @@ pub fn read(
         frames: &frames,
         file,
     };
-    let sums = sum_ranges(&ranges, work, progress)?;
+    let sums = sum_ranges(&ranges, samples, work, progress)?;
     sums.send(frames, builder)
 }
 
@@ -84,14 +85,20 @@ fn take_asides(skim: &Skim, builder: &mut EventBuilder<'_>) -> Result<MachineHis
     Ok(history)
 }
 
-/// Adds up the plain samples of `ranges`.
+/// Adds up the plain samples of `ranges`, of which there are `samples`.
 fn sum_ranges(
     ranges: &[Range<u64>],
+    samples: usize,
     work: SharedWork<'_>,
     progress: &ReadProgress,
 ) -> Result<SampleSums> {
+    // Growing a table costs more than starting with one that is too large, up to a huge page.
+    let expected_sums = match work.context.wants_stacks {
+        true => (samples / 4).min(96 << 10),
+        false => 0,
+    };
     let run_worker = |queue: &RangeQueue| {
-        let mut worker = RangeWorker::new(work);
+        let mut worker = RangeWorker::new(work, expected_sums);
         while let Some(index) = queue.take() {
             let range = &ranges[index];
             worker.add(range.clone())?;

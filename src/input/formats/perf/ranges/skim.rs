@@ -52,6 +52,7 @@ pub struct Skim {
 struct SkimmedRange {
     /// Where its records are in the file.
     offsets: Range<u64>,
+    plain_samples: usize,
     items: Vec<AsideItem>,
     /// The records that were set aside, end to end.
     bytes: Vec<u8>,
@@ -162,6 +163,10 @@ impl Skim {
         &self.ranges[range as usize].bytes[within.start as usize..within.end as usize]
     }
 
+    pub(super) fn plain_samples(&self) -> usize {
+        self.ranges.iter().map(|range| range.plain_samples).sum()
+    }
+
     pub(super) fn into_ranges(self) -> Vec<Range<u64>> {
         self.ranges.into_iter().map(|range| range.offsets).collect()
     }
@@ -198,6 +203,7 @@ impl Skimmer<'_> {
             let head = PerfRecord::new(head);
             if let Some(plain) = PlainSample::of(self.attrs, &head) {
                 edges.add(plain.head.sample_id, offset);
+                range.plain_samples += 1;
             } else if head.kind != record::FINISHED_ROUND {
                 let bytes = reader.whole(offset, self.data.end).ok()??;
                 let time = self.time_of(&PerfRecord::new(bytes))?;

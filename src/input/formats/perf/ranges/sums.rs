@@ -3,9 +3,10 @@
 //! All workers number frames alike, so a stack has the same fingerprint in each, and merging never
 //! reads a stack. A stack stays in the table of the worker that stored it until it is sent.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
 
-use bytemuck::NoUninit;
+use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::Position;
@@ -17,15 +18,19 @@ use crate::model::{
     Interner, ModuleId, StackId, StackSummaries, Stacks, ThreadId, prefetch,
 };
 
-/// A frame as the workers know it: an index into [`FrameNumbers`], above two flags.
-#[derive(Debug, Clone, Copy, NoUninit)]
+/// How many sums ahead of the one in hand are prefetched.
+const PREFETCH_DISTANCE: usize = 16;
+
+/// A frame as the workers know it: an index into [`FrameNumbers`], above three flags.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub(super) struct FrameNumber(pub u32);
 
 impl FrameNumber {
     const IN_KERNEL: u32 = 1;
     const MAPPED: u32 = 2;
-    const FLAG_BITS: u32 = 2;
+    const HAS_ADDRESS: u32 = 4;
+    const FLAG_BITS: u32 = 3;
 
     #[inline(always)]
     pub fn is_in_kernel(self) -> bool {
@@ -35,6 +40,12 @@ impl FrameNumber {
     #[inline(always)]
     pub fn is_mapped(self) -> bool {
         self.0 & Self::MAPPED != 0
+    }
+
+    /// Whether it is at a known place in its module. One in a binary that was not found may not be.
+    #[inline(always)]
+    pub fn has_address(self) -> bool {
+        self.0 & Self::HAS_ADDRESS != 0
     }
 
     #[inline(always)]
@@ -52,7 +63,8 @@ impl FrameNumbers {
     pub fn number(&self, catalog: &Catalog, module: ModuleId, address: u64) -> FrameNumber {
         let flag = |flag, is_set: bool| flag * u32::from(is_set);
         let flags = flag(FrameNumber::IN_KERNEL, catalog[module].is_kernel())
-            | flag(FrameNumber::MAPPED, module != ModuleId::default());
+            | flag(FrameNumber::MAPPED, module != ModuleId::default())
+            | flag(FrameNumber::HAS_ADDRESS, address != 0);
         let mut frames = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         FrameNumber(frames.intern((module, address)) << FrameNumber::FLAG_BITS | flags)
     }
@@ -101,11 +113,11 @@ struct SumSubject {
 /// Samples that wait while the slots of their fingerprints are prefetched.
 #[derive(Default)]
 pub(super) struct SumBatch {
-    /// The frames of the waiting samples end to end, and then those of the next one.
-    pub frames: Vec<FrameNumber>,
+    /// The frames of the waiting samples end to end, then those of the next one, and then room.
+    frames: Vec<FrameNumber>,
     samples: Vec<WaitingSample>,
-    /// Where the frames of the next sample start.
-    next_frame: usize,
+    /// Where the frames of the next sample are.
+    next: Range<usize>,
 }
 
 struct WaitingSample {
@@ -120,21 +132,48 @@ struct WaitingSample {
 }
 
 impl SumBatch {
+    /// Room for `count` more frames of the next sample.
+    #[inline(always)]
+    pub fn room(&mut self, count: usize) -> &mut [u32] {
+        let end = self.next.end + count;
+        if self.frames.len() < end {
+            std::hint::cold_path();
+            self.frames.resize(2 * end, FrameNumber(0));
+        }
+        bytemuck::cast_slice_mut(&mut self.frames[self.next.end..end])
+    }
+
+    /// Keeps the first `count` frames that were written to the room.
+    #[inline(always)]
+    pub fn advance(&mut self, count: usize) {
+        self.next.end += count;
+    }
+
+    /// The frames of the next sample.
+    #[inline(always)]
+    pub fn stack(&self) -> &[FrameNumber] {
+        &self.frames[self.next.clone()]
+    }
+
+    #[inline(always)]
+    pub fn discard_stack(&mut self) {
+        self.next.end = self.next.start;
+    }
+
     /// Adds the sample whose frames have just been appended.
     #[inline(always)]
     pub fn push(&mut self, sums: &SampleSums, key: SumKey, first: Position, period: u64) {
-        let frames = &self.frames[self.next_frame..];
-        let fingerprint = Fingerprint::of(bytemuck::cast_slice(frames))
+        let fingerprint = Fingerprint::of(bytemuck::cast_slice(self.stack()))
             .with(u64::from(key.thread.0) << 32 | u64::from(key.cpu))
             .with(u64::from(key.attr) << 1 | u64::from(key.is_in_slice));
         sums.index.prefetch(fingerprint);
-        self.next_frame = self.frames.len();
+        self.next.start = self.next.end;
         self.samples.push(WaitingSample {
             fingerprint,
             key,
             first,
             period,
-            end: self.next_frame as u32,
+            end: self.next.end as u32,
             sum: 0,
         });
     }
@@ -161,9 +200,12 @@ pub(super) struct SampleSums {
 }
 
 impl SampleSums {
-    /// The sums of one worker.
-    pub fn with_one_table() -> Self {
+    /// The sums of one worker, with room for `expected` of them.
+    pub fn of_worker(expected: usize) -> Self {
         Self {
+            index: Fingerprints::with_capacity(expected),
+            sums: Vec::with_capacity(expected),
+            subjects: Vec::with_capacity(expected),
             tables: vec![Stacks::default()],
             ..Self::default()
         }
@@ -187,8 +229,7 @@ impl SampleSums {
                 period: sample.period,
             });
         }
-        batch.frames.clear();
-        batch.next_frame = 0;
+        batch.next = 0..0;
         Ok(())
     }
 
@@ -224,17 +265,21 @@ impl SampleSums {
     }
 
     pub fn merged_with(mut self, mut other: Self) -> Self {
-        const PREFETCH_DISTANCE: usize = 16;
         if self.sums.len() < other.sums.len() {
             std::mem::swap(&mut self, &mut other);
         }
         let fingerprints = other.index.by_number();
+        let mut indexes = Vec::with_capacity(fingerprints.len());
         for (at, &fingerprint) in fingerprints.iter().enumerate() {
             if let Some(&later) = fingerprints.get(at + PREFETCH_DISTANCE) {
                 self.index.prefetch(later);
             }
-            let index = self.index.number(fingerprint) as usize;
-            if let Some(sum) = self.sums.get_mut(index) {
+            indexes.push(self.index.number(fingerprint));
+        }
+        for (at, &index) in indexes.iter().enumerate() {
+            let later = indexes.get(at + PREFETCH_DISTANCE);
+            prefetch(later.and_then(|&later| self.sums.get(later as usize)));
+            if let Some(sum) = self.sums.get_mut(index as usize) {
                 sum.add(other.sums[at]);
             } else {
                 let subject = other.subjects[at];
@@ -281,9 +326,14 @@ impl SampleSums {
         };
         copier.frame_ids.resize(copier.frames.len(), None);
         let mut callers: Vec<_> = self.tables.iter().map(StackSummaries::new).collect();
-        for (_, index) in order {
+        for (at, &(_, index)) in order.iter().enumerate() {
+            if let Some(&(_, later)) = order.get(at + PREFETCH_DISTANCE) {
+                prefetch(self.sums.get(later as usize));
+                prefetch(self.subjects.get(later as usize));
+            }
             let sum = self.sums[index as usize];
             let subject = self.subjects[index as usize];
+            callers[subject.table as usize].prefetch_after(subject.stack);
             let own = self.tables[subject.table as usize].own_part(subject.stack);
             let outer =
                 callers[subject.table as usize].of_callers(own.callers, |outer, part| {
@@ -321,12 +371,19 @@ impl StackCopier {
     #[inline(always)]
     fn convert(&mut self, builder: &mut EventBuilder<'_>, numbers: &[FrameNumber]) -> &[FrameId] {
         self.buffer.clear();
-        self.buffer.extend(numbers.iter().map(|number| {
-            *self.frame_ids[number.index()].get_or_insert_with(|| {
-                let (module, address) = self.frames[number.index()];
-                builder.frame(module, address)
-            })
-        }));
+        for number in numbers {
+            let id = match self.frame_ids[number.index()] {
+                Some(id) => id,
+                None => self.add_frame(builder, number.index()),
+            };
+            self.buffer.push(id);
+        }
         &self.buffer
+    }
+
+    #[cold]
+    fn add_frame(&mut self, builder: &mut EventBuilder<'_>, index: usize) -> FrameId {
+        let (module, address) = self.frames[index];
+        *self.frame_ids[index].insert(builder.frame(module, address))
     }
 }

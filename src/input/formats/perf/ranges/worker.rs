@@ -9,17 +9,17 @@ use std::ops::Range;
 
 use super::Position;
 use super::history::{MachineHistory, ThreadMoment};
-use super::records::RecordReader;
+use super::records::{RecordReader, split_off_record};
 use super::skim::PlainSample;
 use super::sums::{FrameNumber, FrameNumbers, SampleSums, SumBatch, SumKey};
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::perf::events::SummingContext;
 use crate::input::formats::perf::layout::attr::SampleId;
-use crate::input::formats::perf::layout::markers::{ChainContext, is_marked_cut};
+use crate::input::formats::perf::layout::markers::{ChainContext, FIRST_MARKER, is_marked_cut};
 use crate::input::formats::perf::layout::words::PerfRecord;
 use crate::input::formats::perf::machine::VersionedSpace;
 use crate::input::formats::perf::machine::address_cache::AddressCache;
-use crate::input::formats::perf::stacks::addresses::SampleAddresses;
+use crate::input::formats::perf::stacks::addresses::{SampleAddresses, TakeAddresses};
 use crate::input::formats::perf::stacks::copies::unwind_copy;
 use crate::input::formats::perf::stacks::user_part::UserPart;
 use crate::model::{Frame, Map, ModuleId, NO_CPU, SOUND_WALK_FRAMES, ThreadId};
@@ -56,7 +56,7 @@ struct FrameCache<'a> {
 }
 
 impl<'a> RangeWorker<'a> {
-    pub fn new(work: SharedWork<'a>) -> Self {
+    pub fn new(work: SharedWork<'a>, expected_sums: usize) -> Self {
         Self {
             reader: RecordReader::new(work.file),
             adder: SampleAdder {
@@ -68,7 +68,7 @@ impl<'a> RangeWorker<'a> {
                     by_frame: Map::default(),
                 },
                 batch: SumBatch::default(),
-                sums: SampleSums::with_one_table(),
+                sums: SampleSums::of_worker(expected_sums),
             },
         }
     }
@@ -78,17 +78,24 @@ impl<'a> RangeWorker<'a> {
         let adder = &mut self.adder;
         let mut offset = offsets.start;
         while offset < offsets.end {
-            let bytes = self.reader.whole(offset, offsets.end)?.ok_or_else(|| {
-                Error::input(format!("it changed at offset {offset} as it was read"))
-            })?;
-            let record = PerfRecord::new(bytes);
-            if let Some(plain) = PlainSample::of(adder.work.context.attrs, &record) {
-                adder.add(&record, plain, offset);
-                if adder.batch.is_full() {
-                    adder.sums.add_all(&mut adder.batch)?;
+            let mut block = self.reader.block(offset, offsets.end)?;
+            let block_start = offset;
+            while let Some(bytes) = split_off_record(&mut block) {
+                let record = PerfRecord::new(bytes);
+                if let Some(plain) = PlainSample::of(adder.work.context.attrs, &record) {
+                    let next_ip = plain.attr.likely_ip(block);
+                    adder.add(&record, plain, offset, next_ip);
+                    if adder.batch.is_full() {
+                        adder.sums.add_all(&mut adder.batch)?;
+                    }
                 }
+                offset += bytes.len() as u64;
             }
-            offset += bytes.len() as u64;
+            if offset == block_start {
+                return Err(Error::input(format!(
+                    "it changed at offset {offset} as it was read"
+                )));
+            }
         }
         adder.sums.add_all(&mut adder.batch)
     }
@@ -99,12 +106,14 @@ impl<'a> RangeWorker<'a> {
 }
 
 impl SampleAdder<'_> {
+    /// Adds the sample at `offset`. `next_ip` is a guess at the address of the one after it.
     #[inline(always)]
     fn add(
         &mut self,
         record: &PerfRecord<'_>,
         PlainSample { index, attr, head }: PlainSample<'_>,
         offset: u64,
+        next_ip: u64,
     ) {
         let Some(sample) = attr.rest_of_sample(head) else {
             self.sums.malformed += 1;
@@ -138,10 +147,26 @@ impl SampleAdder<'_> {
                 &sample,
                 &user_part,
             );
-            let depth = match is_in_slice {
-                true => self.frames.push(&addresses, moment, &mut self.batch.frames),
-                false => addresses.for_each(|_, _| {}),
+            let reduces = context.reduces_addresses;
+            // Sampled addresses are too many to stay in the CPU's cache, unlike return addresses.
+            let likely_owner = owner(moment.spaces[ChainContext::User as usize], reduces);
+            self.frames.by_address.prefetch(likely_owner, next_ip);
+            let mut writer = StackWriter {
+                cache: &mut self.frames,
+                spaces: &moment.spaces,
+                reduces,
+                batch: &mut self.batch,
             };
+            let depth = addresses.give_to(&mut writer);
+            if !is_in_slice {
+                self.batch.discard_stack();
+            } else if reduces
+                && context.catalog.frame_pointer_walk
+                && may_have_culprit(writer.batch.stack())
+            {
+                // The warning about broken walks examines the instructions where they went astray.
+                writer.rewrite_exactly(&addresses);
+            }
             let truncations = &mut self.sums.truncations;
             truncations.count_chain(attr, depth, is_marked_cut(sample.chain));
             truncations.count_user_part(attr, &user_part);
@@ -159,58 +184,64 @@ impl SampleAdder<'_> {
     }
 }
 
-impl FrameCache<'_> {
-    /// Appends the frames of a sample to `frames`, and returns how many addresses its chain has.
+/// Gives the addresses of one sample their numbers, and appends those to a batch.
+struct StackWriter<'w, 'a> {
+    cache: &'w mut FrameCache<'a>,
+    spaces: &'w [&'a VersionedSpace; 3],
+    reduces: bool,
+    batch: &'w mut SumBatch,
+}
+
+/// The owner under which the addresses of `space` are cached. The limit on what is set aside keeps
+/// versions far below the highest bit.
+#[inline(always)]
+fn owner(space: &VersionedSpace, reduces: bool) -> u32 {
+    space.version << 1 | u32::from(reduces)
+}
+
+impl TakeAddresses for StackWriter<'_, '_> {
     #[inline(always)]
-    fn push(
-        &mut self,
-        addresses: &SampleAddresses<'_>,
-        moment: &ThreadMoment<'_>,
-        frames: &mut Vec<FrameNumber>,
-    ) -> usize {
-        let start = frames.len();
-        let reduces = self.work.context.reduces_addresses;
-        let depth = self.push_as(addresses, moment, reduces, frames);
-        // The warning about broken walks looks at the very instructions where they went astray.
-        if reduces && self.work.context.catalog.frame_pointer_walk && is_short(&frames[start..]) {
-            frames.truncate(start);
-            self.push_exact(addresses, moment, frames);
+    fn take(&mut self, context: ChainContext, address: u64) {
+        let space = self.spaces[context as usize];
+        let number = self.cache.number(space, address, self.reduces);
+        self.batch.room(1)[0] = number;
+        self.batch.advance(1);
+    }
+
+    #[inline(always)]
+    fn take_returns(&mut self, context: ChainContext, words: &[[u8; 8]]) -> usize {
+        let owner = owner(self.spaces[context as usize], self.reduces);
+        let mut taken = 0;
+        loop {
+            let rest = &words[taken..];
+            let room = self.batch.room(rest.len());
+            let known = self.cache.by_address.numbers_of_calls(owner, rest, room);
+            self.batch.advance(known);
+            taken += known;
+            match rest.get(known).map(|&word| u64::from_le_bytes(word)) {
+                Some(address @ ..FIRST_MARKER) => self.take(context, address.saturating_sub(1)),
+                _ => return taken,
+            }
+            taken += 1;
         }
-        depth
     }
+}
 
+impl StackWriter<'_, '_> {
+    /// Writes the stack again, with each address as a frame of its own.
     #[inline(never)]
-    fn push_exact(
-        &mut self,
-        addresses: &SampleAddresses<'_>,
-        moment: &ThreadMoment<'_>,
-        frames: &mut Vec<FrameNumber>,
-    ) {
-        self.push_as(addresses, moment, false, frames);
+    fn rewrite_exactly(mut self, addresses: &SampleAddresses<'_>) {
+        self.batch.discard_stack();
+        self.reduces = false;
+        addresses.give_to(&mut self);
     }
+}
 
+impl FrameCache<'_> {
     #[inline(always)]
-    fn push_as(
-        &mut self,
-        addresses: &SampleAddresses<'_>,
-        moment: &ThreadMoment<'_>,
-        reduces: bool,
-        frames: &mut Vec<FrameNumber>,
-    ) -> usize {
-        let Self {
-            work,
-            by_address,
-            by_frame,
-        } = self;
-        // The limit on what is set aside keeps versions far below the highest bit.
-        addresses.for_each(|context, address| {
-            let space = moment.spaces[context as usize];
-            let number =
-                by_address.number(space.version << 1 | u32::from(reduces), address, || {
-                    find_frame(work, by_frame, space, address, reduces).0
-                });
-            frames.push(FrameNumber(number));
-        })
+    fn number(&mut self, space: &VersionedSpace, address: u64, reduces: bool) -> u32 {
+        let find = || find_frame(&self.work, &mut self.by_frame, space, address, reduces).0;
+        self.by_address.number(owner(space, reduces), address, find)
     }
 }
 
@@ -240,10 +271,12 @@ fn find_frame(
         .or_insert_with(|| work.frames.number(catalog, module, address))
 }
 
-/// Whether a walk by frame pointer ends, or leaves every module, before it is surely sound.
+/// Whether a walk by frame pointer ends, or leaves every module, before it is surely sound, and has
+/// a frame in code that could be to blame.
 #[inline(always)]
-fn is_short(frames: &[FrameNumber]) -> bool {
+fn may_have_culprit(frames: &[FrameNumber]) -> bool {
     let walked = frames.iter().filter(|frame| !frame.is_in_kernel());
-    let mapped = walked.take_while(|frame| frame.is_mapped());
-    mapped.take(SOUND_WALK_FRAMES).count() < SOUND_WALK_FRAMES
+    let mut first = walked.take(SOUND_WALK_FRAMES);
+    first.clone().filter(|frame| frame.is_mapped()).count() < SOUND_WALK_FRAMES
+        && first.any(|frame| frame.has_address())
 }

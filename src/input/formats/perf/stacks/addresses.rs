@@ -10,6 +10,28 @@ use crate::input::formats::perf::layout::words::{PerfRecord, numbers};
 use crate::input::{LINK_REGISTER, Unwind};
 use crate::model::{AddressSpace, Catalog};
 
+/// Takes the addresses of a stack, innermost first. Any closure over a context and an address does.
+pub trait TakeAddresses {
+    fn take(&mut self, context: ChainContext, address: u64);
+
+    /// Takes the return addresses that `words` start with, each moved back by one byte into its
+    /// call, and returns how many there are.
+    #[inline(always)]
+    fn take_returns(&mut self, context: ChainContext, words: &[[u8; 8]]) -> usize {
+        let addresses = numbers(words.as_flattened()).take_while(|&word| word < FIRST_MARKER);
+        addresses
+            .map(|address| self.take(context, address.saturating_sub(1)))
+            .count()
+    }
+}
+
+impl<F: FnMut(ChainContext, u64)> TakeAddresses for F {
+    #[inline(always)]
+    fn take(&mut self, context: ChainContext, address: u64) {
+        self(context, address)
+    }
+}
+
 /// All that a sample's stack is made from.
 pub struct SampleAddresses<'a> {
     sample: &'a PerfSample<'a>,
@@ -56,7 +78,7 @@ impl<'a> SampleAddresses<'a> {
         caller_of: impl FnOnce(u64, u64) -> Option<u64>,
     ) -> Option<u64> {
         let mut innermost = Vec::new();
-        self.for_each_in_chain(&mut |context, address| {
+        self.give_chain(&mut |context, address| {
             if context == ChainContext::User && innermost.len() < 2 {
                 innermost.push(address);
             }
@@ -74,77 +96,71 @@ impl<'a> SampleAddresses<'a> {
         matches!(self.user_part, UserPart::Deferred(_) | UserPart::Unwound(_))
     }
 
-    /// Calls `push` with each address, innermost first. A return address is moved back by one byte,
-    /// into its call. Returns how many addresses the kernel put in the chain.
+    /// Gives `taker` all the addresses, and returns how many of them the kernel put in the chain.
     #[inline(always)]
-    pub fn for_each(&self, mut push: impl FnMut(ChainContext, u64)) -> usize {
-        let depth = self.for_each_in_chain(&mut push);
+    pub fn give_to(&self, taker: &mut impl TakeAddresses) -> usize {
+        let depth = self.give_chain(taker);
         if depth == 0 || self.has_user_part() || !self.sample.calls.is_empty() {
-            self.for_each_beside_chain(depth == 0, &mut push);
+            self.give_rest(depth == 0, taker);
         }
         depth
     }
 
     #[inline(always)]
-    fn for_each_in_chain(&self, push: &mut impl FnMut(ChainContext, u64)) -> usize {
-        let mut words = numbers(self.sample.chain);
+    fn give_chain(&self, taker: &mut impl TakeAddresses) -> usize {
+        let mut words = self.sample.chain.as_chunks().0;
         let mut context = self.own;
         let mut depth = 0;
-        loop {
-            let mut word = words.next();
-            if let Some(exact @ ..FIRST_MARKER) = word {
-                push(context, exact);
-                depth += 1;
-                word = words.next();
-                if context == ChainContext::User {
-                    if let Some(caller) = self.linked_caller {
-                        push(context, caller.saturating_sub(1));
+        while let Some(&word) = words.split_off_first() {
+            match u64::from_le_bytes(word) {
+                exact @ ..FIRST_MARKER => {
+                    taker.take(context, exact);
+                    let is_user = context == ChainContext::User;
+                    if let Some(caller) = self.linked_caller.filter(|_| is_user) {
+                        taker.take(context, caller.saturating_sub(1));
                     }
                     // Branch records replace all of the user part but its first address.
-                    while !self.sample.calls.is_empty() && matches!(word, Some(..FIRST_MARKER)) {
-                        depth += 1;
-                        word = words.next();
-                    }
+                    let returns = match is_user && !self.sample.calls.is_empty() {
+                        true => (|_, _| {}).take_returns(context, words),
+                        false => taker.take_returns(context, words),
+                    };
+                    words = &words[returns..];
+                    depth += 1 + returns;
                 }
-                while let Some(address @ ..FIRST_MARKER) = word {
-                    push(context, address.saturating_sub(1));
-                    depth += 1;
-                    word = words.next();
-                }
+                USER if self.has_user_part() => break,
+                USER_DEFERRED => break,
+                marker => context = ChainContext::after(marker),
             }
-            context = match word {
-                Some(USER) if self.has_user_part() => return depth,
-                None | Some(USER_DEFERRED) => return depth,
-                Some(marker) => ChainContext::after(marker),
-            };
         }
+        depth
     }
 
+    /// Gives the addresses that are not in the chain. With `is_first`, that had none.
     #[inline(never)]
-    fn for_each_beside_chain(&self, is_first: bool, push: &mut impl FnMut(ChainContext, u64)) {
+    fn give_rest(&self, is_first: bool, taker: &mut impl TakeAddresses) {
         if let Some(ip) = self.sample.ip
             && is_first
             && (self.own == ChainContext::Kernel || !self.has_user_part())
         {
-            push(self.own, ip);
+            taker.take(self.own, ip);
         }
-        let mut push_user = |(depth, address): (usize, u64)| {
-            push(
+        let mut take_user = |(depth, address): (usize, u64)| {
+            taker.take(
                 ChainContext::User,
                 address.saturating_sub((depth > 0).into()),
             )
         };
         match self.user_part {
-            UserPart::Unwound(walk) => walk.addresses().enumerate().for_each(&mut push_user),
+            UserPart::Unwound(walk) => walk.addresses().enumerate().for_each(&mut take_user),
             UserPart::Deferred(chain) => {
                 let addresses = chain.iter().copied().filter(|&word| word < FIRST_MARKER);
-                addresses.enumerate().for_each(&mut push_user);
+                addresses.enumerate().for_each(&mut take_user);
             }
             UserPart::None | UserPart::CannotUnwind => {}
         }
         // Each branch record starts with the address of a call that has not returned.
         for call in numbers(self.sample.calls).step_by(3) {
-            push(ChainContext::User, call);
+            taker.take(ChainContext::User, call);
         }
     }
 }

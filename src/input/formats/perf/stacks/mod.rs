@@ -96,7 +96,7 @@ impl<'a> StackBuilder<'a> {
         let binaries = (&*catalog, self.unwinder, &**user);
         let addresses = SampleAddresses::new(binaries, (attr, record), sample, &user_part);
         self.frames.clear();
-        let depth = addresses.for_each(|context, address| {
+        let depth = addresses.give_to(&mut |context, address| {
             let space = spaces[context as usize];
             let frame = machine.frame(catalog, &mut self.cache, space, address);
             self.frames.push(frame);
