@@ -45,8 +45,6 @@ JOBS = {
     ),
     "Heap timeline": ("trace memory --timeline heap.zst", "trace memory heap.zst"),
     "Heap page": ("trace report heap.zst -o heap.html", "trace memory heap.zst"),
-    "Two cores": ("trace flame --no-inline fp.data", "taskset -c 0 trace flame --no-inline fp.data"),
-    "Two cores, text": ("trace flame fp.txt", "taskset -c 0 trace flame fp.txt"),
     "1,000 recordings merged": ("trace flame many/*.data", "trace flame many/?.data"),
     "HTML report": ("trace report fp.data -o report.html", "trace flame fp.data"),
     "A small file": (f"trace flame {ROOT}/samples/perf.data", f"perf script -i {ROOT}/samples/perf.data"),

@@ -243,6 +243,6 @@ pub trait Unwind: Sync {
     fn reduces_addresses(&self) -> bool;
 
     /// An address of `module` that gets the same name as `address`. Most addresses of a function
-    /// give the same one.
+    /// give the same one. All give 0 if the module's binary cannot be found.
     fn reduced_address(&self, catalog: &Catalog, module: ModuleId, address: u64) -> u64;
 }
