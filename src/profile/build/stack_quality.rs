@@ -92,7 +92,7 @@ impl UnnamedShares {
     }
 
     /// The share of each affected module of `source`. Modules for which the wrong binary was found
-    /// come first, and then the largest shares.
+    /// come first, and then the largest shares, by name.
     pub fn finish(mut self, source: &RecordedInput) -> Vec<UnnamedShare> {
         let mut sums = vec![0u128; source.unnamed.len()];
         for (index, set) in self.sets.iter().enumerate().skip(1).rev() {
@@ -112,6 +112,7 @@ impl UnnamedShares {
                 .is_mismatch()
                 .cmp(&a.reason.is_mismatch())
                 .then(b.percent.total_cmp(&a.percent))
+                .then_with(|| a.module.cmp(&b.module))
         });
         shares
     }
