@@ -75,6 +75,10 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
         })
     }
 
+    fn wants_thread(&self, catalog: &Catalog, thread: ThreadId) -> bool {
+        self.selector.matches_thread(catalog, thread)
+    }
+
     fn expect_sums(&mut self, catalog: &Catalog, time: u64) -> Result<()> {
         self.selector.end = self.selector.end.max(time);
         self.selector.reach(catalog, time)

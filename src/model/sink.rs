@@ -2,7 +2,8 @@
 
 use super::sums::Sums;
 use super::{
-    AllocationLayer, Catalog, Event, KindId, Lifetime, Meaning, SiteId, StackId, TimeRange,
+    AllocationLayer, Catalog, Event, KindId, Lifetime, Meaning, SiteId, StackId, ThreadId,
+    TimeRange,
 };
 use crate::diagnostics::Result;
 
@@ -85,6 +86,11 @@ pub trait Sink {
     /// the plain meaning.
     fn summing(&self) -> Option<Summing> {
         None
+    }
+
+    /// Whether the samples of `thread` may pass this sink's filter. If not, their sums need no stacks.
+    fn wants_thread(&self, _catalog: &Catalog, _thread: ThreadId) -> bool {
+        true
     }
 
     /// Says that a sample at `time` will come in a sum. The first and the last such sample are

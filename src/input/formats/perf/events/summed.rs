@@ -73,6 +73,13 @@ impl EventBuilder<'_> {
         &mut self.catalog.stacks
     }
 
+    /// Whether the sink needs the stacks of each thread, by its id.
+    pub fn wanted_threads(&self) -> Vec<bool> {
+        let threads = (0..self.catalog.threads.len() as u32).map(ThreadId);
+        let is_wanted = |thread| self.sink.wants_thread(self.catalog, thread);
+        threads.map(is_wanted).collect()
+    }
+
     /// It is `None` if the sink takes no sums.
     pub fn summing_context(&mut self) -> Option<SummingContext<'_>> {
         // Binaries are found with the help of these.

@@ -53,11 +53,13 @@ pub fn read(
     let samples = skim.plain_samples();
     let ranges = skim.into_ranges();
     let frames = FrameNumbers::default();
+    let wanted_threads = builder.wanted_threads();
     let Some(context) = builder.summing_context() else {
         return Ok(());
     };
     let work = SharedWork {
         context,
+        wanted_threads: &wanted_threads,
         history: &history,
         frames: &frames,
         file,

@@ -22,12 +22,14 @@ use crate::input::formats::perf::machine::address_cache::AddressCache;
 use crate::input::formats::perf::stacks::addresses::{SampleAddresses, TakeAddresses};
 use crate::input::formats::perf::stacks::copies::unwind_copy;
 use crate::input::formats::perf::stacks::user_part::UserPart;
-use crate::model::{Frame, Map, ModuleId, NO_CPU, SOUND_WALK_FRAMES, ThreadId};
+use crate::model::{Map, ModuleId, NO_CPU, SOUND_WALK_FRAMES, ThreadId};
 
 /// What all workers read.
 #[derive(Clone, Copy)]
 pub(super) struct SharedWork<'a> {
     pub context: SummingContext<'a>,
+    /// Whether the sink needs the stacks of each thread, by its id.
+    pub wanted_threads: &'a [bool],
     pub history: &'a MachineHistory,
     pub frames: &'a FrameNumbers,
     pub file: &'a File,
@@ -49,10 +51,17 @@ struct SampleAdder<'a> {
 
 /// Gives each address the number of its frame.
 struct FrameCache<'a> {
-    work: SharedWork<'a>,
     by_address: AddressCache,
-    /// The part of the shared numbers that this worker has asked for, since asking takes a lock.
-    by_frame: Map<(ModuleId, u64), FrameNumber>,
+    in_modules: ModuleFrames<'a>,
+}
+
+/// The numbers of the addresses in modules that a worker has seen, in any process.
+struct ModuleFrames<'a> {
+    work: SharedWork<'a>,
+    /// A copy of some of the shared numbers, since asking for one takes a lock.
+    exact: Map<(ModuleId, u64), FrameNumber>,
+    /// The number of what each address is reduced to.
+    reduced: Map<(ModuleId, u64), FrameNumber>,
 }
 
 impl<'a> RangeWorker<'a> {
@@ -63,9 +72,12 @@ impl<'a> RangeWorker<'a> {
                 work,
                 recent: Default::default(),
                 frames: FrameCache {
-                    work,
                     by_address: AddressCache::default(),
-                    by_frame: Map::default(),
+                    in_modules: ModuleFrames {
+                        work,
+                        exact: Map::default(),
+                        reduced: Map::default(),
+                    },
                 },
                 batch: SumBatch::default(),
                 sums: SampleSums::of_worker(expected_sums),
@@ -147,26 +159,17 @@ impl SampleAdder<'_> {
                 &sample,
                 &user_part,
             );
-            let reduces = context.reduces_addresses;
-            // Sampled addresses are too many to stay in the CPU's cache, unlike return addresses.
-            let likely_owner = owner(moment.spaces[ChainContext::User as usize], reduces);
-            self.frames.by_address.prefetch(likely_owner, next_ip);
-            let mut writer = StackWriter {
-                cache: &mut self.frames,
-                spaces: &moment.spaces,
-                reduces,
-                batch: &mut self.batch,
+            // No binary is opened for a sample that is only counted.
+            let depth = match is_in_slice && self.work.wanted_threads[moment.thread.index()] {
+                true => StackWriter {
+                    cache: &mut self.frames,
+                    spaces: &moment.spaces,
+                    reduces: context.reduces_addresses,
+                    batch: &mut self.batch,
+                }
+                .write(&addresses, context.catalog.frame_pointer_walk, next_ip),
+                false => addresses.give_to(&mut |_, _| {}),
             };
-            let depth = addresses.give_to(&mut writer);
-            if !is_in_slice {
-                self.batch.discard_stack();
-            } else if reduces
-                && context.catalog.frame_pointer_walk
-                && may_have_culprit(writer.batch.stack())
-            {
-                // The warning about broken walks examines the instructions where they went astray.
-                writer.rewrite_exactly(&addresses);
-            }
             let truncations = &mut self.sums.truncations;
             truncations.count_chain(attr, depth, is_marked_cut(sample.chain));
             truncations.count_user_part(attr, &user_part);
@@ -228,6 +231,20 @@ impl TakeAddresses for StackWriter<'_, '_> {
 }
 
 impl StackWriter<'_, '_> {
+    /// Writes a stack, and returns how many addresses its chain has.
+    #[inline(always)]
+    fn write(mut self, addresses: &SampleAddresses<'_>, is_walked: bool, next_ip: u64) -> usize {
+        // Sampled addresses are too many to stay in the CPU's cache, unlike return addresses.
+        let likely_owner = owner(self.spaces[ChainContext::User as usize], self.reduces);
+        self.cache.by_address.prefetch(likely_owner, next_ip);
+        let depth = addresses.give_to(&mut self);
+        // The warning about broken walks examines the instructions where they went astray.
+        if self.reduces && is_walked && may_have_culprit(self.batch.stack()) {
+            self.rewrite_exactly(addresses);
+        }
+        depth
+    }
+
     /// Writes the stack again, with each address as a frame of its own.
     #[inline(never)]
     fn rewrite_exactly(mut self, addresses: &SampleAddresses<'_>) {
@@ -240,35 +257,31 @@ impl StackWriter<'_, '_> {
 impl FrameCache<'_> {
     #[inline(always)]
     fn number(&mut self, space: &VersionedSpace, address: u64, reduces: bool) -> u32 {
-        let find = || find_frame(&self.work, &mut self.by_frame, space, address, reduces).0;
+        let find = || self.in_modules.number(space, address, reduces).0;
         self.by_address.number(owner(space, reduces), address, find)
     }
 }
 
-#[inline(never)]
-fn find_frame(
-    work: &SharedWork<'_>,
-    known: &mut Map<(ModuleId, u64), FrameNumber>,
-    space: &VersionedSpace,
-    address: u64,
-    reduces: bool,
-) -> FrameNumber {
-    let SummingContext {
-        catalog, unwinder, ..
-    } = work.context;
-    let Frame::Address {
-        module,
-        mut address,
-    } = space.mappings.frame(address, false)
-    else {
-        unreachable!("mappings give addresses");
-    };
-    if reduces {
-        address = unwinder.reduced_address(catalog, module, address);
+impl ModuleFrames<'_> {
+    #[inline(never)]
+    fn number(&mut self, space: &VersionedSpace, address: u64, reduces: bool) -> FrameNumber {
+        let (module, address) = match space.mappings.find(address) {
+            Some(mapping) => (mapping.module, mapping.relative(address)),
+            None => Default::default(),
+        };
+        let SummingContext {
+            catalog, unwinder, ..
+        } = self.work.context;
+        let mut exact = |address| {
+            let number = || self.work.frames.number(catalog, module, address);
+            *self.exact.entry((module, address)).or_insert_with(number)
+        };
+        if !reduces {
+            return exact(address);
+        }
+        let number = || exact(unwinder.reduced_address(catalog, module, address));
+        *self.reduced.entry((module, address)).or_insert_with(number)
     }
-    *known
-        .entry((module, address))
-        .or_insert_with(|| work.frames.number(catalog, module, address))
 }
 
 /// Whether a walk by frame pointer ends, or leaves every module, before it is surely sound, and has
