@@ -18,6 +18,7 @@ use std::sync::Arc;
 use formats::core::CoreAnalysis;
 pub(crate) use formats::text::FOLDED;
 pub(crate) use io::origin::{Origin, ReadProgress};
+pub(crate) use io::read_ahead::ReadAhead;
 use io::source::ByteWindow;
 #[cfg(target_os = "linux")]
 pub(crate) use shared::binary::c_string;

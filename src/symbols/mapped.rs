@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytes;
 use memmap2::Mmap;
-use object::{CompressionFormat, Object, ObjectSection};
 
+use super::section::StoredSection;
 use crate::model::PackedFiles;
 
 /// The memory that a [`SharedBytes`] is part of.
@@ -109,44 +109,26 @@ impl SharedBytes {
     /// The contents of a section of `object`, which was parsed from these bytes, decompressed if
     /// need be.
     pub fn section(&self, object: &object::File<'_>, name: &str) -> Option<Self> {
-        let gnu_name = || object.section_by_name(&name.replacen(".debug", ".zdebug", 1));
-        let range = object
-            .section_by_name(name)
-            .or_else(gnu_name)?
-            .compressed_file_range()
-            .ok()?;
-        let stored = self
-            .slice(range.offset, range.compressed_size)
-            .filter(|stored| !stored.is_empty())?;
-        if range.format == CompressionFormat::None {
-            return Some(stored);
-        }
-        // The claimed size is allocated at once, so refuse one that no real section could have.
-        if range.uncompressed_size / 4096 > range.compressed_size {
-            return None;
-        }
-        let mut unpacked = Vec::new();
-        unpacked
-            .try_reserve_exact(range.uncompressed_size.try_into().ok()?)
-            .ok()?;
-        match range.format {
-            CompressionFormat::Zlib => {
-                let mut decoder = flate2::Decompress::new(true);
-                decoder
-                    .decompress_vec(&stored, &mut unpacked, flate2::FlushDecompress::Finish)
-                    .ok()?;
-            }
-            #[cfg(feature = "zstd")]
-            CompressionFormat::Zstandard => {
-                zstd::bulk::Decompressor::new()
-                    .ok()?
-                    .decompress_to_buffer(&stored, &mut unpacked)
-                    .ok()?;
-            }
-            _ => return None,
-        }
-        Some(unpacked.into())
+        StoredSection::find(self, object, name)?.contents().cloned()
     }
+
+    /// Lets the pages of `range` leave this process's resident memory, if they are a file's. They
+    /// come back if they are read again.
+    #[cfg(unix)]
+    pub fn release(&self, range: Range<usize>) {
+        let map = match &*self.backing {
+            Backing::File(map) => map,
+            Backing::Packed(map) => &**map,
+            Backing::Owned(_) => return,
+        };
+        let length = self[range.clone()].len();
+        let advice = memmap2::UncheckedAdvice::DontNeed;
+        // SAFETY: this is a shared, read-only mapping of a file, so its pages come back unchanged.
+        unsafe { map.unchecked_advise_range(advice, self.range.start + range.start, length) }.ok();
+    }
+
+    #[cfg(not(unix))]
+    pub fn release(&self, _: Range<usize>) {}
 }
 
 #[cfg(test)]

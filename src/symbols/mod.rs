@@ -18,6 +18,7 @@ mod image;
 pub(crate) mod locate;
 pub(crate) mod mapped;
 mod runtime_names;
+mod section;
 pub(crate) mod shorten;
 mod sources;
 mod symbolizer;

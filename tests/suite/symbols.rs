@@ -97,6 +97,76 @@ fn names_that_dwz_moved_to_a_shared_file_are_found_by_either_kind_of_link() {
     }
 }
 
+/// Of compressed debug data, only the units that the addresses are in are kept. Each function is
+/// asked for alone, so that the others' units are dropped.
+#[cfg(target_os = "linux")]
+#[test]
+fn compressing_debug_data_changes_no_answer() {
+    if !["g++", "clang++", "dwz", "objcopy"].into_iter().all(has) {
+        return;
+    }
+    let scratch = Scratch::new();
+    let header = "namespace n { struct Pair { int a, b, c, d, e, f, g, h;\n\
+                  int sum(int k) { return a * k + b * c + d * e + f * g + h; } }; }\n\
+                  extern n::Pair pair; int one(int); int two(int); int three(int); int small(int);\n";
+    for (name, body) in [
+        ("a", "int one(int k) { return pair.sum(k) + small(k); }"),
+        ("b", "int two(int k) { return pair.sum(k + 1) * 3; }"),
+        ("c", "int three(int k) { return pair.sum(k) ^ small(k); }"),
+        ("d", "n::Pair pair; int small(int k) { return k * k + 9; }"),
+    ] {
+        scratch.write(&format!("{name}.cc"), format!("{header}{body}\n"));
+    }
+    let flags = "-O2 -g -fPIC -fno-semantic-interposition";
+    let link = format!("{flags} -shared -o plain a.cc b.cc c.cc d.cc");
+    for build in [
+        format!("g++ {link}"),
+        format!("g++ -gdwarf-4 -fdebug-types-section {link}"),
+        format!("g++ -fdebug-types-section {link}"),
+        format!("g++ -gdwarf64 {link}"),
+        format!("g++ -gsplit-dwarf {link}"),
+        format!("g++ -flto -flto-partition=max {link}"),
+        format!("g++ {link} && dwz plain"),
+        format!("g++ {link} && cp plain twin && dwz -m common plain twin"),
+        format!("g++ {link} && objcopy -R .debug_aranges plain"),
+        // clang writes no `.debug_aranges`, so here only two units have them.
+        format!("clang++ {flags} -c b.cc c.cc && g++ {flags} -shared -o plain a.cc b.o c.o d.cc"),
+        format!(
+            "clang++ -flto {flags} -c a.cc b.cc c.cc d.cc && clang++ -flto -O2 -shared -o plain ?.o"
+        ),
+    ] {
+        let script =
+            format!("{build} && objcopy --compress-debug-sections plain packed && nm -S plain");
+        let made = std::process::Command::new("sh")
+            .args(["-c", &script])
+            .current_dir(scratch.path(""))
+            .output()
+            .unwrap();
+        assert!(made.status.success(), "{script}: {made:?}");
+        let symbols = String::from_utf8(made.stdout).unwrap();
+        for function in ["_Z3onei", "_Z3twoi", "_Z5threei"] {
+            let line = symbols.lines().find(|line| line.ends_with(function));
+            let mut numbers = line
+                .unwrap()
+                .split(' ')
+                .map(|word| u64::from_str_radix(word, 16));
+            let [start, size] = [(); 2].map(|()| numbers.next().unwrap().unwrap());
+            let addresses: Vec<_> = (start..start + size).map(|at| format!("{at:x}")).collect();
+            let ask = |binary| {
+                let line = format!(
+                    "symbolize -e {} {}",
+                    scratch.word(binary),
+                    addresses.join(" ")
+                );
+                trace(&line).ok().out
+            };
+            let plain = ask("plain");
+            assert!(plain.contains("sum"), "{build}: {plain}");
+            assert_eq!(ask("packed"), plain, "{build}");
+        }
+    }
+}
+
 #[test]
 fn aarch64_stubs_with_branch_protection_have_names() {
     // As `objdump -d` lists them: 24 bytes each, from `bti c` to `br x17`.

@@ -4,7 +4,7 @@
 pub(crate) mod decompress;
 pub(crate) mod origin;
 pub(crate) mod pack;
-mod read_ahead;
+pub(crate) mod read_ahead;
 pub(crate) mod relay;
 pub(crate) mod sorter;
 pub(crate) mod source;

@@ -1,7 +1,6 @@
 //! The formats that hold symbols and line tables.
 
 pub(crate) mod build_id;
-mod declarations;
 pub(crate) mod dwarf;
 pub(crate) mod go;
 pub(crate) mod jit_dump;

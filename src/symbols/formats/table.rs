@@ -1,5 +1,6 @@
 //! Symbol tables: names for ranges of addresses.
 
+use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::sync::OnceLock;
 
@@ -115,7 +116,10 @@ impl SymbolTable {
             let Some(section) = symbol.section_index().and_then(|index| code.get(&index)) else {
                 continue;
             };
-            let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
+            let bytes = symbol.name_bytes().unwrap_or_default();
+            // The strict check is several times faster than the lossy one.
+            let name =
+                str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from);
             let start = symbol.address() & !thumb_bit;
             let is_marker = symbol.kind() != SymbolKind::Text && name.starts_with(['$', '.']);
             if is_marker
@@ -143,6 +147,7 @@ impl SymbolTable {
             listed.reverse();
         }
         listed.sort_by_key(|entry| (entry.start, !entry.sized));
+        self.entries.reserve(listed.len());
         let mut sized_reach = 0;
         for mut entry in listed {
             let is_alias = self

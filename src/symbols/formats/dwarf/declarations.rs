@@ -4,14 +4,13 @@
 use std::sync::Arc;
 
 use gimli::{
-    AttributeValue, DebugInfoOffset, DebuggingInformationEntry, Dwarf, EndianSlice, RunTimeEndian,
-    Unit, UnitOffset, UnitRef,
+    AttributeValue, DebugInfoOffset, DebuggingInformationEntry, Dwarf, Unit, UnitOffset, UnitRef,
 };
 
+use super::DwarfSlice;
 use crate::model::Map;
 use crate::symbols::ResolvedDeclaration;
 
-pub type DwarfSlice<'a> = EndianSlice<'a, RunTimeEndian>;
 /// A debugging information entry (DIE).
 type Die<'a> = DebuggingInformationEntry<DwarfSlice<'a>>;
 
@@ -50,6 +49,8 @@ pub struct DeclarationCache<'a> {
     units: Map<(DwarfIdentity, DebugInfoOffset), Arc<Unit<DwarfSlice<'a>>>>,
     /// The scopes of each unit, sorted by their starts.
     scopes: Map<DwarfIdentity, Vec<DwarfScope>>,
+    /// Whether a reference has led to a unit that could not be read.
+    pub lacks_unit: bool,
 }
 
 impl<'a> DeclarationCache<'a> {
@@ -108,7 +109,9 @@ impl<'a> DeclarationCache<'a> {
             AttributeValue::DebugInfoRefSup(offset) => (unit.dwarf.sup()?, offset),
             _ => return None,
         };
-        let other = self.unit_at(dwarf, offset)?;
+        let other = self.unit_at(dwarf, offset);
+        self.lacks_unit |= other.is_none();
+        let other = other?;
         self.find(
             other.unit_ref(dwarf),
             offset.to_unit_offset(&other.header)?,

@@ -1,93 +1,33 @@
 //! Looks up inlined functions, files and lines in DWARF, including split DWARF and dwz supplements.
+//!
+//! addr2line does the lookups, and `declarations` adds where each function is declared. Of
+//! compressed DWARF, they are first given only a `selection` of units. If that turns out to lack
+//! one that they need, they are given all, so the answers never depend on it.
+
+mod declarations;
+mod sections;
+mod selection;
+mod sparse;
+#[cfg(test)]
+mod tests;
+mod unit_ranges;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
-use gimli::{Dwarf, DwarfPackage, RunTimeEndian, SectionId};
-use object::Object;
+use declarations::DeclarationCache;
+use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian};
 use rayon::prelude::*;
+pub use sections::DwarfSections;
+use selection::{Coverage, SelectedSections, UnitSelection};
 
-use super::declarations::{DeclarationCache, DwarfSlice};
-use crate::model::base_name;
+use crate::model::{Map, base_name};
 use crate::symbols::mapped::SharedBytes;
 use crate::symbols::{ResolvedFrame, SymbolOptions};
 
-/// The sections that addr2line reads. The rest, such as location lists, are never decompressed.
-const USED_SECTIONS: [SectionId; 12] = [
-    SectionId::DebugInfo,
-    SectionId::DebugLine,
-    SectionId::DebugStr,
-    SectionId::DebugAbbrev,
-    SectionId::DebugAddr,
-    SectionId::DebugAranges,
-    SectionId::DebugLineStr,
-    SectionId::DebugRanges,
-    SectionId::DebugRngLists,
-    SectionId::DebugStrOffsets,
-    SectionId::DebugCuIndex,
-    SectionId::DebugTuIndex,
-];
-
-/// Sections that are not read, but are loaded for split DWARF because a package's index is checked
-/// against their sizes.
-const INDEXED_SECTIONS: [SectionId; 4] = [
-    SectionId::DebugLoc,
-    SectionId::DebugLocLists,
-    SectionId::DebugMacinfo,
-    SectionId::DebugMacro,
-];
-
-/// The DWARF sections of one file.
-pub struct DwarfSections {
-    pub path: PathBuf,
-    pub file: SharedBytes,
-    /// The contents of each section, in the order of [`USED_SECTIONS`] and then
-    /// [`INDEXED_SECTIONS`].
-    parts: Vec<Option<SharedBytes>>,
-    order: RunTimeEndian,
-}
-
-impl DwarfSections {
-    /// Loads the sections of `file`, or its `.dwo` sections if `split` is set. `None` if it has
-    /// none.
-    pub fn load(path: &Path, file: &SharedBytes, split: bool) -> Option<Self> {
-        let object = object::File::parse(&**file).ok()?;
-        let order = if object.is_little_endian() {
-            RunTimeEndian::Little
-        } else {
-            RunTimeEndian::Big
-        };
-        let name = |id: SectionId| {
-            if split {
-                id.dwo_name()
-            } else {
-                Some(id.name())
-            }
-        };
-        let parts: Vec<_> = USED_SECTIONS
-            .iter()
-            .chain(INDEXED_SECTIONS.iter().filter(|_| split))
-            .map(|&id| file.section(&object, name(id)?))
-            .collect();
-        parts.iter().any(Option::is_some).then(|| Self {
-            path: path.to_owned(),
-            file: file.clone(),
-            parts,
-            order,
-        })
-    }
-
-    fn get(&self, id: SectionId) -> gimli::Result<DwarfSlice<'_>> {
-        let part = USED_SECTIONS
-            .iter()
-            .chain(&INDEXED_SECTIONS)
-            .position(|&used| used == id)
-            .and_then(|index| self.parts.get(index)?.as_deref());
-        Ok(DwarfSlice::new(part.unwrap_or_default(), self.order))
-    }
-}
+type DwarfSlice<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// The DWARF of one binary, which may be spread over several files.
 pub struct DebugData {
@@ -124,6 +64,7 @@ impl DebugData {
 /// The bytes that a [`DwarfReader`] borrows from. `.dwo` files are added as they are needed.
 struct DwarfStorage {
     data: Arc<DebugData>,
+    selection: Option<Arc<UnitSelection>>,
     split_units: typed_arena::Arena<DwarfSections>,
 }
 
@@ -132,6 +73,45 @@ struct DwarfCaches<'a> {
     context: Context<DwarfSlice<'a>>,
     package: Option<DwarfPackage<DwarfSlice<'a>>>,
     declarations: DeclarationCache<'a>,
+}
+
+impl DwarfStorage {
+    fn new(data: &Arc<DebugData>, selection: Option<Arc<UnitSelection>>) -> Self {
+        Self {
+            data: data.clone(),
+            selection,
+            split_units: typed_arena::Arena::new(),
+        }
+    }
+}
+
+impl<'a> DwarfCaches<'a> {
+    /// Reads the `selected` units of the main file, or else all of them.
+    fn new(
+        storage: &'a DwarfStorage,
+        selected: Option<SelectedSections<'a>>,
+    ) -> gimli::Result<Self> {
+        let DebugData {
+            main,
+            supplement,
+            package,
+            ..
+        } = &*storage.data;
+        let mut dwarf =
+            Dwarf::load(|id| selected.map_or_else(|| main.get(id), |some| some.get(id)))?;
+        if let Some(supplement) = supplement {
+            dwarf.load_sup(|id| supplement.get(id))?;
+        }
+        dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
+        let package = package
+            .as_ref()
+            .and_then(|p| DwarfPackage::load(|id| p.get(id), DwarfSlice::new(&[], p.order)).ok());
+        Ok(Self {
+            context: Context::from_dwarf(dwarf)?,
+            package,
+            declarations: DeclarationCache::default(),
+        })
+    }
 }
 
 self_cell::self_cell!(
@@ -153,27 +133,138 @@ pub struct LineAndColumn {
 /// Looks addresses up in DWARF, on as many threads as is worthwhile.
 pub struct DwarfIndex {
     pub data: Arc<DebugData>,
+    /// `None` until the first lookup, whose addresses choose the units.
+    readers: Mutex<Option<Arc<ReaderPool>>>,
+}
+
+/// The readers of all the units, or of one selection of them.
+struct ReaderPool {
+    data: Arc<DebugData>,
+    selection: Option<Arc<UnitSelection>>,
     /// The readers that no thread is using. They are kept for the units that they have parsed.
     idle: Mutex<Vec<DwarfReader>>,
+}
+
+/// The frames at an address, innermost first.
+#[derive(Clone, Default)]
+struct Answer {
+    frames: Vec<ResolvedFrame>,
+    /// Whether all that the lookup needed was there, and undamaged.
+    is_complete: bool,
 }
 
 impl DwarfIndex {
     pub fn new(data: DebugData) -> Self {
         Self {
             data: Arc::new(data),
-            idle: Mutex::default(),
+            readers: Mutex::default(),
         }
     }
 
     /// The frames at each of `addresses`, innermost first. It is fastest if the addresses are
     /// sorted.
     pub fn lookup(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
+        let (readers, mut early) = self.readers(addresses);
+        early.retain(|_, answer| answer.is_complete && !answer.frames.is_empty());
+        let is_left = |address: &u64| !early.contains_key(address);
+        let left: Vec<_> = addresses.iter().copied().filter(is_left).collect();
+        let answers = readers.lookup_if_sure(&left);
+        drop(readers);
+        let answers = answers.unwrap_or_else(|| self.readers_of_all().lookup(&left));
+        let mut answers = answers.into_iter();
+        let answer = |address| early.get(address).cloned().or_else(|| answers.next());
+        addresses
+            .iter()
+            .filter_map(answer)
+            .map(|answer| answer.frames)
+            .collect()
+    }
+
+    /// The rows of the line table for `addresses` that are in `file`.
+    pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<LineAndColumn> {
+        let (mut readers, _) = self.readers(&[addresses.start]);
+        let selection = readers.selection.as_ref();
+        if selection.is_some_and(|selection| !selection.has_all_in(&addresses)) {
+            readers = self.readers_of_all();
+        }
+        readers.positions(addresses, file)
+    }
+
+    /// The readers in use. If there are none yet, they are given the units for `addresses`, some
+    /// of which are answered along the way.
+    fn readers(&self, addresses: &[u64]) -> (Arc<ReaderPool>, Map<u64, Answer>) {
+        let mut readers = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(readers) = &*readers {
+            return (readers.clone(), Map::default());
+        }
+        let mut look_up = |sections: SelectedSections<'_>, addresses: &[u64]| {
+            // Each batch would read all the units of the supplement again.
+            if self.data.supplement.is_some() {
+                return Vec::new();
+            }
+            let storage = DwarfStorage::new(&self.data, None);
+            DwarfCaches::new(&storage, Some(sections))
+                .map(|mut caches| answers(&storage, &mut caches, addresses))
+                .unwrap_or_default()
+        };
+        let (selection, early) =
+            UnitSelection::read(&self.data.main, addresses, &mut look_up).unzip();
+        let readers = readers.insert(ReaderPool::new(&self.data, selection));
+        (readers.clone(), early.unwrap_or_default())
+    }
+
+    /// Readers of all the units, which replace those of a selection for good. Selecting again
+    /// could mean decompressing everything once for each lookup.
+    fn readers_of_all(&self) -> Arc<ReaderPool> {
+        let mut readers = self.readers.lock().unwrap_or_else(PoisonError::into_inner);
+        readers.take_if(|readers| readers.selection.is_some());
+        let new = || ReaderPool::new(&self.data, None);
+        readers.get_or_insert_with(new).clone()
+    }
+}
+
+impl ReaderPool {
+    fn new(data: &Arc<DebugData>, selection: Option<UnitSelection>) -> Arc<Self> {
+        if selection.is_none() {
+            data.main.decompress_during(|_| true, || ());
+        }
+        Arc::new(Self {
+            data: data.clone(),
+            selection: selection.map(Arc::new),
+            idle: Mutex::default(),
+        })
+    }
+
+    /// The answers for `addresses`. `None` if a unit that was not selected could change one.
+    fn lookup_if_sure(&self, addresses: &[u64]) -> Option<Vec<Answer>> {
+        let Some(selection) = &self.selection else {
+            return Some(self.lookup(addresses));
+        };
+        let coverage = selection.coverage(addresses);
+        if coverage.contains(&Coverage::Missing) {
+            return None;
+        }
+        let answers = self.lookup(addresses);
+        let is_sure = |(answer, coverage): (&Answer, Coverage)| {
+            answer.is_complete && (coverage == Coverage::Complete || !answer.frames.is_empty())
+        };
+        answers.iter().zip(coverage).all(is_sure).then_some(answers)
+    }
+
+    fn lookup(&self, addresses: &[u64]) -> Vec<Answer> {
         /// The fewest addresses that are worth giving to a thread.
         const MIN_CHUNK: usize = 256;
+        // A reader of a selection is quick to make, and most of its addresses are in units of
+        // their own.
+        const MIN_SELECTED_CHUNK: usize = 32;
+        let fewest = self
+            .selection
+            .as_ref()
+            .map_or(MIN_CHUNK, |_| MIN_SELECTED_CHUNK);
         let chunk = addresses
             .len()
             .div_ceil(rayon::current_num_threads() * 4)
-            .max(MIN_CHUNK);
+            .max(fewest);
         if addresses.len() <= chunk {
             return self.lookup_serially(addresses);
         }
@@ -183,8 +274,7 @@ impl DwarfIndex {
             .collect()
     }
 
-    /// The rows of the line table for `addresses` that are in `file`.
-    pub fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<LineAndColumn> {
+    fn positions(&self, addresses: Range<u64>, file: &str) -> Vec<LineAndColumn> {
         let read = |_: &DwarfStorage, caches: &mut DwarfCaches<'_>| {
             let rows = caches
                 .context
@@ -206,16 +296,14 @@ impl DwarfIndex {
             .unwrap_or_default()
     }
 
-    fn lookup_serially(&self, addresses: &[u64]) -> Vec<Vec<ResolvedFrame>> {
-        let frames = self.with_reader(|reader| {
-            reader.with_dependent_mut(|storage, caches| {
-                addresses
-                    .iter()
-                    .map(|&address| frames_at(storage, caches, address).unwrap_or_default())
-                    .collect()
-            })
+    fn lookup_serially(&self, addresses: &[u64]) -> Vec<Answer> {
+        if addresses.is_empty() {
+            return Vec::new();
+        }
+        let found = self.with_reader(|reader| {
+            reader.with_dependent_mut(|storage, caches| answers(storage, caches, addresses))
         });
-        frames.unwrap_or_else(|| vec![Vec::new(); addresses.len()])
+        found.unwrap_or_else(|| vec![Answer::default(); addresses.len()])
     }
 
     /// Lends out a reader that no other thread is using. `None` if the DWARF is too damaged to
@@ -230,34 +318,30 @@ impl DwarfIndex {
     }
 
     fn new_reader(&self) -> gimli::Result<DwarfReader> {
-        DwarfReader::try_new(
-            DwarfStorage {
-                data: self.data.clone(),
-                split_units: typed_arena::Arena::new(),
-            },
-            |storage| {
-                let DebugData {
-                    main,
-                    supplement,
-                    package,
-                    ..
-                } = &*storage.data;
-                let mut dwarf = Dwarf::load(|id| main.get(id))?;
-                if let Some(supplement) = supplement {
-                    dwarf.load_sup(|id| supplement.get(id))?;
-                }
-                dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
-                let package = package.as_ref().and_then(|p| {
-                    DwarfPackage::load(|id| p.get(id), DwarfSlice::new(&[], p.order)).ok()
-                });
-                Ok(DwarfCaches {
-                    context: Context::from_dwarf(dwarf)?,
-                    package,
-                    declarations: DeclarationCache::default(),
-                })
-            },
-        )
+        let storage = DwarfStorage::new(&self.data, self.selection.clone());
+        DwarfReader::try_new(storage, |storage| {
+            let selection = storage.selection.as_ref();
+            DwarfCaches::new(
+                storage,
+                selection.map(|units| units.sections(&storage.data.main)),
+            )
+        })
     }
+}
+
+fn answers<'a>(
+    storage: &'a DwarfStorage,
+    caches: &mut DwarfCaches<'a>,
+    addresses: &[u64],
+) -> Vec<Answer> {
+    let answer = |&address: &u64| {
+        let frames = frames_at(storage, caches, address);
+        Answer {
+            is_complete: frames.is_ok() && !caches.declarations.lacks_unit,
+            frames: frames.unwrap_or_default(),
+        }
+    };
+    addresses.iter().map(answer).collect()
 }
 
 /// The frames at `address`, innermost first.
