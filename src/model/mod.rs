@@ -74,6 +74,8 @@ pub(crate) use stacks::{
     Callers, Deduplication, FRAMES_PER_STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,
     StackWalker, Stacks,
 };
+#[cfg(feature = "explore")]
+pub(crate) use stacks::{StackBundle, StackBundles};
 pub(crate) use tables::{
     Fingerprint, Fingerprints, FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId,
     PrefetchQueue, SiteId, SliceInterner, StackId, StrId, Strings, SymbolId, ThreadId, ids,

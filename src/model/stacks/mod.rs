@@ -47,6 +47,8 @@
 //! with [`Deduplication::MaybeKnown`] both times. So equal ids mean equal frames, but code that
 //! needs the converse must compare the frames.
 
+#[cfg(feature = "explore")]
+mod bundles;
 mod cursor;
 mod queue;
 mod summaries;
@@ -55,6 +57,8 @@ mod tests;
 
 use std::marker::PhantomData;
 
+#[cfg(feature = "explore")]
+pub use bundles::{StackBundle, StackBundles};
 use bytemuck::NoUninit;
 pub use cursor::{StackCursor, StackWalker};
 pub use queue::StackQueue;

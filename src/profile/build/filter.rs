@@ -2,7 +2,7 @@
 //! filter.
 
 use crate::diagnostics::{ReportNotice, Warning};
-use crate::model::{StackSummaries, StrId};
+use crate::model::{Map, StackSummaries, StrId};
 use crate::profile::Orientation;
 use crate::profile::frames::entries::{EntryId, FunctionKeyId};
 use crate::profile::frames::matching::FunctionMatcher;
@@ -26,6 +26,7 @@ const MARKER: RuleFlags = 1 << 7;
 
 /// Decides which stacks are kept, and rewrites them. Patterns are matched once for each entry, so
 /// that the work on a stack is only to combine bits.
+#[derive(Clone)]
 pub struct StackFilter<'a> {
     rules: &'a StackRules,
     /// If set, only the stacks with a function whose name contains this count towards the weight.
@@ -64,13 +65,20 @@ impl<'a> StackFilter<'a> {
     /// every entry of a stack before that stack is filtered.
     pub fn classify_new_entries(&mut self, matcher: FunctionMatcher<'_>) {
         let FunctionMatcher { code, entries } = matcher;
+        // In a view by lines, a function has many entries.
+        let mut is_mine = Map::default();
         for id in entries.ids().skip(self.flags.len()) {
             let function = entries.frame(id).map(|frame| frame.function);
             let library = function.filter(|&function| {
                 self.rules.collapse_modules
                     && provenance::is_library(&code[code.details(function).module])
             });
-            self.flags.push(self.flags_of(matcher, id));
+            let is_others = self.rules.mine
+                && !function.is_some_and(|function| {
+                    let decide = || provenance::is_mine(code, function);
+                    *is_mine.entry(function).or_insert_with(decide)
+                });
+            self.flags.push(self.flags_of(matcher, id, is_others));
             self.function_keys.push(entries.info(id).function_key);
             self.libraries
                 .push(library.map(|function| code[function].module_name));
@@ -86,7 +94,8 @@ impl<'a> StackFilter<'a> {
         }
     }
 
-    fn flags_of(&self, matcher: FunctionMatcher<'_>, id: EntryId) -> RuleFlags {
+    /// `is_others` says whether the entry is to be hidden because it is not the user's code.
+    fn flags_of(&self, matcher: FunctionMatcher<'_>, id: EntryId, is_others: bool) -> RuleFlags {
         let FunctionMatcher { code, entries } = matcher;
         let rules = self.rules;
         let function = entries.frame(id).map(|frame| frame.function);
@@ -95,8 +104,7 @@ impl<'a> StackFilter<'a> {
         let is_hidden = matcher.matches_any(id, &rules.hide)
             || is_in(&rules.hide_in)
             || (!rules.only_in.is_empty() && !is_in(&rules.only_in))
-            || (rules.mine
-                && !function.is_some_and(|function| provenance::is_mine(code, function)));
+            || is_others;
         let flags = [
             (FOCUSED, matcher.matches_any(id, &rules.focus)),
             (IGNORED, matcher.matches_any(id, &rules.ignore)),

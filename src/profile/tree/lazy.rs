@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::hash::BuildHasher;
 use std::ops::Range;
 
-use super::grow::{PendingNode, TreeBuilder};
-use super::options::{Orientation, TreeOptions};
+use super::options::Orientation;
+use super::splitter::{Splitter, UnsplitId};
 use crate::profile::{EntryId, Fingerprint, Profile};
 
 /// A hash of the functions on the path from the root to a node. Unlike a [`LazyNodeId`], it
@@ -41,7 +41,7 @@ pub struct LazyNode {
 
 #[derive(Clone)]
 enum LazyChildren {
-    Pending(PendingNode),
+    Pending(UnsplitId),
     /// Their indexes in the tree's nodes.
     Made(Range<usize>),
 }
@@ -49,37 +49,26 @@ enum LazyChildren {
 /// An unpruned call tree with one function in each node. Each call must be given the profile that
 /// the tree was made from.
 pub struct LazyTree {
-    builder: TreeBuilder,
-    orientation: Orientation,
+    splitter: Splitter,
     nodes: Vec<LazyNode>,
-}
-
-fn unpruned(orientation: Orientation) -> TreeOptions<'static> {
-    TreeOptions {
-        orientation,
-        ..TreeOptions::default()
-    }
 }
 
 impl LazyTree {
     pub const ROOT: LazyNodeId = LazyNodeId(0);
 
     pub fn new(profile: &Profile, orientation: Orientation) -> Self {
-        let mut builder =
-            TreeBuilder::new(profile, &profile.nonzero_samples(), &unpruned(orientation));
         let root = LazyNode {
             function: EntryId::default(),
             parent: None,
             depth: 0,
             hash: PathHash::default(),
-            total: builder.nodes[0].sum.weight,
+            total: profile.total(),
             own: 0,
             has_children: true,
-            children: LazyChildren::Pending(builder.pending.remove(0)),
+            children: LazyChildren::Pending(Splitter::ROOT),
         };
         Self {
-            builder,
-            orientation,
+            splitter: Splitter::new(profile, orientation),
             nodes: vec![root],
         }
     }
@@ -105,24 +94,19 @@ impl LazyTree {
         }
     }
 
-    fn expand(&mut self, profile: &Profile, id: LazyNodeId, pending: PendingNode) -> Range<usize> {
-        self.builder
-            .expand(profile, &unpruned(self.orientation), pending);
+    fn expand(&mut self, profile: &Profile, id: LazyNodeId, pending: UnsplitId) -> Range<usize> {
         let LazyNode { depth, hash, .. } = self.nodes[id.0];
         let first_child = self.nodes.len();
-        for child in std::mem::take(&mut self.builder.pending) {
-            // This tree has no facets, so every key is a row.
-            let function = EntryId(child.key.unwrap_or_default());
-            let (own, has_children) = self.builder.ending_weight(child);
+        for child in self.splitter.split(profile, pending) {
             self.nodes.push(LazyNode {
-                function,
+                function: child.function,
                 parent: Some(id),
                 depth: depth + 1,
-                hash: hash.then(profile.tables.fingerprint(function)),
-                total: self.builder.nodes[child.index].sum.weight,
-                own,
-                has_children,
-                children: LazyChildren::Pending(child),
+                hash: hash.then(profile.tables.fingerprint(child.function)),
+                total: child.total,
+                own: child.own,
+                has_children: child.has_children,
+                children: LazyChildren::Pending(child.unsplit),
             });
         }
         // Ties go by function, so that they keep their order from one view to the next.

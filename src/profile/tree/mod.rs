@@ -10,6 +10,8 @@ mod grow;
 pub(crate) mod lazy;
 mod options;
 mod paths;
+#[cfg(feature = "explore")]
+mod splitter;
 
 use grow::{TreeBuilder, TreeNode};
 pub use options::Orientation;

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::paths::is_same_file;
-use crate::model::{Interner, Map, ModuleId, Set, StrId};
+use crate::model::{FunctionId, Interner, Map, ModuleId, Set, StrId};
 use crate::profile::frames::entries::CodeFrame;
 use crate::profile::frames::format::FrameFormat;
 use crate::profile::frames::provenance;
@@ -204,6 +204,8 @@ struct LineAggregator<'p> {
     in_libraries: Vec<u64>,
     /// Whether each entry is a library's code, for those that have been asked about.
     is_library: Vec<Option<bool>>,
+    /// Whether each function is the user's, for those that have been asked about.
+    is_mine: Map<FunctionId, bool>,
     /// The weight that comes from each calling entry.
     callers: Map<EntryId, u64>,
 }
@@ -278,6 +280,7 @@ impl<'p> LineAggregator<'p> {
             calls: Map::default(),
             in_libraries: vec![0; line_keys.len()],
             is_library: vec![None; entries.len()],
+            is_mine: Map::default(),
             callers: Map::default(),
             line_keys,
             address_keys,
@@ -292,17 +295,21 @@ impl<'p> LineAggregator<'p> {
             .iter()
             .map(|slots| slots.row == self.row)
             .collect();
-        for sample in self
-            .positions
-            .passing_through(self.positions.nonzero_samples(), |row| is_own[row.index()])
-        {
-            self.add(sample, &is_own);
+        let positions = self.positions;
+        let samples =
+            positions.passing_through(positions.nonzero_samples(), |row| is_own[row.index()]);
+        let mut rows = Vec::new();
+        for (at, &sample) in samples.iter().enumerate() {
+            positions.prefetch(&samples[at..]);
+            let stack = positions
+                .tables
+                .gather_rows(positions.sample(sample).stack, &mut rows);
+            self.add(sample, stack, &is_own);
         }
     }
 
-    fn add(&mut self, sample: u32, is_own: &[bool]) {
+    fn add(&mut self, sample: u32, stack: &[EntryId], is_own: &[bool]) {
         let weight = self.positions.sample(sample).weight;
-        let stack = self.positions.stack_of(sample);
         let running = stack
             .iter()
             .take_while(|id| self.slots[id.index()].is_inlined)
@@ -352,7 +359,10 @@ impl<'p> LineAggregator<'p> {
     fn is_library(&mut self, id: EntryId) -> bool {
         let tables = &self.positions.tables;
         *self.is_library[id.index()].get_or_insert_with(|| {
-            let is_mine = |frame: CodeFrame| provenance::is_mine(&tables.code, frame.function);
+            let is_mine = |frame: CodeFrame| {
+                let decide = || provenance::is_mine(&tables.code, frame.function);
+                *self.is_mine.entry(frame.function).or_insert_with(decide)
+            };
             tables.entries.info(id).marker.is_none()
                 && !tables.entries.frame(id).is_some_and(is_mine)
         })

@@ -23,7 +23,9 @@ impl MatchingPaths {
         let mut found: Map<Vec<EntryId>, u64> = Map::default();
         let mut rows = Vec::new();
         let is_wanted = |id: &EntryId| is_wanted[id.index()];
-        for index in profile.passing_through(profile.nonzero_samples(), |row| is_wanted(&row)) {
+        let samples = profile.passing_through(profile.nonzero_samples(), |row| is_wanted(&row));
+        for (at, &index) in samples.iter().enumerate() {
+            profile.prefetch(&samples[at..]);
             let sample = profile.sample(index);
             let stack = profile.tables.gather_rows(sample.stack, &mut rows);
             let way = match is_reversed {

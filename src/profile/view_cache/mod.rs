@@ -8,20 +8,26 @@
 //! That is right only where a view is a plain sum of some samples. Every other view is left to
 //! `Recording::view`, and so is one with a filter that [`widened`] does not know.
 
-use std::sync::{Arc, OnceLock};
+mod rewritten;
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rewritten::RewrittenStacks;
 
 use crate::analysis::{TimeDetail, WeightSum};
 use crate::diagnostics::Result;
-use crate::model::{Callers, Deduplication, StackPart, TimeBound, TimeRange, TimeSlice};
-use crate::profile::tables::{ProfileStackId, StackTable};
+use crate::model::{TimeBound, TimeRange, TimeSlice};
+use crate::profile::tables::ProfileStackId;
 use crate::profile::{
-    EntryTable, FunctionMatcher, Grouping, Profile, SampleRow, Series, StackFilter, StackRules,
-    StackVerdict, View, evaluate,
+    FunctionMatcher, Grouping, Profile, SampleRow, Series, StackFilter, StackRules, StackVerdict,
+    View, evaluate,
 };
 use crate::recording::Recording;
 
 /// Beyond this many cached samples in all, the time that they save is not worth their memory.
 const MAX_CACHED_SAMPLES: u64 = 8_000_000;
+/// How many rewritten tables of stacks each wide view keeps. Two let a rule be turned off and on.
+const MAX_REWRITTEN: usize = 2;
 
 /// A recording, and the wide profiles from which narrower views of it are summed.
 pub struct ViewCache {
@@ -34,12 +40,32 @@ struct WideView {
     view: View,
     /// It is evaluated in the background, or by whoever needs it first. `None` if that failed.
     profile: OnceLock<Option<Profile>>,
+    /// The rules of the view that it was planned for.
+    likely_rules: StackRules,
+    /// Its stacks under the latest rules that remove frames, the most recent first.
+    rewritten: Mutex<Vec<Arc<RewrittenStacks>>>,
 }
 
 impl WideView {
     fn profile(&self, recording: &Recording) -> Option<&Profile> {
         let build = || evaluate(recording, &self.view).ok();
         self.profile.get_or_init(build).as_ref()
+    }
+
+    /// The stacks of its `profile`, without the frames that `rules` remove.
+    fn rewritten(&self, profile: &Profile, rules: &StackRules) -> Result<Arc<RewrittenStacks>> {
+        let rules = RewrittenStacks::rules_among(rules);
+        let mut recent = self
+            .rewritten
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let stacks = match recent.iter().position(|known| known.rules == rules) {
+            Some(index) => recent.remove(index),
+            None => Arc::new(RewrittenStacks::new(profile, rules)?),
+        };
+        recent.insert(0, Arc::clone(&stacks));
+        recent.truncate(MAX_REWRITTEN);
+        Ok(stacks)
     }
 }
 
@@ -56,7 +82,12 @@ impl Prefetch {
         let Some(wide) = self.wide_views.get(self.done) else {
             return false;
         };
-        wide.profile(&self.recording);
+        if let Some(profile) = wide.profile(&self.recording)
+            && wide.likely_rules.changes_stacks()
+        {
+            // A failure is met again, and reported, by whoever asks for the view.
+            wide.rewritten(profile, &wide.likely_rules).ok();
+        }
         self.done += 1;
         true
     }
@@ -140,13 +171,16 @@ impl ViewCache {
     /// `sample_count` is about how many samples each has, which limits how many are cached.
     pub fn plan(&mut self, views: impl IntoIterator<Item = View>, sample_count: u64) -> Prefetch {
         let mut wide_views: Vec<WideView> = Vec::new();
-        for view in views
-            .into_iter()
-            .filter_map(|view| widened(&self.recording, &view))
-        {
-            if wide_views.iter().all(|known| known.view != view) {
-                let profile = OnceLock::new();
-                wide_views.push(WideView { view, profile });
+        for likely in views {
+            if let Some(view) = widened(&self.recording, &likely)
+                && wide_views.iter().all(|known| known.view != view)
+            {
+                wide_views.push(WideView {
+                    view,
+                    profile: OnceLock::new(),
+                    likely_rules: likely.rules,
+                    rewritten: Mutex::default(),
+                });
             }
         }
         wide_views.truncate((MAX_CACHED_SAMPLES / sample_count.max(1)) as usize);
@@ -171,9 +205,7 @@ impl ViewCache {
         &'c self,
         view: &View,
     ) -> Option<(&'c Profile, impl Iterator<Item = &'c SampleRow> + use<'c>)> {
-        let wide_view = widened(&self.recording, view)?;
-        let wide = self.wide_views.iter().find(|wide| wide.view == wide_view)?;
-        let wide = wide.profile(&self.recording)?;
+        let wide = self.wide_view_for(view)?.profile(&self.recording)?;
         let range = self.time_range(wide, view.events.filter.slice)?;
         let is_kept_thread = kept_threads(wide, &view.events.filter.threads)?;
         let is_kept_stack = kept_stacks(wide, &view.rules);
@@ -183,6 +215,11 @@ impl ViewCache {
                 && is_kept_stack[sample.stack.index()]
         };
         Some((wide, wide.series.samples.iter().filter(is_kept)))
+    }
+
+    fn wide_view_for(&self, view: &View) -> Option<&WideView> {
+        let wide_view = widened(&self.recording, view)?;
+        self.wide_views.iter().find(|wide| wide.view == wide_view)
     }
 
     /// The times that `slice` covers. `None` if it counts from the last event, or from the starts
@@ -209,23 +246,33 @@ impl ViewCache {
             return None;
         }
         let (wide, kept) = self.samples(view)?;
-        let mut sums = vec![WeightSum::default(); wide.tables.stacks.len()];
-        kept.for_each(|sample| sums[sample.stack.index()] += sample.sum());
+        let mut tables = wide.tables.clone();
+        let mut rewritten = None;
+        if view.rules.changes_stacks() {
+            let stacks = self
+                .wide_view_for(view)?
+                .rewritten(wide, &view.rules)
+                .ok()?;
+            tables.stacks = Arc::clone(&stacks.stacks);
+            rewritten = Some(stacks);
+        }
+        let ids = rewritten.as_ref().map(|rewritten| &rewritten.ids[..]);
+        let mut sums = vec![WeightSum::default(); tables.stacks.len()];
+        for sample in kept {
+            let stack = ids.map_or(sample.stack, |ids| ids[sample.stack.index()]);
+            sums[stack.index()] += sample.sum();
+        }
         let sample = |(stack, sum): (u32, WeightSum)| SampleRow {
             stack: ProfileStackId(stack),
             hits: sum.hits,
             weight: sum.weight,
             ..SampleRow::default()
         };
-        let mut samples: Vec<_> = (0..)
+        let samples = (0..)
             .zip(sums)
             .map(sample)
             .filter(SampleRow::is_nonzero)
             .collect();
-        let mut tables = wide.tables.clone();
-        if view.rules.changes_stacks() {
-            tables.stacks = Arc::new(rewrite_stacks(wide, &view.rules, &mut samples).ok()?);
-        }
         let series = Series {
             samples,
             sampled: wide.series.sampled,
@@ -263,7 +310,13 @@ fn kept_stacks(wide: &Profile, rules: &StackRules) -> Vec<bool> {
     if !rules.filters_stacks() {
         return vec![true; stacks.len()];
     }
-    let filter = stack_filter(wide, rules);
+    // The other rules have no say in this, and some are slow to match.
+    let rules = StackRules {
+        focus: rules.focus.clone(),
+        ignore: rules.ignore.clone(),
+        ..StackRules::default()
+    };
+    let filter = stack_filter(wide, &rules);
     let verdicts = stacks.ids().map(filter.verdicts_for_table(stacks));
     verdicts
         .map(|verdict| verdict == StackVerdict::Kept)
@@ -281,31 +334,6 @@ fn matcher_of(wide: &Profile) -> FunctionMatcher<'_> {
         code: &wide.tables.code,
         entries: &wide.tables.entries,
     }
-}
-
-/// Applies `rules` to the stack of each sample, and points the sample into the new table that is
-/// returned. Equal stacks are not merged: no figure depends on that, and it would take time.
-fn rewrite_stacks(
-    wide: &Profile,
-    rules: &StackRules,
-    samples: &mut [SampleRow],
-) -> Result<StackTable> {
-    let mut filter = stack_filter(wide, rules);
-    let mut stacks = StackTable::default();
-    let mut frames = Vec::new();
-    for sample in samples {
-        wide.tables.stacks.copy_into(sample.stack, &mut frames);
-        filter.rewrite(&mut frames);
-        if frames.is_empty() {
-            frames.push(EntryTable::HIDDEN);
-        }
-        let whole_stack = StackPart {
-            frames: &frames,
-            callers: Callers::default(),
-        };
-        sample.stack = stacks.insert(whole_stack, Deduplication::New)?;
-    }
-    Ok(stacks)
 }
 
 #[cfg(test)]
