@@ -106,7 +106,8 @@ impl BufRead for ReadOnce {
     fn consume(&mut self, count: usize) {
         self.position += count;
         if self.position - self.released >= Self::STEP || self.position == self.bytes.len() {
-            self.bytes.release(self.released..self.position);
+            // A fault maps the pages around it too, so some that were released have come back.
+            self.bytes.release(0..self.position);
             self.released = self.position;
         }
     }

@@ -1,8 +1,8 @@
 //! Call trees, and their nodes.
 //!
-//! There is one way to build a tree, which is to split a node's samples among its children
-//! (`grow`). A [`Tree`] does that at once, as far as its pruning allows. A `LazyTree` does it only
-//! for the nodes that are asked for.
+//! A tree is built by splitting a node's samples among its children (`grow`). A [`Tree`] does that
+//! at once, as far as its pruning allows. A `LazyTree` does it only for the nodes that are asked
+//! for, and needs no samples' indexes, so its `splitter` can move many stacks as one.
 
 pub(crate) mod facet;
 mod grow;

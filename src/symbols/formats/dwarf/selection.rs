@@ -24,7 +24,7 @@ use crate::input::ReadAhead;
 use crate::model::{Map, Set};
 
 /// How far decompression may get ahead. It should go on all through a batch of lookups.
-const LEAD_BYTES: usize = 12 << 20;
+const LEAD_BYTES: usize = 8 << 20;
 /// For each batch of lookups, addr2line reads the start of every unit that has been kept so far. So
 /// a batch waits until the new units make up this fraction of the section.
 const BATCH_DIVISOR: usize = 64;
