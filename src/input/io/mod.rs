@@ -5,7 +5,7 @@ pub(crate) mod decompress;
 pub(crate) mod origin;
 pub(crate) mod pack;
 pub(crate) mod ranges;
-mod read_ahead;
+pub(crate) mod read_ahead;
 pub(crate) mod relay;
 pub(crate) mod sorter;
 pub(crate) mod source;
