@@ -171,57 +171,43 @@ impl HeapCollector {
             .clone()
             .filter(|_| !procfs::has_other_threads(memory.task));
         let is_brief = || procfs::resident(pid).is_none_or(|size| size.anonymous < MAX_BRIEF_BYTES);
-        if let Some(thread) = lone_thread.clone().filter(|_| is_brief()) {
-            return self.capture(
-                observer,
-                number,
-                ScanKind::Last,
-                &mut memory,
-                &[thread],
-                time,
+        let mut capture = |collector: &mut Self, threads: &[ThreadState]| {
+            collector.capture(observer, number, ScanKind::Last, &mut memory, threads, time)
+        };
+        if lone_thread.is_none() || !is_brief() {
+            let is_ending = |thread: &ThreadState| {
+                ending_thread
+                    .as_ref()
+                    .is_some_and(|one| one.control_block == thread.control_block)
+            };
+            let states = open_memory(pid)?;
+            let is_settled = |thread: &ThreadState| {
+                is_ending(thread)
+                    || resize_states
+                        .read(&states, thread.control_block)
+                        .is_moving
+                        .into_inner()
+                        == 0
+            };
+            let is_exiting = ending_thread.is_some();
+            let stopped = snapshot::while_stopped(
+                pid,
+                self.out.root,
+                is_exiting,
+                is_settled,
+                |mut threads| {
+                    threads.retain(|thread| !is_ending(thread));
+                    threads.extend(ending_thread.clone());
+                    let snapshot = capture(self, &threads);
+                    self.answer(ending.take());
+                    snapshot
+                },
             );
+            if stopped.is_ok() || lone_thread.is_none() {
+                return stopped?;
+            }
         }
-        let is_ending = |thread: &ThreadState| {
-            ending_thread
-                .as_ref()
-                .is_some_and(|one| one.control_block == thread.control_block)
-        };
-        let states = open_memory(pid)?;
-        let is_settled = |thread: &ThreadState| {
-            is_ending(thread)
-                || resize_states
-                    .read(&states, thread.control_block)
-                    .is_moving
-                    .into_inner()
-                    == 0
-        };
-        let is_exiting = ending_thread.is_some();
-        let stopped =
-            snapshot::while_stopped(pid, self.out.root, is_exiting, is_settled, |mut threads| {
-                threads.retain(|thread| !is_ending(thread));
-                threads.extend(ending_thread.clone());
-                let snapshot = self.capture(
-                    observer,
-                    number,
-                    ScanKind::Last,
-                    &mut memory,
-                    &threads,
-                    time,
-                );
-                self.answer(ending.take());
-                snapshot
-            });
-        match (stopped, lone_thread) {
-            (Err(_), Some(thread)) => self.capture(
-                observer,
-                number,
-                ScanKind::Last,
-                &mut memory,
-                &[thread],
-                time,
-            ),
-            (stopped, _) => stopped?,
-        }
+        capture(self, lone_thread.as_slice())
     }
 
     /// Fails unless `memory` is still that of the writer with this number.
