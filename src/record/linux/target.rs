@@ -9,6 +9,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -121,6 +122,12 @@ impl CommandSpec {
                 .with_hint("check its path and its permissions")
         })
     }
+}
+
+/// Whether the pidfd `handle` has yet to report the end of its process.
+fn is_quiet(handle: &OwnedFd) -> bool {
+    let mut watched = [PollFd::new(handle.as_fd(), PollFlags::POLLIN)];
+    poll(&mut watched, PollTimeout::ZERO) == Ok(0)
 }
 
 /// The running process that has this id, or a thread with this id.
@@ -357,7 +364,9 @@ impl Target {
             deadline.checked_duration_since(Instant::now())
         });
         let left = left.filter(|_| interruption().is_none())?.min(most);
-        self.running.retain(|&(pid, _)| is_running(pid));
+        // This comes up to thousands of times a second, and a handle is far quicker to ask.
+        self.running
+            .retain(|(pid, handle)| handle.as_ref().is_some_and(is_quiet) || is_running(*pid));
         if !self.running.is_empty() {
             return Some(left);
         }
