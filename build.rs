@@ -30,6 +30,8 @@ fn main() {
         "-Clto",
         "-Cpanic=abort",
         "-Cforce-unwind-tables",
+        // A hook finds its caller's registers through its own frame pointer.
+        "-Cforce-frame-pointers",
         "-Cstrip=debuginfo",
     ]);
     // `initfirst` runs its constructor before all others. `defs` makes it an error to call a

@@ -178,6 +178,23 @@ fn an_export_has_the_reachable_blocks_among_those_in_use() {
 }
 
 #[test]
+fn a_heap_in_a_stream_has_every_call_and_loses_only_its_end_when_cut() {
+    const FILE: &str = "tests/data/record/stream-6.data";
+    let totals = &trace(&format!("memory --format json {FILE}")).json()["totals"];
+    // The C library allocates once for the second thread.
+    assert_eq!(totals["allocations"], 7 * 4000 + 1);
+    let bytes = crate::support::read(FILE);
+    let counts = (1..20).map(|part| {
+        let run = crate::support::fed("memory --format json", &bytes[..bytes.len() * part / 20]);
+        let report = serde_json::from_str::<serde_json::Value>(&run.out).unwrap_or_default();
+        report["totals"]["allocations"].as_u64().unwrap_or(0)
+    });
+    let counts = Vec::from_iter(counts);
+    assert!(counts.is_sorted(), "{counts:?}");
+    assert!(counts.iter().any(|count| (1000..28_000).contains(count)));
+}
+
+#[test]
 fn without_a_scan_the_figures_stay_and_no_screen_says_leaked() {
     let version_1 = "tests/data/record/heap-12.data";
     let totals = &trace(&format!("memory --format json {version_1}")).json()["totals"];

@@ -58,7 +58,7 @@ impl ForkJournal {
         birth <= self.forked_at
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn note_free(&mut self, address: u64, bytes: u64, birth: u32) {
         if self.precedes_fork(birth) {
             let largest = self.freed.entry(address).or_default();

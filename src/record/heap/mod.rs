@@ -213,7 +213,7 @@ impl HeapCollector {
             polls_procfs,
             fault_event: kinds.iter().position(|kind| kind.has_address),
             out: PacketOutput {
-                packets: PacketEncoder::new(interval),
+                packets: PacketEncoder::of_log(interval),
                 kind,
                 root: 0,
             },
@@ -239,16 +239,28 @@ impl HeapCollector {
         self.interval == 0
     }
 
-    /// Starts a pass over the ring, which covers all that has been written by now.
-    pub fn begin_round(&mut self) {
-        self.reader.refresh(&self.ring);
+    /// Starts a pass over the ring, which covers all that has been written by now. Returns
+    /// whether the ring fills so fast that passes should come more often than usual.
+    pub fn begin_round(&mut self) -> bool {
+        let written = self.reader.refresh(&self.ring);
         self.ring.cycles.0.store(self.clock.refresh(), Relaxed);
+        let is_hurried = written > protocol::SLOTS / 8;
+        self.ring.is_hurried.store(is_hurried.into(), Relaxed);
+        is_hurried
     }
 
     /// Passes on the calls that were made by `time`, and frees their slots in the ring.
     pub fn end_round(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        /// How long a packet may gather calls. Each costs a sample's header, which would otherwise
+        /// be most of the file.
+        const MAX_PACKET_NS: u64 = SECOND / 20;
         self.catch_up(observer, time)?;
         self.reader.publish_tail(&self.ring);
+        // What is learnt from `/proc` is dated back to the start of a packet, so that must be brief.
+        let oldest = time.saturating_sub(MAX_PACKET_NS);
+        if self.polls_procfs || !self.out.packets.began_after(oldest) {
+            self.out.cut(observer, time)?;
+        }
         observer.catch_up(|| self.gaps_so_far(time));
         // The command's heap is the one at the end of the recording, unless that goes on without
         // it.
@@ -273,6 +285,10 @@ impl HeapCollector {
         record: &SamplerRecord<'_>,
     ) -> Result<()> {
         self.catch_up(observer, stamp.time)?;
+        // Readers put records in order among the packets, but keep sizes apart.
+        if self.polls_procfs || !matches!(record, SamplerRecord::Resident(_)) {
+            self.out.cut(observer, stamp.time)?;
+        }
         let pid = stamp.task.pid;
         let process = self
             .writer_numbers
@@ -323,10 +339,12 @@ impl HeapCollector {
     /// Passes on the calls that were made by `time`, and any account that has waited for them.
     fn catch_up(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
         if !self.arrivals.is_empty() {
+            self.out.flush(observer)?;
             self.admit_arrivals(observer, time, None)?;
         }
         if let Some(awaited) = self.resident.awaited_time().filter(|&at| at <= time) {
             self.read_calls(observer, awaited)?;
+            self.out.cut(observer, awaited)?;
             self.finish_account(observer)?;
         }
         self.read_calls(observer, time)
@@ -366,32 +384,25 @@ impl HeapCollector {
             let task = process.task(namespace_tid, &self.programs, self.polls_procfs);
             // A thread usually makes many calls in a row, so the process, thread and time are
             // looked up once for the whole run.
-            let run_cycles = MAX_RUN_CYCLES.min(later.start.wrapping_sub(first.cycles));
+            let run_cycles = later
+                .start
+                .wrapping_sub(first.cycles)
+                .clamp(1, MAX_RUN_CYCLES);
             let ring = &*self.ring;
-            let mut entry = first;
-            loop {
-                process.read(
-                    ring,
-                    &entry,
-                    task,
-                    self.out.enter(observer, task, run_time)?,
-                    observer,
-                )?;
+            let packets = self.out.enter(observer, task, run_time)?;
+            while let Some(entry) = self.reader.peek(ring)
+                && entry.writer == first.writer
+                && entry.tag.tid == namespace_tid
+                && entry.tag.kind < kind::START
+                && entry.cycles.wrapping_sub(first.cycles) < run_cycles
+            {
+                process.read(ring, &entry, task, packets, observer)?;
                 self.reader.advance(ring);
-                let Some(next) = self.reader.peek(ring) else {
-                    break;
-                };
-                let is_same_thread = next.writer == first.writer && next.tag.tid == namespace_tid;
-                if !is_same_thread
-                    || next.tag.kind >= kind::START
-                    || next.cycles.wrapping_sub(first.cycles) >= run_cycles
-                {
+                if packets.is_full() {
                     break;
                 }
-                entry = next;
             }
         }
-        self.out.cut(observer, time)?;
         self.end_full_segment(observer)
     }
 
@@ -522,6 +533,7 @@ impl HeapCollector {
     /// Scans and closes the processes that are still running, and stores a gap for all that was not
     /// recorded.
     pub fn finish(&mut self, observer: &mut Observer<'_>, time: u64) -> Result<()> {
+        self.out.flush(observer)?;
         if matches!(self.route, LibraryRoute::Attach(_)) {
             // Only a scan needs the calls that are made from now on.
             let scans = self.scan_progress.is_some();

@@ -5,7 +5,10 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
 use super::protocol::{HeapRing, SLOTS, SlotTag, WriterId, kind};
-use crate::model::Set;
+use crate::model::{Set, prefetch};
+
+/// How far ahead the reader prefetches. Each slot comes from the cache of another processor.
+const PREFETCHED_SLOTS: u64 = 16;
 
 /// A copy of a published slot.
 #[derive(Clone, Copy)]
@@ -40,22 +43,25 @@ pub struct RingReader {
 fn entry_at(ring: &HeapRing, position: u64) -> Option<RingEntry> {
     let slot = ring.slot(position);
     let tag = SlotTag::unpack(slot.tag.load(Ordering::Acquire), position)?;
-    let [writer, cycles] = [&slot.writer, &slot.cycles].map(|word| word.load(Ordering::Relaxed));
-    let words = slot
-        .words
-        .each_ref()
-        .map(|word| word.load(Ordering::Relaxed));
+    // `map` would make calls and copies here, which take longer than all else that an entry costs.
+    let [first, second, third, fourth] = &slot.words;
     Some(RingEntry {
         tag,
-        writer: WriterId(writer),
-        cycles,
-        words,
+        writer: WriterId(slot.writer.load(Ordering::Relaxed)),
+        cycles: slot.cycles.load(Ordering::Relaxed),
+        words: [
+            first.load(Ordering::Relaxed),
+            second.load(Ordering::Relaxed),
+            third.load(Ordering::Relaxed),
+            fourth.load(Ordering::Relaxed),
+        ],
     })
 }
 
 impl RingReader {
-    /// Takes in what has been written since the last call.
-    pub fn refresh(&mut self, ring: &HeapRing) {
+    /// Takes in what has been written since the last call, and returns how many slots that is.
+    pub fn refresh(&mut self, ring: &HeapRing) -> u64 {
+        let last_end = self.end;
         // The head must be read before the skipped slots are checked. If any call before this head
         // depends on a late entry, that entry is then sure to be found.
         self.end = ring
@@ -67,6 +73,7 @@ impl RingReader {
             self.unfilled
                 .extract_if(.., |&mut position| entry_at(ring, position).is_some()),
         );
+        self.end.saturating_sub(last_end)
     }
 
     /// The next entry, if there is one.
@@ -121,16 +128,25 @@ impl RingReader {
     /// Moves on from the entry that [`peek`](Self::peek) gave.
     #[inline(always)]
     pub fn advance(&mut self, ring: &HeapRing) {
+        if !self.late.is_empty() {
+            return self.pass_late_entry(ring);
+        }
+        self.next += 1;
+        // A slot beyond the end is the writers', and must stay in their cache.
+        let ahead = self.next + PREFETCHED_SLOTS;
+        prefetch((ahead < self.end).then(|| ring.slot(ahead)));
+        // Publishing after every slot would keep taking the tail's cache line from the program.
+        if self.next.is_multiple_of(1024) {
+            self.publish_tail(ring);
+        }
+    }
+
+    #[cold]
+    fn pass_late_entry(&mut self, ring: &HeapRing) {
         if let Some(position) = self.late.pop_front() {
             // Clear the tag. Its lap has 8 bits, so after 256 laps it would pass for a new one.
             ring.slot(position).tag.store(0, Ordering::Relaxed);
             self.recovered.insert(position % SLOTS);
-            return;
-        }
-        self.next += 1;
-        // Publishing after every slot would keep taking the tail's cache line from the program.
-        if self.next.is_multiple_of(1024) {
-            self.publish_tail(ring);
         }
     }
 

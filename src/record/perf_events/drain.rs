@@ -2,10 +2,11 @@
 //! them on. The second may take long over a new binary, and the buffers would not last.
 
 use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, TrySendError, sync_channel};
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::poll::{PollFd, PollFlags, ppoll};
 
 use super::decode::{OwnedRecord, RecordBody, decode};
 use super::overlap::OverlapFilter;
@@ -26,6 +27,8 @@ use crate::record::records::{RecordStamp, SamplerRecord, TaskId};
 
 const LONG_WAIT: Duration = Duration::from_millis(10);
 const SHORT_WAIT: Duration = Duration::from_millis(1);
+/// The wait while a program allocates so fast that it would fill the heap's ring in a short one.
+const HURRIED_WAIT: Duration = Duration::from_micros(400);
 /// When this much is waiting to be unwound, we let the buffers overflow, and the kernel counts what
 /// is lost.
 const MAX_BACKLOG_BYTES: usize = 128 << 20;
@@ -79,7 +82,7 @@ impl PerfSampler {
         if let Some(heap) = &mut heap {
             heap.attach(observer, notify)?;
         }
-        let max_wait = if state.sleeps.is_some()
+        let usual_wait = if state.sleeps.is_some()
             || heap
                 .as_ref()
                 .is_some_and(|heap| heap.needs_frequent_reads())
@@ -90,8 +93,13 @@ impl PerfSampler {
         };
         observer.meanwhile.misses_kernel_time = self.plan.misses_kernel_time;
         let (sender, batches) = sync_channel(1);
+        let is_hurried = &AtomicBool::new(false);
+        let max_wait = || match is_hurried.load(Relaxed) {
+            true => HURRIED_WAIT,
+            false => usual_wait,
+        };
         let end = std::thread::scope(|scope| {
-            let thread = scope.spawn(|| consume_batches(batches, observer, heap));
+            let thread = scope.spawn(|| consume_batches(batches, observer, heap, is_hurried));
             let end = self.drain_until_end(target, max_wait, &mut state, sender, notify);
             thread
                 .join()
@@ -182,7 +190,7 @@ impl PerfSampler {
     fn drain_until_end(
         &self,
         target: &mut Target,
-        max_wait: Duration,
+        max_wait: impl Fn() -> Duration,
         state: &mut DrainState,
         sender: SyncSender<RecordBatch>,
         notify: Notify<'_>,
@@ -190,9 +198,9 @@ impl PerfSampler {
         let _priority = RaisedPriority::raise();
         let wait = |state: &DrainState| {
             if state.watch.is_waiting() {
-                SHORT_WAIT
+                SHORT_WAIT.min(max_wait())
             } else {
-                max_wait
+                max_wait()
             }
         };
         while let Some(left) = target.time_left(wait(state), state.watch.processes(), notify) {
@@ -238,11 +246,7 @@ impl PerfSampler {
             .chain(target.handles())
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
             .collect();
-        poll(
-            &mut watched,
-            PollTimeout::try_from(most.max(SHORT_WAIT)).unwrap_or(PollTimeout::ZERO),
-        )
-        .ok();
+        ppoll(&mut watched, Some(most.max(HURRIED_WAIT).into()), None).ok();
     }
 
     /// Makes one pass over all the buffers, and adds their records to the batch.
@@ -333,16 +337,17 @@ impl WakeupDeduplicator {
 }
 
 /// The consuming thread. It sorts the records by time, and passes on those that no later batch can
-/// precede.
+/// precede. It sets `is_hurried` while it wants batches more often.
 fn consume_batches(
     batches: Receiver<RecordBatch>,
     observer: &mut Observer<'_>,
     mut heap: Option<&mut HeapCollector>,
+    is_hurried: &AtomicBool,
 ) -> Result<()> {
     let mut waiting = Vec::new();
     for mut batch in batches {
         if let Some(heap) = &mut heap {
-            heap.begin_round();
+            is_hurried.store(heap.begin_round(), Relaxed);
         }
         waiting.append(&mut batch.records);
         waiting.sort_by_key(|owned| owned.stamp.time);

@@ -84,6 +84,7 @@ impl ArenaHeap {
 }
 
 /// Whether glibc gave a block a mapping of its own, going by its address and its usable size.
+#[inline]
 pub fn is_mapped_chunk(address: u64, usable: u64) -> bool {
     address % PAGE == 2 * WORD && usable % PAGE == PAGE - 2 * WORD
 }

@@ -106,6 +106,18 @@ fn allocators() -> Vec<String> {
 }
 
 #[test]
+fn stacks_that_begin_alike_are_told_apart() {
+    let scratch = Scratch::new();
+    let program = build(&scratch, "cc", "twins.c", &[]);
+    record(&scratch, &format!("--heap -- {program}")).ok();
+    for size in 11..=17 {
+        let totals = &memory(&scratch, &format!("--focus /^by_{size}$/"))["totals"];
+        let found = ["allocations", "requested_bytes"].map(|name| totals[name].as_u64().unwrap());
+        assert_eq!(found, [4000, 4000 * size], "{size}");
+    }
+}
+
+#[test]
 fn counts_leaks_and_the_peak_are_exact_on_several_threads() {
     let scratch = Scratch::new();
     let program = blocks(&scratch);

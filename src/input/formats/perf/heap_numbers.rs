@@ -1,4 +1,4 @@
-//! Reads the numbers and the names that the steps of heap packets consist of.
+//! Reads and writes the numbers and the names that the steps of heap packets consist of.
 
 use crate::diagnostics::{Error, Result};
 
@@ -22,6 +22,14 @@ pub struct Leb128Reader<'a>(pub &'a [u8]);
 impl<'a> Leb128Reader<'a> {
     #[inline(always)]
     pub fn next(&mut self) -> Result<u64, PacketError> {
+        // Most sites take one byte or two, in no order that a processor could predict.
+        if let [low, high, ..] = *self.0
+            && low & high < 0x80
+        {
+            let has_high = low >> 7;
+            self.0 = &self.0[1 + usize::from(has_high)..];
+            return Ok(u64::from(low & 0x7f) | u64::from(high * has_high) << 7);
+        }
         let mut number = 0;
         for shift in (0..64).step_by(7) {
             let &byte = self.0.split_off_first().ok_or(PacketError::Damage)?;
@@ -47,6 +55,20 @@ impl<'a> Leb128Reader<'a> {
     pub fn text(&mut self) -> Result<String, PacketError> {
         Ok(String::from_utf8_lossy(self.bytes()?).into_owned())
     }
+}
+
+/// Appends `number` in LEB128.
+#[inline(always)]
+pub fn put(out: &mut Vec<u8>, mut number: u64) {
+    while number >= 1 << 14 {
+        out.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    // As in reading, one byte is told from two without a branch.
+    let (high, has_high) = ((number >> 7) as u8, number >= 0x80);
+    out.push(number as u8 | u8::from(has_high) << 7);
+    out.push(high);
+    out.truncate(out.len() - usize::from(!has_high));
 }
 
 /// The item that a packet refers to by `number`. A number that is out of range is damage.

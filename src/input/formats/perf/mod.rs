@@ -29,7 +29,7 @@ mod events;
 mod findings;
 mod heap_accounts;
 pub(crate) mod heap_calls;
-mod heap_numbers;
+pub mod heap_numbers;
 pub(crate) mod heap_scan;
 mod kinds;
 mod layout;

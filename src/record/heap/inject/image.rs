@@ -40,7 +40,7 @@ struct LibraryLayout {
     state: u64,
     /// Its `ProcessState`, which starts with the writer's id.
     process: Range<u64>,
-    rule_cache: Range<u64>,
+    unwind_caches: Range<u64>,
     hooks: u64,
     exports: [u64; PROCESS_FUNCTIONS.len()],
     bytes: u64,
@@ -74,7 +74,7 @@ impl LibraryLayout {
             unwind_index,
             state: symbol("trace_heap_state")?.start,
             process: symbol("trace_heap_process")?,
-            rule_cache: symbol("trace_heap_rules")?,
+            unwind_caches: symbol("trace_heap_caches")?,
             hooks: symbol("trace_heap_hooks")?.start,
             exports: PROCESS_FUNCTIONS.map(|name| symbol(name).map_or(0, |range| range.start)),
             bytes: segments.last()?.addresses.end.next_multiple_of(PAGE),
@@ -234,7 +234,7 @@ impl LibraryImage {
         let process = loaded(&LAYOUT.process);
         for range in [
             process.clone(),
-            loaded(&LAYOUT.rule_cache),
+            loaded(&LAYOUT.unwind_caches),
             self.threads()..self.ring(),
         ] {
             map(remote, range, READ_WRITE, MAP_PRIVATE | MAP_FIXED, None)?;

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use super::{LiveAllocations, SiteKey};
+use super::{LiveAllocations, SiteTable};
 use crate::model::Set;
 use crate::record::heap::protocol::SENT_STACK_SETS;
 
@@ -25,8 +25,8 @@ impl LiveAllocations {
     /// without sending them. The indices of sites change.
     pub fn forget_unused(&mut self) {
         const UNUSED: u32 = u32::MAX;
-        let mut indices = vec![UNUSED; self.sites.len()];
-        let mut kept = Vec::new();
+        let mut indices = vec![UNUSED; self.sites.all().len()];
+        let mut kept = SiteTable::default();
         let origins = self
             .blocks
             .values_mut()
@@ -34,18 +34,14 @@ impl LiveAllocations {
         let resized = self.resizing.values_mut().map(|(_, site)| site);
         for site in origins.map(|origin| &mut origin.site).chain(resized) {
             if indices[*site as usize] == UNUSED {
-                indices[*site as usize] = kept.len() as u32;
-                kept.push(self.sites[*site as usize]);
+                indices[*site as usize] = kept.add(self.sites[*site]);
             }
             *site = indices[*site as usize];
         }
         self.sites = kept;
-        self.site_indices.retain(|_, index| {
-            *index = indices[*index as usize];
-            *index != UNUSED
-        });
-        let copying = Set::from_iter(self.site_indices.keys().copied().map(SiteKey::without_copy));
-        self.copies.retain(|key, _| copying.contains(key));
+        let keys = || self.sites.all().iter().map(|site| site.key);
+        let copying = Set::from_iter(keys().map(|key| key.with_copy(0)));
+        self.owed_copies.retain(|key, _| copying.contains(key));
 
         let set_of = |hash: u64| hash as usize % SENT_STACK_SETS;
         let mut by_set = Vec::from_iter(
@@ -54,7 +50,7 @@ impl LiveAllocations {
                 .map(|(&hash, stack)| (set_of(hash), Reverse(stack.sent), hash)),
         );
         by_set.sort_unstable();
-        let used = Set::from_iter(self.site_indices.keys().map(|key| key.stack));
+        let used = Set::from_iter(keys().map(|key| key.stack));
         let older = by_set
             .chunk_by(|one, next| one.0 == next.0)
             .flat_map(|set| set.iter().skip(KEPT_OF_SET));

@@ -7,27 +7,26 @@ mod copies;
 mod forgetting;
 mod lifetimes;
 mod regions;
+mod sites;
 
 use std::collections::BTreeMap;
 
-use copies::CopyAmounts;
 use lifetimes::LifetimeClock;
 use regions::{MappedRegion, RegionContents};
+pub use sites::KnownSite;
+use sites::{MAX_BLOCK_BYTES, SiteKey, SiteTable};
 
 use super::forks::ForkJournal;
 use super::packets::{PacketEncoder, PacketSite};
 use super::protocol::function;
 use super::ring_reader::RingEntry;
-use crate::model::{Lifetime, Map, Set, blocks_per_sample};
+use crate::model::{Lifetime, Map, Set};
 use crate::record::records::HeapResidency;
 use crate::record::snapshot::{Block, BlockOrigin, glibc};
 
 const HUGE_PAGE: u64 = 2 << 20;
 /// The overhead that an allocator may keep beside each block.
 const HEADER_BYTES: u64 = 16;
-/// The most of one block that is counted. A larger block is mostly untouched, and the size comes
-/// from the process, which may have written any number.
-const MAX_BLOCK_BYTES: u64 = 1 << 40;
 
 /// Tracks what one process has allocated and not yet freed, and encodes each change.
 #[derive(Default)]
@@ -38,9 +37,7 @@ pub struct LiveAllocations {
     stacks: Map<u64, KnownStack>,
     /// How many times the library has sent a stack.
     sent_stacks: u64,
-    /// The index in `sites` of each allocation site seen so far.
-    site_indices: Map<SiteKey, u32>,
-    sites: Vec<KnownSite>,
+    sites: SiteTable,
     /// The live blocks, by address. Each takes 8 bytes, since there can be millions.
     blocks: Map<u64, BlockOrigin>,
     pub forks: ForkJournal,
@@ -51,8 +48,9 @@ pub struct LiveAllocations {
     lifetimes: LifetimeClock,
     /// By thread id, the address and the site of the block that `realloc` is replacing.
     resizing: Map<u32, (u64, u32)>,
-    /// What `realloc` has copied at each site, by the key that the site has when it copies nothing.
-    copies: Map<SiteKey, CopyAmounts>,
+    /// What `realloc` has copied and no site has counted yet, by the key that the site has when it
+    /// copies nothing. It is never more than half a block either way.
+    owed_copies: Map<SiteKey, i128>,
     /// The bytes that the live blocks would take in glibc's arenas, and the most that they have.
     in_arenas: u64,
     arena_peak: u64,
@@ -79,69 +77,6 @@ struct KnownStack {
     number: u32,
     /// How many stacks had been sent when it last was.
     sent: u64,
-}
-
-/// What makes two allocations belong to the same site.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct SiteKey {
-    stack: u64,
-    requested: u64,
-    usable: u64,
-    /// Which amount `realloc` copied, the thread id, the allocating function and the alignment,
-    /// packed into one word.
-    rest: u64,
-}
-
-/// What each block of an allocation site looks like.
-#[derive(Clone, Copy)]
-pub struct KnownSite {
-    /// The numbers that the site and its stack have in the recording.
-    pub number: u32,
-    pub stack: u32,
-    pub tid: u32,
-    /// How long its last freed block lived.
-    lifetime: Lifetime,
-    requested: u64,
-    usable: u64,
-    /// The memory that a block stands for. A sampled block stands for many blocks.
-    bytes: u64,
-}
-
-impl SiteKey {
-    #[inline]
-    fn new(entry: &RingEntry, copy_number: u8) -> Self {
-        let ([_, stack, requested, usable], tag) = (entry.words, entry.tag);
-        let low = u64::from(tag.function) << 8 | u64::from(tag.alignment);
-        Self {
-            stack,
-            requested,
-            usable,
-            rest: u64::from(copy_number) << 48 | u64::from(tag.tid) << 16 | low,
-        }
-    }
-
-    /// The key that the site has when `realloc` copies nothing.
-    fn without_copy(self) -> Self {
-        Self {
-            rest: self.rest % (1 << 48),
-            ..self
-        }
-    }
-}
-
-impl KnownSite {
-    /// What its block at `address` takes in one of glibc's arenas.
-    #[inline]
-    fn bytes_in_arena(&self, address: u64) -> u64 {
-        match glibc::is_mapped_chunk(address, self.usable) {
-            true => 0,
-            false => self.bytes + glibc::HEADER_BYTES,
-        }
-    }
-
-    fn block(&self, address: u64, origin: BlockOrigin) -> Block {
-        Block::new(address, self.requested, self.usable, origin)
-    }
 }
 
 impl LiveAllocations {
@@ -184,68 +119,43 @@ impl LiveAllocations {
 
     /// The sites so far, which [`BlockOrigin::site`] is an index into.
     pub fn sites(&self) -> &[KnownSite] {
-        &self.sites
+        self.sites.all()
     }
 
     /// Looks up the index of an allocation's site, and adds that to the recording if it is new.
-    /// `copy` is what [`CopyAmounts::count`] made of the call.
-    #[inline]
-    fn site(&mut self, entry: &RingEntry, copy: (u8, u64), out: &mut PacketEncoder) -> u32 {
-        let ([_, stack, requested, usable], tag) = (entry.words, entry.tag);
-        let (copy_number, copied) = copy;
-        let key = SiteKey::new(entry, copy_number);
-        *self.site_indices.entry(key).or_insert_with(|| {
-            self.has_seen_malloc |= tag.function == function::MALLOC;
-            // The stack is unknown only if its entries were dropped. It is then recorded as empty
-            // and truncated.
-            let unknown = || KnownStack {
-                number: out.add_stack(&[], true),
-                sent: self.sent_stacks,
-            };
-            let stack = self.stacks.entry(stack).or_insert_with(unknown).number;
-            let number = out.add_site(PacketSite {
-                stack,
-                function: tag.function,
-                alignment: tag.alignment,
-                requested,
-                usable,
-                copied,
-            });
-            let bytes = usable.max(requested) as f64 * blocks_per_sample(requested, self.interval);
-            self.sites.push(KnownSite {
-                number,
-                stack,
-                tid: tag.tid,
-                lifetime: Lifetime::UNKNOWN,
-                requested,
-                usable,
-                bytes: (bytes as u64).min(MAX_BLOCK_BYTES),
-            });
-            self.sites.len() as u32 - 1
-        })
+    #[inline(always)]
+    fn site(&mut self, key: SiteKey, copied: u64, out: &mut PacketEncoder) -> u32 {
+        match self.sites.find(key) {
+            Some(index) => index,
+            None => self.add_site(key, copied, out),
+        }
     }
 
-    /// Counts what the `realloc` that made the block of `entry` has copied. It copies nothing if
-    /// the block stays where it is, or if glibc has the kernel move its pages.
-    fn count_copy(&mut self, entry: &RingEntry) -> (u8, u64) {
-        let [address, _, requested, _] = entry.words;
-        let copied = self
-            .resizing
-            .remove(&entry.tag.tid)
-            .map_or(0, |(from, site)| {
-                let old = &self.sites[site as usize];
-                let is_remapped = glibc::is_mapped_chunk(from, old.usable)
-                    || !self.has_other_allocator && glibc::ends_mapping(from, old.usable);
-                match from == address || is_remapped {
-                    true => 0,
-                    false => old.requested.min(requested),
-                }
-            });
-        if copied == 0 {
-            return (0, 0);
-        }
-        let amounts = self.copies.entry(SiteKey::new(entry, 0)).or_default();
-        amounts.count(copied, requested)
+    #[cold]
+    fn add_site(&mut self, key: SiteKey, copied: u64, out: &mut PacketEncoder) -> u32 {
+        self.has_seen_malloc |= key.function == function::MALLOC;
+        // The stack is unknown only if its entries were dropped. It is then recorded as empty and
+        // truncated.
+        let unknown = || KnownStack {
+            number: out.add_stack(&[], true),
+            sent: self.sent_stacks,
+        };
+        let stack = self.stacks.entry(key.stack).or_insert_with(unknown).number;
+        let number = out.add_site(PacketSite {
+            stack,
+            function: key.function,
+            alignment: key.alignment,
+            requested: key.requested,
+            usable: key.usable,
+            copied,
+        });
+        self.sites.add(KnownSite {
+            key,
+            lifetime: Lifetime::UNKNOWN,
+            number,
+            stack,
+            copied,
+        })
     }
 
     /// Sets the time of the calls that follow.
@@ -256,28 +166,29 @@ impl LiveAllocations {
 
     /// Records an allocation. Returns true if a live block already had that address, which means
     /// that its free was not seen.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, entry: &RingEntry, out: &mut PacketEncoder) -> bool {
         let [address, _, requested, _] = entry.words;
-        let copy = match entry.tag.function {
+        let (key, copied) = match entry.tag.function {
             function::REALLOC => self.count_copy(entry),
-            _ => (0, 0),
+            _ => (SiteKey::new(entry), 0),
         };
         let origin = BlockOrigin {
-            site: self.site(entry, copy, out),
+            site: self.site(key, copied, out),
             birth: self.forks.next_birth(),
         };
         let replaced = self.blocks.insert(address, origin);
         if let Some(old) = replaced {
             self.release(address, old, out);
         }
-        let site = &self.sites[origin.site as usize];
-        self.live_bytes = self.live_bytes.wrapping_add(site.bytes);
-        self.in_arenas = self.in_arenas.wrapping_add(site.bytes_in_arena(address));
+        let site = &self.sites[origin.site];
+        let bytes = site.bytes(self.interval);
+        self.live_bytes = self.live_bytes.wrapping_add(bytes);
+        self.in_arenas = self
+            .in_arenas
+            .wrapping_add(site.bytes_in_arena(address, bytes));
         self.arena_peak = self.arena_peak.max(self.in_arenas);
-        self.ever_allocated = self
-            .ever_allocated
-            .saturating_add(site.bytes + HEADER_BYTES);
+        self.ever_allocated = self.ever_allocated.saturating_add(bytes + HEADER_BYTES);
         out.allocate(site.number);
         self.cover(address, requested);
         replaced.is_some()
@@ -297,7 +208,7 @@ impl LiveAllocations {
 
     /// Records a free, and returns whether the block was known. It is unknown if it was not
     /// sampled, or if a parent allocated it before a fork.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, entry: &RingEntry, out: &mut PacketEncoder) -> bool {
         let [address, is_resized, ..] = entry.words;
         let Some(block) = self.blocks.remove(&address) else {
@@ -314,12 +225,15 @@ impl LiveAllocations {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, address: u64, block: BlockOrigin, out: &mut PacketEncoder) {
-        let site = &self.sites[block.site as usize];
-        self.live_bytes = self.live_bytes.wrapping_sub(site.bytes);
-        self.forks.note_free(address, site.bytes, block.birth);
-        self.in_arenas = self.in_arenas.wrapping_sub(site.bytes_in_arena(address));
+        let site = &self.sites[block.site];
+        let bytes = site.bytes(self.interval);
+        self.live_bytes = self.live_bytes.wrapping_sub(bytes);
+        self.forks.note_free(address, bytes, block.birth);
+        self.in_arenas = self
+            .in_arenas
+            .wrapping_sub(site.bytes_in_arena(address, bytes));
         self.encode_free(block, block.birth <= self.scanned_until, out);
     }
 
@@ -334,9 +248,9 @@ impl LiveAllocations {
         self.encode_free(origin, false, out);
     }
 
-    #[inline]
+    #[inline(always)]
     fn encode_free(&mut self, origin: BlockOrigin, is_scanned: bool, out: &mut PacketEncoder) {
-        let site = &mut self.sites[origin.site as usize];
+        let site = &mut self.sites[origin.site];
         let lifetime = self.lifetimes.lifetime(origin.birth);
         let is_new = std::mem::replace(&mut site.lifetime, lifetime) != lifetime;
         out.free(site.number, lifetime, is_new, is_scanned);
@@ -393,7 +307,7 @@ impl LiveAllocations {
     pub fn bytes_in_realloc(&self) -> u64 {
         let sites = self.resizing.values();
         sites
-            .map(|&(_, site)| self.sites[site as usize].bytes)
+            .map(|&(_, site)| self.sites[site].bytes(self.interval))
             .sum()
     }
 
@@ -419,7 +333,7 @@ impl LiveAllocations {
 
     pub fn blocks(&self) -> impl Iterator<Item = Block> {
         let blocks = self.blocks.iter();
-        blocks.map(|(&address, &origin)| self.sites[origin.site as usize].block(address, origin))
+        blocks.map(|(&address, &origin)| self.sites[origin.site].block(address, origin))
     }
 
     pub fn has_blocks(&self) -> bool {
@@ -430,7 +344,7 @@ impl LiveAllocations {
     pub fn take_blocks(&mut self) -> impl Iterator<Item = Block> {
         std::mem::take(&mut self.blocks)
             .into_iter()
-            .map(|(address, origin)| self.sites[origin.site as usize].block(address, origin))
+            .map(|(address, origin)| self.sites[origin.site].block(address, origin))
     }
 
     /// The address and the size of every block that a fork of this process may have inherited.
@@ -439,7 +353,8 @@ impl LiveAllocations {
             .blocks
             .iter()
             .filter(|(_, block)| self.forks.precedes_fork(block.birth));
-        let live = live.map(|(&address, block)| (address, self.sites[block.site as usize].bytes));
+        let live =
+            live.map(|(&address, block)| (address, self.sites[block.site].bytes(self.interval)));
         live.chain(self.forks.freed())
     }
 }
@@ -450,7 +365,7 @@ mod tests {
     use super::regions::PAGE;
     use super::*;
 
-    fn entry(words: [u64; 4]) -> RingEntry {
+    pub(super) fn entry(words: [u64; 4]) -> RingEntry {
         RingEntry {
             tag: SlotTag::default(),
             writer: WriterId::default(),

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::LiveAllocations;
+use super::{LiveAllocations, SiteKey};
 use crate::record::heap::packets::PacketEncoder;
 use crate::record::heap::protocol::function;
 use crate::record::heap::ring_reader::RingEntry;
@@ -74,10 +74,10 @@ impl LiveAllocations {
         };
         entry.tag.function = function::MMAP;
         let origin = BlockOrigin {
-            site: self.site(&entry, (0, 0), out),
+            site: self.site(SiteKey::new(&entry), 0, out),
             birth: self.forks.next_birth(),
         };
-        out.allocate(self.sites[origin.site as usize].number);
+        out.allocate(self.sites[origin.site].number);
         let contents = RegionContents {
             touched: contents.touched.min(usable),
             ..contents
@@ -203,12 +203,7 @@ impl LiveAllocations {
     /// The regions, each with the number of the stack that mapped it.
     pub fn regions(&self) -> impl Iterator<Item = (Range<u64>, u32)> {
         let regions = self.regions.iter();
-        regions.map(|(&start, region)| {
-            (
-                start..region.end,
-                self.sites[region.origin.site as usize].stack,
-            )
-        })
+        regions.map(|(&start, region)| (start..region.end, self.sites[region.origin.site].stack))
     }
 }
 

@@ -3,13 +3,19 @@
 
 mod interim;
 mod segments;
+#[cfg(feature = "zstd")]
+mod stream;
+#[cfg(test)]
+mod tests;
 
 use flate2::{Compress, Compression, FlushCompress, Status};
 
 pub use segments::SegmentTables;
 
 use super::protocol::function;
-use crate::input::formats::perf::heap_calls::{DEFLATED, PLAIN, VERSION, step};
+use crate::input::formats::perf::heap_calls::storage::{self, DEFLATED, PLAIN, WAIT_UNIT};
+use crate::input::formats::perf::heap_calls::{VERSION, step};
+use crate::input::formats::perf::heap_numbers::put;
 use crate::input::formats::perf::heap_scan::{holder, reachability};
 use crate::model::{Holder, PageAccount, PinningBlocks, Reachability, SiteId};
 use crate::record::records::TaskId;
@@ -20,8 +26,10 @@ const FULL_BYTES: usize = 36 << 10;
 const LARGE_BYTES: usize = 1 << 10;
 /// How many times a new stack's bytes count again in the work of a packet.
 const NEW_STACK_WORK: usize = 4;
-/// Times are rounded to this many nanoseconds, so that most calls need no time of their own.
-const TICK_NS: u64 = 10_000;
+/// Times are rounded down to a tick, so that most calls need no time of their own. A tick is the
+/// recording's age divided by this, but at least a [`WAIT_UNIT`] and at most [`MAX_TICK_NS`].
+const TICKS_OF_AGE: u64 = 256;
+const MAX_TICK_NS: u64 = 1_000_000;
 
 /// An allocation site: what a group of identical allocations have in common.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +52,11 @@ pub struct PacketEncoder {
     interval: u64,
     /// The encoded steps of the unfinished packet.
     steps: Vec<u8>,
+    /// Its waits, as [`storage::with_waits`] takes them, and the length of `steps` at the last.
+    waits: Vec<u8>,
+    waited_at: usize,
+    /// The time of the first packet.
+    origin: Option<u64>,
     /// The time of the first step in `steps`.
     start: u64,
     /// The time that the steps have advanced to.
@@ -55,6 +68,9 @@ pub struct PacketEncoder {
     stacks: u32,
     sites: u32,
     compressor: Compress,
+    /// Present if a packet may depend on those before it.
+    #[cfg(feature = "zstd")]
+    stream: Option<stream::StepStream>,
     /// The packets that are finished, and have not been taken.
     finished: Vec<Packet>,
     /// The process that the latest steps are about, if they have no thread.
@@ -74,31 +90,36 @@ pub struct Packet {
     pub work: u64,
 }
 
-/// Appends `number` as a LEB128 varint.
-#[inline]
-pub fn put(out: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        out.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.push(number as u8);
-}
-
 impl PacketEncoder {
+    /// An encoder that compresses each packet alone.
     pub fn new(interval: u64) -> Self {
         Self {
             interval,
             steps: Vec::new(),
+            waits: Vec::new(),
+            waited_at: 0,
+            origin: None,
             start: 0,
             time: 0,
             thread: None,
             stacks: 0,
             sites: 0,
             compressor: Compress::new(Compression::fast(), false),
+            #[cfg(feature = "zstd")]
+            stream: None,
             finished: Vec::new(),
             process: None,
             segments: None,
             new_stack_bytes: 0,
+        }
+    }
+
+    /// An encoder for a log of calls, which compresses the packets of a segment together.
+    pub fn of_log(interval: u64) -> Self {
+        Self {
+            #[cfg(feature = "zstd")]
+            stream: Some(stream::StepStream::default()),
+            ..Self::new(interval)
         }
     }
 
@@ -111,11 +132,25 @@ impl PacketEncoder {
         let tables = self.segments.as_mut()?;
         tables.end_segment();
         (self.stacks, self.sites) = (0, 0);
+        #[cfg(feature = "zstd")]
+        self.stream.iter_mut().for_each(stream::StepStream::restart);
         Some(tables)
     }
 
+    /// The bytes of the unfinished packet.
+    #[inline]
+    fn len(&self) -> usize {
+        self.steps.len() + self.waits.len()
+    }
+
+    #[inline]
     pub fn is_full(&self) -> bool {
-        self.steps.len() >= FULL_BYTES || !self.finished.is_empty()
+        self.len() >= FULL_BYTES || !self.finished.is_empty()
+    }
+
+    /// Whether there is an unfinished packet that began after `time`.
+    pub fn began_after(&self, time: u64) -> bool {
+        !self.steps.is_empty() && self.start > time
     }
 
     /// The time of the unfinished packet's first step.
@@ -138,13 +173,24 @@ impl PacketEncoder {
             if self.segments.as_mut().is_some_and(SegmentTables::begins) {
                 self.step(step::RESTART, &[]);
             }
-        } else if time.saturating_sub(self.time) >= TICK_NS {
-            put(&mut self.steps, (time - self.time) << 2 | step::WAIT);
-            self.time = time;
+        } else if time.saturating_sub(self.time) >= WAIT_UNIT {
+            self.tick(time);
         }
         if self.thread != Some(thread) {
             self.thread = Some(thread);
             self.step(step::THREAD, &[thread.pid.into(), thread.tid.into()]);
+        }
+    }
+
+    /// Lets the time pass until about `time`, if that is at least a tick away.
+    fn tick(&mut self, time: u64) {
+        let age = self.time - *self.origin.get_or_insert(self.start);
+        if time - self.time >= (age / TICKS_OF_AGE).min(MAX_TICK_NS) {
+            let units = (time - self.time) / WAIT_UNIT;
+            put(&mut self.waits, (self.steps.len() - self.waited_at) as u64);
+            put(&mut self.waits, units);
+            self.waited_at = self.steps.len();
+            self.time += units * WAIT_UNIT;
         }
     }
 
@@ -165,7 +211,7 @@ impl PacketEncoder {
 
     /// Goes on in a new packet, with the same thread and time, if this one is full.
     fn make_room(&mut self) {
-        if self.steps.len() >= FULL_BYTES {
+        if self.len() >= FULL_BYTES {
             let thread = self.thread;
             self.finish_packet();
             thread
@@ -181,7 +227,7 @@ impl PacketEncoder {
             .for_each(|&number| put(&mut self.steps, number));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&mut self, site: u32) {
         let site = self.local_site(site);
         put(&mut self.steps, u64::from(site) << 2 | step::ALLOCATE);
@@ -344,35 +390,49 @@ impl PacketEncoder {
         if self.steps.is_empty() {
             return;
         }
-        let mut deflated = Vec::new();
-        let is_deflated = self.steps.len() >= LARGE_BYTES && {
-            // A smaller saving is not worth the time that every reader would take to inflate it.
-            deflated.reserve_exact(self.steps.len() - self.steps.len() / 16);
-            self.compressor.reset();
-            matches!(
-                self.compressor
-                    .compress_vec(&self.steps, &mut deflated, FlushCompress::Finish),
-                Ok(Status::StreamEnd)
-            )
-        };
-        let body = if is_deflated { &deflated } else { &self.steps };
+        let (storage, body) = self.streamed().unwrap_or_else(|| self.stored_alone());
         let mut bytes = Vec::with_capacity(body.len() + 16);
-        for number in [
-            VERSION,
-            self.interval,
-            if is_deflated { DEFLATED } else { PLAIN },
-            body.len() as u64,
-        ] {
+        for number in [VERSION, self.interval, storage, body.len() as u64] {
             put(&mut bytes, number);
         }
-        bytes.extend_from_slice(body);
+        bytes.extend_from_slice(&body);
         self.finished.push(Packet {
             time: self.start,
             bytes,
-            work: (self.steps.len() + NEW_STACK_WORK * std::mem::take(&mut self.new_stack_bytes))
-                as u64,
+            work: (self.len() + NEW_STACK_WORK * std::mem::take(&mut self.new_stack_bytes)) as u64,
         });
+        self.origin.get_or_insert(self.start);
         self.steps.clear();
-        (self.thread, self.process) = (None, None);
+        self.waits.clear();
+        (self.thread, self.process, self.waited_at) = (None, None, 0);
+    }
+
+    /// How the packet is stored as a part of the stream, and its body. `None` if it cannot be.
+    fn streamed(&mut self) -> Option<(u64, Vec<u8>)> {
+        #[cfg(feature = "zstd")]
+        if let Some(stream) = &mut self.stream {
+            let mut body = Vec::new();
+            put(&mut body, self.waits.len() as u64);
+            body.extend_from_slice(&self.waits);
+            return Some((stream.compress(&self.steps, &mut body).ok()?, body));
+        }
+        None
+    }
+
+    /// How the packet is stored without any other, and its body.
+    fn stored_alone(&mut self) -> (u64, Vec<u8>) {
+        let steps = storage::with_waits(&self.steps, &self.waits).ok();
+        let steps = steps.expect("each wait lies among the steps");
+        if steps.len() >= LARGE_BYTES {
+            // A smaller saving is not worth the time that every reader would take to inflate it.
+            let mut deflated = Vec::with_capacity(steps.len() - steps.len() / 16);
+            self.compressor.reset();
+            let compressor = &mut self.compressor;
+            let status = compressor.compress_vec(&steps, &mut deflated, FlushCompress::Finish);
+            if matches!(status, Ok(Status::StreamEnd)) {
+                return (DEFLATED, deflated);
+            }
+        }
+        (PLAIN, steps)
     }
 }

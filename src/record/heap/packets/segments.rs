@@ -159,7 +159,7 @@ impl PacketEncoder {
     }
 
     /// The number that the steps which follow have for `site`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn local_site(&mut self, site: u32) -> u32 {
         let Some(tables) = &mut self.segments else {
             return site;
@@ -191,7 +191,7 @@ impl PacketEncoder {
 
     /// Encodes the free of a block of `site`. `is_new` says that its `lifetime` differs from that
     /// of the site's last free, and `is_scanned` that its process's snapshot has the block.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, site: u32, lifetime: Lifetime, mut is_new: bool, is_scanned: bool) {
         let number = self.local_site(site);
         if let Some(tables) = &mut self.segments {

@@ -21,9 +21,13 @@ type Arguments = [usize; 5];
 type Hook =
     unsafe extern "C" fn(usize, usize, usize, usize, usize, &HookedFunction) -> BlockPointer;
 
+/// A hook that runs `$body`. Given `$is_passed_over`, it first tries a short way, which is all that
+/// sampling costs most calls. The long way is a function of its own, so that the short one saves
+/// few registers.
 macro_rules! hook {
     ($body:ident) => {{
-        unsafe extern "C" fn entry(
+        #[inline(never)]
+        unsafe extern "C" fn long_way(
             a: usize,
             b: usize,
             c: usize,
@@ -34,22 +38,61 @@ macro_rules! hook {
             // SAFETY: the stub passes the description of the function that the program called.
             unsafe { $body(hooked, [a, b, c, d, e]) }
         }
-        entry
+        long_way
+    }};
+    ($body:ident unless $is_passed_over:ident) => {{
+        unsafe extern "C" fn short_way(
+            a: usize,
+            b: usize,
+            c: usize,
+            d: usize,
+            e: usize,
+            hooked: &HookedFunction,
+        ) -> BlockPointer {
+            let arguments = [a, b, c, d, e];
+            let long_way: Hook = hook!($body);
+            // SAFETY: both get the program's arguments, and the stub's description.
+            unsafe {
+                match thread::at_hand().filter(|thread| thread.hook_frame.get() == 0) {
+                    Some(thread) if $is_passed_over(thread, hooked, arguments) => {
+                        inside_allocator(thread, || hooked.call(arguments))
+                    }
+                    _ => long_way(a, b, c, d, e, hooked),
+                }
+            }
+        }
+        short_way
     }};
 }
 
 /// The hooks, in the order of `Action`.
 pub static HOOKS: [Hook; 9] = [
-    hook!(malloc),
-    hook!(allocate),
+    hook!(malloc unless is_malloc_unsampled),
+    hook!(allocate unless is_request_unsampled),
     hook!(allocate_into),
     hook!(copy_string),
     hook!(resize),
     hook!(resize_in_place),
-    hook!(free),
+    FREE,
     new,
-    hook!(free),
+    FREE,
 ];
+const FREE: Hook = hook!(free unless is_block_unrecorded);
+
+#[inline(always)]
+fn is_malloc_unsampled(thread: &ThreadLocals, _: &HookedFunction, arguments: Arguments) -> bool {
+    thread.stays_short_of_sample_point(arguments[0])
+}
+
+#[inline(always)]
+fn is_request_unsampled(thread: &ThreadLocals, hooked: &HookedFunction, all: Arguments) -> bool {
+    thread.stays_short_of_sample_point(hooked.request(all).size)
+}
+
+#[inline(always)]
+fn is_block_unrecorded(_: &ThreadLocals, _: &HookedFunction, arguments: Arguments) -> bool {
+    record::sender_of_free(arguments[0] as BlockPointer).is_none()
+}
 
 impl HookedFunction {
     /// # Safety

@@ -27,6 +27,7 @@ mod objects;
 #[allow(dead_code, reason = "part of it is the recorder's")]
 #[path = "../protocol/mod.rs"]
 mod protocol;
+mod recent_stacks;
 mod record;
 mod redirect;
 mod ring;
@@ -54,11 +55,11 @@ core::arch::global_asm!(
     ".endm",
     "trace_heap_name trace_heap_state, {state}",
     "trace_heap_name trace_heap_process, {process}",
-    "trace_heap_name trace_heap_rules, {rules}",
+    "trace_heap_name trace_heap_caches, {caches}",
     "trace_heap_name trace_heap_hooks, {hooks}",
     state = sym STATE,
     process = sym ring::PROCESS,
-    rules = sym unwind::RULES,
+    caches = sym unwind::CACHES,
     hooks = sym hooks::HOOKS,
 );
 

@@ -1,14 +1,15 @@
 //! Puts calls and their stacks in the ring.
 
 use core::ops::ControlFlow;
-use core::sync::atomic::Ordering;
+use core::sync::atomic::{AtomicU64, Ordering};
 
+use crate::eh_frame::CfaBase;
 use crate::protocol::functions::HookedFunction;
 use crate::protocol::{SlotTag, kind};
 use crate::ring::{self, PROCESS, RingSender};
 use crate::thread::{self, ThreadLocals};
-use crate::unwind::{self, UnwindRegisters, UnwoundFrame};
-use crate::{BlockPointer, sandbox};
+use crate::unwind::{self, UnwindRegisters};
+use crate::{BlockPointer, recent_stacks, sandbox};
 
 /// What the program asked an allocator for.
 #[derive(Clone, Copy)]
@@ -92,7 +93,7 @@ fn is_sample(thread: &ThreadLocals, sender: RingSender, size: usize) -> bool {
 /// # Safety
 ///
 /// `block` is a live block of the allocator of `hooked`.
-#[inline(never)]
+#[inline(always)]
 pub unsafe fn allocation(
     thread: &ThreadLocals,
     hooked: &HookedFunction,
@@ -125,25 +126,23 @@ pub unsafe fn allocation(
     }
 }
 
-/// Records a free, unless the block cannot have been sampled. Returns whether it was put in the
+/// The sender for the free of `block`, unless that cannot have been recorded.
+#[inline(always)]
+pub fn sender_of_free(block: BlockPointer) -> Option<RingSender> {
+    let address = block as u64;
+    let may_be_known = |sender: &RingSender| {
+        let sampled = sender.ring.sampled_count(sender.writer, address);
+        (ring::interval() == 0 || sampled.load(Ordering::Relaxed) != 0) && address != 0
+    };
+    ring::existing_sender().filter(may_be_known)
+}
+
+/// Records a free, unless the block cannot have been recorded. Returns whether it was put in the
 /// ring. `is_resized` says that the thread's next allocation will take the block's contents.
 #[inline(always)]
 pub fn free(block: BlockPointer, is_resized: bool) -> bool {
-    #[inline(never)]
-    fn put_free(sender: RingSender, address: u64, is_resized: bool) -> bool {
-        sender.put_call(tag(kind::FREE), [address, is_resized.into(), 0, 0])
-    }
-    let address = block as u64;
-    let Some(sender) = ring::existing_sender().filter(|_| address != 0) else {
-        return false;
-    };
-    let may_be_known = ring::interval() == 0
-        || sender
-            .ring
-            .sampled_count(sender.writer, address)
-            .load(Ordering::Relaxed)
-            != 0;
-    may_be_known && put_free(sender, address, is_resized)
+    let words = [block as u64, is_resized.into(), 0, 0];
+    sender_of_free(block).is_some_and(|sender| sender.put_call(tag(kind::FREE), words))
 }
 
 #[inline(never)]
@@ -181,21 +180,41 @@ fn return_addresses(
     mut visit: impl FnMut(u64),
 ) -> bool {
     let own_code = unwind::own_code();
-    unwind::walk(thread, start, |UnwoundFrame { pc, is_signal, .. }| {
+    unwind::walk(thread, start, |UnwindRegisters { pc, .. }, base| {
         if !own_code.contains(&pc) {
             // No call comes before the return address of a handler, and readers look one byte back.
-            visit(pc + u64::from(is_signal));
+            visit(pc + u64::from(base == CfaBase::Signal));
         }
         ControlFlow::Continue(())
     })
 }
 
-/// Returns the hash of the caller's stack. The frames are sent first, unless the recorder has them
-/// already.
+/// Returns the hash of the stack of the function that this is inlined into. The frames are sent
+/// first, unless the recorder has them already.
 #[inline(always)]
 fn stack(thread: &ThreadLocals, sender: RingSender) -> u64 {
-    let start = UnwindRegisters::here();
-    let mut hash = unwind::generation();
+    let start = UnwindRegisters::of_caller();
+    recent_stacks::find(thread, start)
+        .filter(|&hash| has_been_sent(hash))
+        .unwrap_or_else(|| unwind_stack(thread, sender, start))
+}
+
+/// The set that has `hash` if its stack has been sent.
+#[inline(always)]
+fn sent_set(hash: u64) -> &'static [AtomicU64; 2] {
+    &PROCESS.stacks[hash as usize % PROCESS.stacks.len()]
+}
+
+#[inline(always)]
+fn has_been_sent(hash: u64) -> bool {
+    let mut places = sent_set(hash).iter();
+    places.any(|place| place.load(Ordering::Acquire) == hash)
+}
+
+#[inline(never)]
+fn unwind_stack(thread: &ThreadLocals, sender: RingSender, start: UnwindRegisters) -> u64 {
+    let generation = unwind::generation();
+    let mut hash = generation;
     let mut count = 0;
     let is_whole = return_addresses(thread, start, |address| {
         let product = u128::from(hash ^ address) * 0x9e37_79b9_7f4a_7c15;
@@ -204,12 +223,12 @@ fn stack(thread: &ThreadLocals, sender: RingSender) -> u64 {
     });
     // 0 marks an empty entry in the table of sent stacks.
     let hash = hash.max(1);
-    let places = &PROCESS.stacks[hash as usize % PROCESS.stacks.len()];
-    if places
-        .iter()
-        .all(|place| place.load(Ordering::Acquire) != hash)
-        && send_stack(thread, sender, start, [hash, count, (!is_whole).into(), 0])
-    {
+    if has_been_sent(hash) {
+        if is_whole {
+            recent_stacks::offer(thread, start, generation, hash);
+        }
+    } else if send_stack(thread, sender, start, [hash, count, (!is_whole).into(), 0]) {
+        let places = sent_set(hash);
         places[1].store(places[0].swap(hash, Ordering::AcqRel), Ordering::Release);
     }
     hash

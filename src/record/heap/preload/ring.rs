@@ -3,9 +3,12 @@
 //! [`RingSender::put`] reserves, fills and publishes one slot. `protocol/mod.rs` explains those
 //! steps and the reader's part in them, with an example.
 
+use core::arch::asm;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
-use crate::protocol::{HeapRing, SENT_STACK_SETS, SLOTS, SlotTag, TOKEN_BYTES, WriterId, kind};
+use crate::protocol::{
+    HeapRing, RingSlot, SENT_STACK_SETS, SLOTS, SlotTag, TOKEN_BYTES, WriterId, kind,
+};
 use crate::system::{
     self, MADV_DONTDUMP, MADV_WIPEONFORK, MAP_SHARED, PROT_READ, PROT_WRITE, RawFile,
 };
@@ -13,6 +16,8 @@ use crate::{STATE, sandbox, thread};
 
 /// How long a waiting thread sleeps between checks on the recorder.
 const POLL_INTERVAL_NS: u64 = 200_000;
+/// How far ahead of its own slot a writer prefetches.
+const PREFETCHED_SLOTS: u64 = 16;
 
 /// The state that a forked child must not inherit. The kernel zeroes it in the child
 /// (`MADV_WIPEONFORK`), however that was forked, which is how a child knows that it is a new
@@ -194,7 +199,8 @@ impl RingSender {
             let is_skipped = ring.is_skipped(head);
             // Read the time before reserving too. The recorder stops at the first entry that is too
             // new, so a later time here could hold up earlier calls in the slots after this one.
-            let cycles = sandbox::cycles(ring);
+            let shared = self.shared_cycles(tag, head);
+            let cycles = shared.unwrap_or_else(|| sandbox::cycles(ring));
             let moved = ring.head.0.compare_exchange_weak(
                 head,
                 head + 1,
@@ -205,6 +211,7 @@ impl RingSender {
                 break (head, cycles);
             }
         };
+        claim_cache_line(ring.slot(position.wrapping_add(PREFETCHED_SLOTS)));
         let slot = ring.slot(position);
         slot.writer.store(self.writer.0, Ordering::Relaxed);
         slot.cycles.store(cycles, Ordering::Relaxed);
@@ -221,6 +228,29 @@ impl RingSender {
             Ordering::Release,
         );
         true
+    }
+
+    /// The time of the entry before `position`, if that will do for this one too. Reading the
+    /// counter is nearly half of what a call costs.
+    ///
+    /// The entry must be this thread's, so that no call is dated before the start of its thread or
+    /// process. It must also be from the recorder's current round, which bounds the error of a call
+    /// that comes after a pause.
+    #[inline(always)]
+    fn shared_cycles(self, tag: SlotTag, position: u64) -> Option<u64> {
+        const CALLS_PER_READING: u64 = 16;
+        if !matches!(tag.kind, kind::ALLOCATE | kind::FREE)
+            || position.is_multiple_of(CALLS_PER_READING)
+            || self.ring.is_hurried.load(Ordering::Relaxed) == 0
+        {
+            return None;
+        }
+        let slot = self.ring.slot(position - 1);
+        let before = SlotTag::unpack(slot.tag.load(Ordering::Acquire), position - 1)?;
+        let cycles = slot.cycles.load(Ordering::Relaxed);
+        let is_ours =
+            before.tid == thread::id() && slot.writer.load(Ordering::Relaxed) == self.writer.0;
+        (is_ours && cycles > self.ring.cycles.0.load(Ordering::Relaxed)).then_some(cycles)
     }
 
     /// Writes an entry like [`put`](Self::put), and counts it as a lost call if it is dropped.
@@ -323,6 +353,14 @@ impl RingSender {
             }
         }
     }
+}
+
+/// Starts to take the cache line of `slot` from the recorder's processor, which read it last. The
+/// next compare-and-swap after a store to that slot would otherwise wait for the line.
+#[inline(always)]
+fn claim_cache_line(slot: &RingSlot) {
+    // SAFETY: a prefetch changes nothing that a program can see.
+    unsafe { asm!("prefetchw [{}]", in(reg) slot, options(nostack, readonly, preserves_flags)) };
 }
 
 /// Lets about [`POLL_INTERVAL_NS`] pass.

@@ -32,7 +32,8 @@ impl StackReader {
 
     /// A reader for the range from `sp`, the stack pointer of a live frame, to the end of its
     /// stack. On a stack that the program made itself, for a coroutine or a signal handler, only
-    /// the rest of the page is known.
+    /// the rest of the page is known. That is nothing if `sp` is on a page's edge, since the stack
+    /// may end there.
     #[inline(always)]
     pub fn from(thread: &ThreadLocals, sp: u64) -> Self {
         let main_end = STATE.end_of_main_stack.load(Ordering::Relaxed);
@@ -49,9 +50,17 @@ impl StackReader {
             sp..if own.contains(&sp) {
                 own.end
             } else {
-                (sp + 1).next_multiple_of(PAGE as u64)
+                sp.next_multiple_of(PAGE as u64)
             },
         )
+    }
+
+    /// The word that is `distance` bytes into the memory that is known, if that reaches so far.
+    #[inline(always)]
+    pub fn read_known(self, distance: u64) -> Option<u64> {
+        // SAFETY: the word is in readable memory.
+        let read = || unsafe { ((self.start + distance) as *const u64).read_unaligned() };
+        (distance < self.count).then(read)
     }
 
     #[inline(always)]

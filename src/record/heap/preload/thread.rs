@@ -26,6 +26,8 @@ pub struct ThreadLocals {
     pub stack_start: Cell<u64>,
     /// Whether unwinding has come across a new library since the thread last sent a stack.
     pub found_new_library: Cell<bool>,
+    /// Counts the stacks that were not among the [recent ones](crate::recent_stacks).
+    pub stack_misses: Cell<u8>,
 }
 
 // Rust's own thread-locals go through `__tls_get_addr` in a shared library, which can call
@@ -66,7 +68,8 @@ fn table_entry(table: usize, offset: usize) -> &'static TableEntry {
 /// anyway. Should that one's owner still run, it gets a fresh state at its next call.
 #[cold]
 #[inline(never)]
-fn claim_entry(table: usize, control_block: u64) -> &'static ThreadLocals {
+fn claim_entry() -> &'static ThreadLocals {
+    let (table, control_block) = (STATE.threads.load(Ordering::Relaxed), control_block());
     let is_ours = |entry: &&TableEntry| match entry.control_block.load(Ordering::Relaxed) {
         0 => entry
             .control_block
@@ -99,17 +102,20 @@ fn claim_entry(table: usize, control_block: u64) -> &'static ThreadLocals {
 
 #[inline(always)]
 pub fn current() -> &'static ThreadLocals {
+    at_hand().unwrap_or_else(claim_entry)
+}
+
+/// The thread's state, unless that takes a search. This calls nothing, so its caller need save no
+/// registers.
+#[inline(always)]
+pub fn at_hand() -> Option<&'static ThreadLocals> {
     let table = STATE.threads.load(Ordering::Relaxed);
     if table != 0 {
         let block = control_block();
         let entry = table_entry(table, thread_table::first_offset(block));
         let is_ours = entry.control_block.load(Ordering::Relaxed) == block
             && entry.id.load(Ordering::Relaxed) == id();
-        return if is_ours {
-            &entry.locals
-        } else {
-            claim_entry(table, block)
-        };
+        return is_ours.then_some(&entry.locals);
     }
     let thread: *const ThreadLocals;
     // SAFETY: that is the address of this thread's copy, which lasts as long as the thread. Cells
@@ -121,7 +127,7 @@ pub fn current() -> &'static ThreadLocals {
             out(reg) thread,
             options(nostack, pure, readonly),
         );
-        &*thread
+        Some(&*thread)
     }
 }
 
@@ -200,6 +206,17 @@ impl ThreadLocals {
         let left = self.until_sample.get().saturating_sub(size.max(1) as u64);
         self.until_sample.set(left);
         left == 0
+    }
+
+    /// Counts a block of `size` bytes if it falls short of the next sample, and returns whether it
+    /// does.
+    #[inline(always)]
+    pub fn stays_short_of_sample_point(&self, size: usize) -> bool {
+        let (left, size) = (self.until_sample.get(), size.max(1) as u64);
+        if left > size {
+            self.until_sample.set(left - size);
+        }
+        left > size
     }
 
     /// Draws the distance to the next sample, which is exponential, so that samples form a Poisson

@@ -7,19 +7,25 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 use crate::eh_frame::{self, CallerRule, CfaBase};
 use crate::protocol::MAX_FRAMES;
+use crate::recent_stacks::RecentStacks;
 use crate::stack::StackReader;
 use crate::thread::{self, ThreadLocals};
 
 const BUCKET_BITS: u32 = 14;
 const RULE_BITS: u32 = 31;
 
-/// A four-way set-associative cache of unwind rules, by address. User addresses have 47 bits. An
-/// entry holds those that its bucket does not imply, and then the packed rule. It fills whole
-/// pages, so that the recorder can clear it by mapping them anew.
+/// What is cached by the addresses of code. It fills whole pages, so that the recorder can clear it
+/// by mapping them anew.
 #[repr(C, align(4096))]
-pub struct RuleCache([[AtomicU64; 4]; 1 << BUCKET_BITS]);
+pub struct UnwindCaches {
+    /// A four-way set-associative cache of unwind rules, by address. User addresses have 47 bits.
+    /// An entry holds those that its bucket does not imply, and then the packed rule.
+    rules: [[AtomicU64; 4]; 1 << BUCKET_BITS],
+    pub stacks: RecentStacks,
+}
 
-pub static RULES: RuleCache = RuleCache([const { [const { AtomicU64::new(0) }; 4] }; _]);
+// SAFETY: it holds only atomic numbers.
+pub static CACHES: UnwindCaches = unsafe { core::mem::zeroed() };
 static GENERATION: AtomicU64 = AtomicU64::new(0x243f_6a88_85a3_08d3);
 
 /// The addresses of this library's code, which lies between its header and its variables.
@@ -28,7 +34,7 @@ pub fn own_code() -> Range<u64> {
     unsafe extern "C" {
         safe static __ehdr_start: u8;
     }
-    &raw const __ehdr_start as u64..&raw const RULES as u64
+    &raw const __ehdr_start as u64..&raw const CACHES as u64
 }
 
 /// A seed for stack hashes, which changes whenever the same addresses may have come to mean other
@@ -43,8 +49,8 @@ pub fn invalidate_caches() {
     GENERATION.fetch_add(0x9e37_79b9_7f4a_7c15, Ordering::Relaxed);
     eh_frame::forget_libraries();
     // Clear only the entries in use. Writing to the others would make their pages resident.
-    for entry in RULES
-        .0
+    for entry in CACHES
+        .rules
         .as_flattened()
         .iter()
         .filter(|entry| entry.load(Ordering::Relaxed) != 0)
@@ -81,7 +87,7 @@ fn unpack(entry: u64) -> CallerRule {
 
 #[inline(always)]
 fn rule_at(pc: u64) -> CallerRule {
-    let bucket = &RULES.0[(pc ^ pc >> BUCKET_BITS) as usize % RULES.0.len()];
+    let bucket = &CACHES.rules[(pc ^ pc >> BUCKET_BITS) as usize % CACHES.rules.len()];
     for entry in bucket {
         let entry = entry.load(Ordering::Relaxed);
         if entry >> RULE_BITS == pc >> BUCKET_BITS {
@@ -110,9 +116,11 @@ fn compute_and_cache(pc: u64, bucket: &[AtomicU64; 4]) -> u64 {
 #[derive(Clone, Copy)]
 pub struct UnwindRegisters {
     /// An address just past an instruction, as a return address is.
-    pc: u64,
-    sp: u64,
-    fp: u64,
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// Where on the stack an ordinary frame had saved `fp`, or 0 if none has.
+    pub fp_address: u64,
 }
 
 impl UnwindRegisters {
@@ -131,7 +139,30 @@ impl UnwindRegisters {
                 options(nomem, preserves_flags),
             );
         }
-        Self { pc, sp, fp }
+        Self {
+            pc,
+            sp,
+            fp,
+            fp_address: 0,
+        }
+    }
+
+    /// The registers that the calling function will return with. They are valid until it does.
+    #[inline(always)]
+    pub fn of_caller() -> Self {
+        let frame: *const [u64; 2];
+        // SAFETY: the library is built with frame pointers, so `rbp` points to the saved frame
+        // pointer and the return address. Without `nostack`, the frame is set up by then.
+        let [fp, pc] = unsafe {
+            asm!("mov {}, rbp", out(reg) frame, options(nomem, preserves_flags));
+            *frame
+        };
+        Self {
+            pc,
+            sp: frame as u64 + 16,
+            fp,
+            fp_address: 0,
+        }
     }
 }
 
@@ -145,39 +176,24 @@ pub fn stack_pointer() -> u64 {
     sp
 }
 
-/// A call that has not returned.
-pub struct UnwoundFrame {
-    /// Its return address.
-    pub pc: u64,
-    sp: u64,
-    /// Whether `pc` is in the trampoline to which a signal handler returns.
-    pub is_signal: bool,
-}
-
-/// Calls `visit` with each frame, innermost first, until it breaks off. Returns whether the walk
-/// reached the thread's outermost frame.
+/// Calls `visit` with the registers of each frame and the base of its rule, innermost first, until
+/// it breaks off. Returns whether the walk reached the thread's outermost frame.
 #[inline(always)]
 pub fn walk(
     thread: &ThreadLocals,
     start: UnwindRegisters,
-    mut visit: impl FnMut(UnwoundFrame) -> ControlFlow<()>,
+    mut visit: impl FnMut(UnwindRegisters, CfaBase) -> ControlFlow<()>,
 ) -> bool {
     let mut stack = StackReader::from(thread, start.sp);
     let mut registers = start;
     for _ in 0..MAX_FRAMES {
-        let UnwindRegisters { pc, sp, .. } = registers;
+        let pc = registers.pc;
         // The table of rules has room for 47 bits, and takes an entry of 0 for an empty one.
         if !(2..1 << (47 - BUCKET_BITS)).contains(&(pc >> BUCKET_BITS)) {
             return pc == 0;
         }
         let rule = rule_at(pc - 1);
-        if visit(UnwoundFrame {
-            pc,
-            sp,
-            is_signal: rule.base == CfaBase::Signal,
-        })
-        .is_break()
-        {
+        if visit(registers, rule.base).is_break() {
             return false;
         }
         match step(&mut stack, registers, rule) {
@@ -195,12 +211,17 @@ fn step(
     registers: UnwindRegisters,
     rule: CallerRule,
 ) -> Option<UnwindRegisters> {
-    let UnwindRegisters { sp, mut fp, .. } = registers;
+    let UnwindRegisters {
+        sp,
+        mut fp,
+        mut fp_address,
+        ..
+    } = registers;
     if !matches!(rule.base, CfaBase::StackPointer | CfaBase::FramePointer) {
         return if rule.base == CfaBase::Outermost {
             None
         } else {
-            rare_step(*stack, registers, rule)
+            rare_step(*stack, sp, fp, rule)
         };
     }
     let cfa = if rule.base == CfaBase::StackPointer {
@@ -215,12 +236,13 @@ fn step(
     // A signal can come in an epilogue, whose rows go on naming the slot that it has popped.
     let saved_fp = cfa.wrapping_sub(rule.saved_fp);
     if rule.saved_fp != 0 && saved_fp >= sp {
-        fp = stack.read(saved_fp)?;
+        (fp, fp_address) = (stack.read(saved_fp)?, saved_fp);
     }
     Some(UnwindRegisters {
         pc: stack.read(cfa.wrapping_sub(8))?,
         sp: cfa,
         fp,
+        fp_address,
     })
 }
 
@@ -229,7 +251,8 @@ fn step(
 #[inline(never)]
 fn rare_step(
     mut stack: StackReader,
-    UnwindRegisters { sp, fp, .. }: UnwindRegisters,
+    sp: u64,
+    fp: u64,
     rule: CallerRule,
 ) -> Option<UnwindRegisters> {
     /// Where the kernel puts the interrupted registers, in the frame of a signal.
@@ -245,6 +268,7 @@ fn rare_step(
                 pc: stack.read(cfa - 8)?,
                 sp: cfa,
                 fp: stack.read(fp)?,
+                fp_address: 0,
             })
         }
         CfaBase::Signal => {
@@ -253,6 +277,7 @@ fn rare_step(
                 pc: saved(SIGNAL_PC)?.wrapping_add(1),
                 fp: saved(SIGNAL_FP)?,
                 sp: saved(SIGNAL_SP)?,
+                fp_address: 0,
             })
         }
         CfaBase::StackPointer | CfaBase::FramePointer | CfaBase::Outermost | CfaBase::Unknown => {
@@ -279,9 +304,9 @@ pub enum NestedCaller {
 pub fn caller_within(outer: u64, own: u64) -> NestedCaller {
     let mut found = None;
     let mut last_address = 0;
-    let is_whole = walk(thread::current(), UnwindRegisters::here(), |frame| {
+    let is_whole = walk(thread::current(), UnwindRegisters::here(), |frame, base| {
         last_address = frame.pc;
-        if frame.is_signal {
+        if base == CfaBase::Signal {
             found = Some(NestedCaller::SignalHandler);
         } else if frame.sp == outer && outer > own && own_code().contains(&frame.pc) {
             found = Some(NestedCaller::Hook);

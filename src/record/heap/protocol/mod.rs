@@ -107,6 +107,9 @@ pub struct HeapRing {
     /// Not 0 once calls are wanted. Until then hooks only pass them on, so that no process fills
     /// the ring while the recorder is busy hooking another.
     pub is_recording: AtomicU32,
+    /// Not 0 while millions of calls come each second. A thread's calls in a row may then share one
+    /// reading of the time-stamp counter.
+    pub is_hurried: AtomicU32,
     /// The nanoseconds that a thread waits for a recorder that reads nothing, before calls are
     /// dropped.
     pub stall_timeout: AtomicU64,
@@ -119,8 +122,8 @@ pub struct HeapRing {
     pub tail: PaddedCounter,
     /// The number that the latest process took. See [`WriterId`].
     pub processes: PaddedCounter,
-    /// The recorder's latest reading of the time-stamp counter, for processes that may no longer
-    /// read it themselves.
+    /// The recorder's latest reading of the time-stamp counter. It serves processes that may no
+    /// longer read that themselves, and tells the others that a reading of theirs is out of date.
     pub cycles: PaddedCounter,
     /// One more than the `tail` at which some process gave up waiting for room. Until that moves,
     /// nobody waits.
@@ -355,6 +358,7 @@ pub struct SlotTag {
 impl SlotTag {
     /// How often the ring has wrapped by `position`, modulo 256. It tells a new entry from the one
     /// that the previous lap left in the slot.
+    #[inline(always)]
     fn lap(position: u64) -> u8 {
         (position / SLOTS) as u8
     }
@@ -370,6 +374,7 @@ impl SlotTag {
     }
 
     /// `None` if the slot at `position` has not been filled yet.
+    #[inline(always)]
     pub fn unpack(word: u64, position: u64) -> Option<Self> {
         let [lap, kind, function, alignment] = (word as u32).to_le_bytes();
         (lap == Self::lap(position) && kind != 0).then_some(Self {

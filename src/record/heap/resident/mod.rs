@@ -358,7 +358,7 @@ pub fn numbered_pins(mut pins: Vec<PinningBlocks>, sites: &[KnownSite]) -> Vec<P
     for (rank, pin) in pins.into_iter().enumerate() {
         let site = &sites[pin.site.index()];
         let index = *largest
-            .entry((site.stack, site.tid))
+            .entry((site.stack, site.key.tid))
             .or_insert(numbered.len());
         match numbered.get_mut(index).filter(|_| rank >= MAX_APART) {
             Some(sum) => (sum.blocks, sum.bytes) = (sum.blocks + pin.blocks, sum.bytes + pin.bytes),

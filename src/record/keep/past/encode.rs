@@ -6,6 +6,7 @@ use std::io::Write;
 
 use super::Past;
 use super::tree::StackTree;
+use crate::input::formats::perf::heap_numbers::put;
 use crate::input::formats::perf::sums::pools::live_blocks;
 use crate::input::formats::perf::sums::{MARK, VERSION, addressing, open_event};
 use crate::input::formats::perf::{encode_attachments, record};
@@ -14,7 +15,7 @@ use crate::model::{
     Addressing, Catalog, CounterReading, CpuContext, Event, Frame, FrameId, LockId, LockUse, Map,
     Meaning, ModuleId, Set, SiteId, StackId, StrId, ThreadId, Waker,
 };
-use crate::record::heap::packets::{PacketEncoder, put};
+use crate::record::heap::packets::PacketEncoder;
 use crate::record::records::{RecordStamp, SampleRecord, TaskId};
 use crate::record::writer::{PutFields, encode};
 

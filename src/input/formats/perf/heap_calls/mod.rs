@@ -9,11 +9,12 @@ mod definitions;
 mod interim;
 mod past;
 pub mod step;
+pub mod storage;
 
-use std::io::Read;
 use std::sync::Arc;
 
 use interim::InterimScans;
+use storage::StepUnpacker;
 
 use super::heap_accounts::AccountDecoder;
 use super::heap_numbers::{Leb128Reader, PacketError};
@@ -37,16 +38,11 @@ pub const SNAPSHOT_EVENT: &str = "trace-snapshot";
 /// That event's `config`, which is that of perf's software event that counts nothing.
 pub const DUMMY: u64 = 9;
 /// The version of the layout of packets. Version 2 added the steps of a scan, version 4 those of a
-/// walk of the heap, and version 5 segments and snapshots of processes that run on.
-pub const VERSION: u64 = 5;
+/// walk of the heap, version 5 segments and snapshots of processes that run on, and version 6
+/// streams.
+pub const VERSION: u64 = 6;
 /// The version that added accounts, lifetimes, and the bytes that `realloc` copied.
 const CHURN_VERSION: u64 = 3;
-/// In a packet's header, says that its steps are not compressed.
-pub const PLAIN: u64 = 0;
-/// In a packet's header, says that its steps are compressed with deflate.
-pub const DEFLATED: u64 = 1;
-/// The most that the steps of one packet may decompress to.
-const MAX_STEP_BYTES: u64 = 1 << 16;
 
 /// Whether the perf.data that starts with `head` has the event `name` as its first. The recorder
 /// puts its attributes and a copy of its name before the data.
@@ -114,6 +110,7 @@ pub struct HeapCallDecoder {
     cut_stacks: u64,
     /// Whether the version and the interval are known.
     has_begun: bool,
+    unpacker: StepUnpacker,
     /// What the last step said of the stack or the site that follows it.
     next_key: Option<u64>,
     next_owner: Option<u32>,
@@ -193,6 +190,7 @@ impl HeapCallDecoder {
             all_stacks: 0,
             cut_stacks: 0,
             has_begun: false,
+            unpacker: StepUnpacker::default(),
             next_key: None,
             next_owner: None,
             identities: None,
@@ -273,21 +271,8 @@ impl HeapCallDecoder {
             .get(..length)
             .filter(|_| is_known && interval == self.interval)
             .ok_or(PacketError::Damage)?;
-        let mut inflated = Vec::new();
-        let mut steps = Leb128Reader(match storage {
-            PLAIN => body,
-            DEFLATED => {
-                let mut inflater =
-                    flate2::bufread::DeflateDecoder::new(body).take(MAX_STEP_BYTES + 1);
-                inflater
-                    .read_to_end(&mut inflated)
-                    .ok()
-                    .filter(|&size| size as u64 <= MAX_STEP_BYTES)
-                    .ok_or(PacketError::Damage)?;
-                &inflated
-            }
-            _ => return Err(PacketError::Damage),
-        });
+        let steps = self.unpacker.unpack(storage, body)?;
+        let mut steps = Leb128Reader(&steps);
         while !steps.0.is_empty() {
             self.read_step(&mut steps, context)?;
         }
