@@ -19,7 +19,7 @@ JOBS = {
     "A parallel build": "make -s -B -j4",
     "2,000 short processes": "for i in $(seq 2000); do /bin/true; done",
 }
-SOURCES = sorted(BENCH.glob("*.c")) * 12
+SOURCES = (sorted(BENCH.glob("*.c")) * 12)[:60]
 MAKEFILE = "".join(
     f"all: {index}.o\n{index}.o:\n\tcc -O2 -w -c {source} -o $@\n" for index, source in enumerate(SOURCES)
 )

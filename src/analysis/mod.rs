@@ -67,12 +67,13 @@ pub(crate) use counter::WeightSum;
 pub(crate) use driver::{Driver, EventSource};
 pub(crate) use filter::{EventFilter, EventPair, SlowerThan};
 pub(crate) use heap::history::{Cohort, HeapHistory};
+pub(crate) use heap::packed_rows::HeapRows;
 pub(crate) use heap::resident::{
     AllocatorAdvice, ReadingDetail, Remedy, ResidentAccount, ResidentMemory, notable_bytes,
 };
 pub(crate) use heap::sampled_peak::PeakMargins;
 pub(crate) use heap::usage::{HeapFacts, HeapRow, HeapUsage};
-pub(crate) use heap::weights::{Binning, HeapWeights};
+pub(crate) use heap::weights::{Binning, HeapWeights, SizeDetail};
 pub(crate) use request::{AnalysisRequest, EventOptions};
 pub(crate) use row::{RowDetail, RowSplit, StackRow, TimeDetail, WaitDetail};
 pub(crate) use run_report::RunReport;

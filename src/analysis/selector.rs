@@ -33,6 +33,12 @@ pub trait Analysis {
         event: &Event<'_>,
     ) -> Result<()>;
 
+    /// Whether it only adds up the events that pass `filter`, whatever their times and meanings.
+    /// See [`Sink::takes_heap_totals`].
+    fn takes_heap_totals(&self, _filter: &EventFilter) -> bool {
+        false
+    }
+
     /// Takes heap calls in bulk, and returns how many it took from the front. All of them pass the
     /// filter. See [`Sink::heap_calls`].
     fn heap_calls(&mut self, _calls: &[HeapCall]) -> usize {
@@ -58,6 +64,13 @@ impl<A: Analysis> Sink for FilteredSink<'_, '_, A> {
     fn event(&mut self, catalog: &Catalog, event: &Event<'_>) -> Result<()> {
         self.selector.observe(catalog, event)?;
         self.analysis.event(catalog, self.selector, event)
+    }
+
+    fn takes_heap_totals(&self) -> bool {
+        let filter = self.selector.filter;
+        filter.slice.is_whole()
+            && self.selector.is_simple()
+            && self.analysis.takes_heap_totals(filter)
     }
 
     fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {

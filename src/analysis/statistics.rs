@@ -118,6 +118,11 @@ impl Analysis for StatisticsCounter {
         self.spans.as_ref().map(|_| "timing each call and wait")
     }
 
+    fn takes_heap_totals(&self, filter: &EventFilter) -> bool {
+        // One kind of call would need the times of its own first and last.
+        self.spans.is_none() && filter.event.is_none()
+    }
+
     fn event(
         &mut self,
         catalog: &Catalog,

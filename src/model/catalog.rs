@@ -1,11 +1,11 @@
 //! The catalog of one input: the tables that the ids in its events refer to, and what the reader
 //! learnt about the input as a whole.
 
-use super::sums::{Merges, SitePart, StackKeys};
+use super::sums::{Merges, StackKeys};
 use super::{
-    Conventions, EventKind, Frame, FrameId, Guest, HeapScan, Holder, Host, Interner, KindId, Locks,
-    Module, ModuleId, NamedFrame, RecorderFamily, SamplingScale, SiteId, StackId, Stacks, StrId,
-    Strings, ThreadId,
+    AllocationSite, Conventions, EventKind, Frame, FrameId, Guest, HeapScan, Holder, Host,
+    Interner, KindId, Locks, Module, ModuleId, NamedFrame, RecorderFamily, SamplingScale, SiteId,
+    Sites, StackId, Stacks, StrId, Strings, ThreadId,
 };
 use crate::diagnostics::{GapScope, ReadingNotice, Result, Warning};
 
@@ -17,42 +17,6 @@ pub struct Thread {
     pub pid: Option<u32>,
     /// Its name, in [`Catalog::strings`].
     pub name: StrId,
-}
-
-/// What a group of allocations have in common: stack, thread, size and so on. It is stored once,
-/// and each allocation refers to it by [`SiteId`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct AllocationSite {
-    pub stack: StackId,
-    pub thread: ThreadId,
-    pub cpu: u32,
-    /// The name of the allocator, in [`Catalog::strings`].
-    pub allocator: StrId,
-    /// The size that the program asked for, in bytes.
-    pub requested: u64,
-    /// The size that the allocator gave, in bytes, if the input says.
-    pub allocated: Option<u64>,
-    /// In bytes, or 0 when unknown.
-    pub alignment: u64,
-    /// The bytes that `realloc` copied from the block that this one replaces.
-    pub copied: u64,
-    pub part: SitePart,
-}
-
-impl AllocationSite {
-    /// The site for one `part` of the pool that has this site's stack, thread and allocator.
-    #[must_use]
-    pub fn in_pool(self, part: SitePart) -> Self {
-        let is_usable = matches!(part, SitePart::RequestedBytes | SitePart::SpareBytes);
-        Self {
-            requested: (part == SitePart::RequestedBytes).into(),
-            allocated: self.allocated.map(|_| is_usable.into()),
-            copied: (part == SitePart::CopiedBytes).into(),
-            alignment: 0,
-            part,
-            ..self
-        }
-    }
 }
 
 /// How often samples were taken. An input may state this even if its events have no times.
@@ -91,11 +55,13 @@ pub struct Catalog {
     /// Thread 0 is a thread like any other. In most inputs it is the idle task, or stands for an
     /// unknown thread.
     pub tid_zero_is_ordinary: bool,
-    pub sites: Interner<AllocationSite>,
+    pub sites: Sites,
     /// What the recorder found by scanning processes for pointers, if it scanned any.
     pub scan: Option<HeapScan>,
     /// The latest snapshot of each process that has no scan in `scan`, in time order.
     pub interim_scans: Vec<super::InterimScan>,
+    /// The sites that any snapshot so far has had blocks of. It grows as the input is read.
+    pub snapshot_sites: super::Set<SiteId>,
     /// The recorder's accounts of resident memory, in time order.
     pub accounts: Vec<super::PageAccount>,
     /// Its frees say how long their blocks lived, and its sites what `realloc` copied.
@@ -158,9 +124,10 @@ impl Catalog {
             process_names: super::Map::default(),
             last_main_threads: super::Map::default(),
             tid_zero_is_ordinary: false,
-            sites: Interner::default(),
+            sites: Sites::default(),
             scan: None,
             interim_scans: Vec::new(),
+            snapshot_sites: super::Set::default(),
             accounts: Vec::new(),
             describes_churn: false,
             locks: Locks::default(),
@@ -224,7 +191,7 @@ impl Catalog {
     }
 
     pub fn site(&mut self, site: AllocationSite) -> SiteId {
-        SiteId(self.sites.intern(site))
+        self.sites.intern(site)
     }
 
     /// The time before which events are summed. It is 0 if all are whole.
@@ -348,6 +315,5 @@ super::index_by!(Catalog:
     ModuleId => modules: Module,
     FrameId => frames: Frame,
     ThreadId => threads: Thread,
-    SiteId => sites: AllocationSite,
     KindId => kinds: EventKind
 );

@@ -42,6 +42,7 @@ pub(crate) mod pprof;
 pub(crate) mod random;
 mod resident;
 mod sink;
+mod sites;
 mod stacks;
 #[cfg_attr(
     not(all(feature = "cli", target_os = "linux")),
@@ -55,7 +56,7 @@ mod weight;
 
 pub(crate) use allocator::AllocatorModel;
 pub(crate) use beside::beside;
-pub(crate) use catalog::{AllocationSite, Catalog, SamplingRate, Thread};
+pub(crate) use catalog::{Catalog, SamplingRate, Thread};
 pub(crate) use code::{
     AddressSpace, Addressing, Code, Declaration, Frame, FramePointerUse, FunctionDetails,
     FunctionIdentity, FunctionLine, Location, Mapping, Module, NamedFrame, Symbol, base_name,
@@ -70,6 +71,7 @@ pub(crate) use event::{
 pub(crate) use host::*;
 pub(crate) use resident::{PageAccount, PinningBlocks, ResidentPart, ResidentParts};
 pub(crate) use sink::{HeapCall, HeapLog, Needs, Sink, StacksOnly};
+pub(crate) use sites::{AllocationSite, OriginId, Sites};
 pub(crate) use stacks::{
     Callers, Deduplication, FRAMES_PER_STRETCH, StackCursor, StackPart, StackQueue, StackSummaries,
     StackWalker, Stacks,
@@ -77,7 +79,7 @@ pub(crate) use stacks::{
 pub(crate) use tables::{
     Fingerprint, Fingerprints, FrameId, FunctionId, Id, Interner, KindId, LocationId, ModuleId,
     PrefetchQueue, SiteId, SliceInterner, StackId, StrId, Strings, SymbolId, ThreadId, ids,
-    index_by, prefetch,
+    index_by, prefetch, prefetch_item,
 };
 pub(crate) use threads::{SharedTids, ThreadKey};
 pub use time::TimeBound;

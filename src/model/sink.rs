@@ -7,13 +7,14 @@ use crate::diagnostics::Result;
 /// An allocation or a free of a block that is known only by its site, packed into four bytes. The
 /// lowest bit is set for a free, the next three are its [`Lifetime`], and the rest is the
 /// [`SiteId`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct HeapCall(u32);
 
 impl HeapCall {
     /// Equal to no real call.
     pub const NONE: Self = Self(u32::MAX);
-    const SITE_SHIFT: u32 = 1 + Lifetime::BITS;
+    pub const SITE_SHIFT: u32 = 1 + Lifetime::BITS;
     const LIFETIME_MASK: u32 = (1 << Self::SITE_SHIFT) - 2;
 
     #[inline(always)]
@@ -75,6 +76,12 @@ pub trait Sink {
         0
     }
 
+    /// Whether calls to the allocator may come added up by stack, as plain events at any time
+    /// between the first call and the last.
+    fn takes_heap_totals(&self) -> bool {
+        false
+    }
+
     /// Offers the summed past of a recording, before any of its later events. If the sink gives it
     /// back, it comes as events.
     fn sums(&mut self, _catalog: &Catalog, sums: Sums) -> Option<Sums> {
@@ -121,10 +128,11 @@ impl HeapLog {
         site: SiteId,
         address: Option<u64>,
     ) -> Result<()> {
-        let size = catalog[site].requested;
+        let about = catalog.sites.get(site);
+        let size = about.requested;
         let event = Event {
             time: self.time,
-            thread: catalog[site].thread,
+            thread: about.thread,
             period: size,
             payload: &size.to_le_bytes(),
             meaning: Meaning::Alloc {
@@ -132,7 +140,7 @@ impl HeapLog {
                 address,
                 layer: AllocationLayer::Both,
             },
-            ..Event::new(self.allocation, catalog[site].stack)
+            ..Event::new(self.allocation, about.stack)
         };
         sink.event(catalog, &event)
     }
@@ -173,7 +181,7 @@ impl HeapLog {
                     sink,
                     catalog,
                     Meaning::FreeFromSite(site, call.lifetime()),
-                    catalog[site].requested,
+                    catalog.sites.get(site).requested,
                 )?;
             } else {
                 self.allocate(sink, catalog, site, None)?;

@@ -42,6 +42,7 @@
 pub(crate) mod build;
 pub(crate) mod frames;
 mod groups;
+mod heap_rows;
 pub(crate) mod query;
 mod rules;
 mod run_info;
@@ -53,7 +54,7 @@ mod view;
 mod view_cache;
 
 use std::borrow::Cow;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 pub(crate) use build::assemble::evaluate;
 pub(crate) use build::filter::{StackFilter, StackVerdict};
@@ -68,6 +69,7 @@ pub(crate) use frames::pattern::parse_suppressions;
 pub(crate) use frames::strip::StripPolicy;
 pub(crate) use frames::wait_reasons::WaitReason;
 pub use groups::{Grouping, Section};
+use heap_rows::SampleHeapRows;
 pub(crate) use rules::{FrameLimit, RootFunction, StackRules};
 use run_info::RunInfo;
 pub use samples::{Sample, StackFrame};
@@ -82,8 +84,8 @@ pub use view::View;
 #[cfg(feature = "explore")]
 pub(crate) use view_cache::{Prefetch, ViewCache};
 
+use crate::analysis::HeapFacts;
 pub(crate) use crate::analysis::WeightSum;
-use crate::analysis::{HeapFacts, HeapRow, HeapUsage};
 use crate::diagnostics::{Error, Gap, GapScope, Result, Warning};
 use crate::model::{
     Addressing, StackSummaries, StrId, TimeRange, Unit, Weight, base_name, limits, prefetch,
@@ -131,7 +133,7 @@ pub(crate) struct Series {
     pub samples: Vec<SampleRow>,
     /// For a heap weight, all the heap's counters for each sample, in the order of `samples`. Empty
     /// for any other weight.
-    pub heap: Arc<Vec<HeapRow>>,
+    pub heap: SampleHeapRows,
     /// What is known of the heap as a whole.
     pub heap_facts: HeapFacts,
 }
@@ -472,7 +474,7 @@ impl Series {
             sampled_event: None,
             counts_heap_calls: false,
             samples: Vec::new(),
-            heap: Arc::default(),
+            heap: SampleHeapRows::default(),
             heap_facts: HeapFacts::default(),
         }
     }
@@ -492,10 +494,7 @@ impl Series {
         };
         let total = self.samples.iter().try_fold(WeightSum::default(), add);
         // A heap's report shows its other weights beside the chosen one.
-        let heap = self
-            .heap
-            .iter()
-            .fold(HeapUsage::default(), |sum, row| sum.plus(&row.usage));
+        let heap = self.heap.total_usage();
         total
             .filter(|_| !heap.has_overflowed())
             .map(drop)

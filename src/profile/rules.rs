@@ -124,6 +124,11 @@ impl StackRules {
         self.effects().hides_by_name || self.needs_paths()
     }
 
+    /// Whether each frame stays or goes whatever the other frames of its stack are.
+    pub fn only_hides_frames(&self) -> bool {
+        self.hides_frames() && !self.effects().shortens_stacks
+    }
+
     /// Whether any rule looks at the paths of modules or source files.
     pub fn needs_paths(&self) -> bool {
         self.effects().hides_by_path

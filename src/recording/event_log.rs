@@ -1,7 +1,9 @@
 //! Stores every event of one input compactly, so that any analysis can be run over them again.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
+use super::call_totals::CallTotals;
 use crate::analysis::EventSource;
 use crate::diagnostics::Result;
 use crate::model::sums::StoredSpans;
@@ -69,6 +71,8 @@ pub struct EventLog {
     payloads: Vec<u8>,
     batches: Vec<HeapCallBatch>,
     calls: Vec<HeapCall>,
+    /// The sums of all `calls` but the first and the last, once a sink has asked for them.
+    totals: OnceLock<Option<CallTotals>>,
 }
 
 impl EventLog {
@@ -77,6 +81,21 @@ impl EventLog {
             keeps_payloads,
             ..Self::default()
         }
+    }
+
+    /// The sums of the calls between the first and the last. Those two are sent as they are, since
+    /// they give the times. `None` if the calls cannot be added up.
+    fn totals(&self, catalog: &Catalog) -> Option<&CallTotals> {
+        let add_up = || {
+            let [_, between @ .., _] = &self.calls[..] else {
+                return None;
+            };
+            let kinds = |batch: &HeapCallBatch| (batch.log.allocation, batch.log.free);
+            let first = kinds(self.batches.first()?);
+            let are_alike = self.batches.iter().all(|batch| kinds(batch) == first);
+            are_alike.then(|| CallTotals::of(catalog, between))?
+        };
+        self.totals.get_or_init(add_up).as_ref()
     }
 
     /// Gives each event's stack another number.
@@ -144,6 +163,9 @@ impl Sink for EventLog {
     }
 
     fn heap_calls(&mut self, log: HeapLog, calls: &[HeapCall]) -> usize {
+        if calls.is_empty() {
+            return 0;
+        }
         let start = self.calls.len();
         self.calls.extend_from_slice(calls);
         match self.batches.last_mut() {
@@ -217,12 +239,24 @@ impl EventSource for EventReplay<'_> {
             )
         };
         let mut sent = 0;
+        let totals = sink.takes_heap_totals().then(|| log.totals(catalog));
         for batch in &log.batches {
             send_events(&log.events[sent..batch.position], sink)?;
-            batch
-                .log
-                .send_calls(sink, catalog, &log.calls[batch.calls.clone()])?;
             sent = batch.position;
+            let calls = &log.calls[batch.calls.clone()];
+            let Some(Some(totals)) = totals else {
+                batch.log.send_calls(sink, catalog, calls)?;
+                continue;
+            };
+            if batch.calls.start == 0 {
+                batch.log.send_calls(sink, catalog, &calls[..1])?;
+                totals.send(batch.log, catalog, sink)?;
+            }
+            if batch.calls.end == log.calls.len() {
+                batch
+                    .log
+                    .send_calls(sink, catalog, &calls[calls.len() - 1..])?;
+            }
         }
         send_events(&log.events[sent..], sink)?;
         Ok(catalog)

@@ -11,7 +11,9 @@ use super::{
 use crate::analysis::EventSource;
 use crate::diagnostics::Result;
 use crate::input::Origin;
-use crate::model::{Addressing, Catalog, FrameId, Interner, LocationId, Map, StackId, Strings};
+use crate::model::{
+    Addressing, Catalog, FrameId, Interner, LocationId, Map, Sites, StackId, Strings,
+};
 use crate::symbols::{Locator, SymbolOptions, Symbolizer};
 
 /// Up to this many inputs are never pooled, so that each gets its own warnings about its stacks.
@@ -128,8 +130,9 @@ fn load_input(
         holders.for_each(|stack| is_used[stack.index()] = true);
         // Memory peaks during symbolization, so free the allocation sites first. Only events refer
         // to them.
-        catalog.sites = Interner::default();
+        catalog.sites = Sites::default();
     }
+    catalog.sites.seal();
     let mut symbolizer = Symbolizer::new(locator, origin.path());
     symbolize_used_frames(&mut symbolizer, &catalog, &is_used)?;
     let lock_names = catalog

@@ -6,8 +6,8 @@ use super::pool::InputPool;
 use super::{DerivedCache, RecordedInput, Recording, Retain};
 use crate::diagnostics::Result;
 use crate::model::{
-    AllocationSite, Code, FunctionId, FunctionLine, Location, LocationId, Map, ModuleId, StackId,
-    Stacks, Symbol, SymbolId,
+    Code, FunctionId, FunctionLine, Location, LocationId, Map, ModuleId, StackId, Stacks, Symbol,
+    SymbolId,
 };
 
 /// One input that has been read and symbolized, and whose ids still refer to its own tables.
@@ -191,12 +191,7 @@ impl RecordedInput {
         &mut self,
         mut renumber: impl FnMut(&mut StackId) -> Result<()>,
     ) -> Result<()> {
-        // Sites keep their numbers, which events refer to.
-        for site in std::mem::take(&mut self.catalog.sites).iter() {
-            let mut stack = site.stack;
-            renumber(&mut stack)?;
-            self.catalog.sites.push(AllocationSite { stack, ..*site });
-        }
+        self.catalog.sites.renumber_stacks(&mut renumber)?;
         self.catalog.holder_stacks().try_for_each(&mut renumber)?;
         self.retained.visit_stacks(renumber)
     }

@@ -27,6 +27,7 @@
 //! every event, in a log that any analysis can replay. Or it may be only the sums that one view
 //! needs, so that memory follows the number of distinct stacks and not the length of the input.
 
+mod call_totals;
 mod event_log;
 mod file_events;
 mod inputs;

@@ -5,7 +5,7 @@ use std::hint::select_unpredictable;
 use crate::model::{Lifetime, SiteId};
 
 /// The counts of the blocks that one site allocated in one bin of time.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct SiteCell {
     pub site: SiteId,
     pub bin: u32,
@@ -18,19 +18,12 @@ pub struct SiteCell {
     pub temporary: u64,
     /// Blocks that were freed within a millisecond.
     pub short_lived: u64,
-    /// Blocks from before the time slice that were live at its start. A cell that has any has no
-    /// `allocations`.
-    pub carried: u64,
-    /// Blocks that a walk of the heap found, unless they are `carried`. They are no `allocations`.
-    pub found: u64,
+    /// A heap may have a cell for each of many stacks, and few of them have any of these.
+    pub rare: Option<Box<RareBlocks>>,
     /// How long its blocks lived, if it is a cell for those of one lifetime.
     pub lifetime: Lifetime,
     /// Blocks that have not been freed so far.
     pub open: u64,
-    /// Blocks that were live at the end of the time slice, but did not leak.
-    pub freed_after_slice: u64,
-    /// Blocks that were never freed but went with their process, and so are not `open`.
-    pub abandoned: u64,
     /// `open` as it was at the peak numbered `peak_number`. See `catch_up_with_peak`.
     pub open_at_peak: u64,
     pub peak_number: u64,
@@ -41,7 +34,48 @@ pub struct SiteCell {
     pub release: u32,
 }
 
+/// The blocks of a cell that only a slice, a walk or the end of a process gives it.
+#[derive(Clone, Copy, Default)]
+pub struct RareBlocks {
+    /// Blocks from before the time slice that were live at its start. A cell that has any has no
+    /// `allocations`.
+    pub carried: u64,
+    /// Blocks that a walk of the heap found, unless they are `carried`. They are no `allocations`.
+    pub found: u64,
+    /// Blocks that were live at the end of the time slice, but did not leak.
+    pub freed_after_slice: u64,
+    /// Blocks that were never freed but went with their process, and so are not `open`.
+    pub abandoned: u64,
+}
+
+impl RareBlocks {
+    /// What a cell starts with that has this many carried blocks.
+    pub fn of_carried(carried: u64) -> Option<Box<Self>> {
+        (carried > 0).then(|| {
+            Box::new(Self {
+                carried,
+                ..Self::default()
+            })
+        })
+    }
+}
+
 impl SiteCell {
+    #[inline(always)]
+    pub fn rare(&self) -> RareBlocks {
+        self.rare.as_deref().copied().unwrap_or_default()
+    }
+
+    pub fn rare_mut(&mut self) -> &mut RareBlocks {
+        self.rare.get_or_insert_default()
+    }
+
+    /// Whether its blocks are from before the slice or the log.
+    #[inline]
+    pub fn is_older(&self) -> bool {
+        self.rare().carried + self.rare().found > 0
+    }
+
     /// Brings `open_at_peak` up to date, and must be called before `open` changes.
     ///
     /// Copying every cell's count at every new peak would be quadratic in a growing heap. Instead,
@@ -57,7 +91,7 @@ impl SiteCell {
     /// Counts how briefly some of its `blocks` lived, which have been freed.
     #[inline]
     pub fn count_frees(&mut self, blocks: u64, lifetime: Lifetime, is_temporary: bool) {
-        if self.carried == 0 {
+        if self.rare().carried == 0 {
             self.temporary += blocks * u64::from(is_temporary);
             self.short_lived += blocks * u64::from(lifetime.is_short());
         }
@@ -65,20 +99,20 @@ impl SiteCell {
 
     /// The blocks of the slice that were never freed.
     pub fn unfreed(&self) -> u64 {
-        match self.carried {
-            0 => self.open + self.abandoned,
+        match self.rare().carried {
+            0 => self.open + self.rare().abandoned,
             _ => 0,
         }
     }
 
     /// The blocks that it added to the heap in its bin, freed or not.
     pub fn added(&self) -> u64 {
-        self.allocations + self.carried + self.found
+        self.allocations + self.rare().carried + self.rare().found
     }
 
     /// The blocks that were live at the end of the slice.
     pub fn live(&self) -> u64 {
-        self.open + self.freed_after_slice
+        self.open + self.rare().freed_after_slice
     }
 
     /// Adds the figures of `other` to a cell that is not carried.
@@ -87,13 +121,14 @@ impl SiteCell {
         self.temporary += other.temporary;
         self.short_lived += other.short_lived;
         self.open_at_peak += other.open_at_peak;
-        match other.carried {
+        match other.rare().carried {
+            0 if other.rare.is_none() => self.open += other.open,
             0 => {
                 self.open += other.open;
-                self.abandoned += other.abandoned;
-                self.freed_after_slice += other.freed_after_slice;
+                self.rare_mut().abandoned += other.rare().abandoned;
+                self.rare_mut().freed_after_slice += other.rare().freed_after_slice;
             }
-            _ => self.freed_after_slice += other.live(),
+            _ => self.rare_mut().freed_after_slice += other.live(),
         }
     }
 }

@@ -2,29 +2,32 @@
 
 use std::sync::Arc;
 
-use super::history::{BlockSize, Cohort, HeapHistory};
+use super::history::{Cohort, HeapHistory};
+use super::into_rows::RowMaker;
 use super::reachability::{self, RowLinks};
 use super::resident::{self, ResidentMemory};
+use super::rows::{CellFigures, RowTable};
 use super::{HeapAggregator, NONE, SiteCell};
-use crate::analysis::{Bins, EventSelector, HeapFacts, HeapRow, HeapUsage, StackRow};
+use crate::analysis::{Bins, EventSelector, HeapFacts, HeapRows, StackRow};
 use crate::diagnostics::{AnalysisNotice, Warning};
 use crate::model::{
-    AllocationLayer, AllocationSite, Catalog, MAPPING_ALLOCATOR, Map, PinningBlocks, Set, SiteId,
+    AllocationLayer, Catalog, MAPPING_ALLOCATOR, Map, PinningBlocks, Set, SiteId, Weight,
 };
 
 /// What became of an input's allocations.
 pub struct HeapResult {
     pub rows: Vec<StackRow>,
     /// Entry `i` has the figures of row `i`.
-    pub heap_rows: Vec<HeapRow>,
+    pub heap_rows: HeapRows,
     pub links: RowLinks,
     pub facts: HeapFacts,
     pub warnings: Vec<Warning>,
 }
 
 impl HeapAggregator {
-    /// Merges the cells of each site into one, and returns the former cells as cohorts.
-    fn fold_cells(&mut self) -> Vec<Cohort> {
+    /// Merges the cells of each site into one, and returns the former cells as cohorts. Until
+    /// there are rows, each has the index of its site's cell in place of its row.
+    fn fold_cells(&mut self, figures: &CellFigures<'_>) -> Vec<Cohort> {
         let mut indices = vec![NONE; self.sites.len()];
         let mut folded: Vec<SiteCell> = Vec::new();
         let fold = |cell: SiteCell| {
@@ -39,15 +42,8 @@ impl HeapAggregator {
             }
             folded[*index as usize].absorb(&cell);
             Cohort {
-                site: *index,
-                bin: cell.bin,
-                allocations: cell.allocations,
-                temporary: cell.temporary,
-                short_lived: cell.short_lived,
-                kept: cell.added() - cell.frees_in_bin,
-                live: cell.live(),
-                leaked: cell.unfreed(),
-                reachable: 0,
+                row: *index,
+                ..figures.cohort(&cell)
             }
         };
         let mut cohorts: Vec<_> = std::mem::take(&mut self.cells)
@@ -59,9 +55,14 @@ impl HeapAggregator {
         cohorts
     }
 
-    /// Returns a row for each site in each bin, or for each site if there is a history. The caller
-    /// fills in their hits and weights.
-    pub fn finish(mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) -> HeapResult {
+    /// Returns the rows, which are split by bin unless there is a history. The caller fills in
+    /// their hits and weights. `weight` is the one that the view counts.
+    pub fn finish(
+        mut self,
+        catalog: &Catalog,
+        selector: &mut EventSelector<'_>,
+        weight: &Weight,
+    ) -> HeapResult {
         self.note_interim_found(catalog, selector);
         let selector = &*selector;
         if !self.is_in_slice {
@@ -73,12 +74,18 @@ impl HeapAggregator {
             .iter_mut()
             .for_each(|cell| cell.catch_up_with_peak(peaks));
         let doubtful = self.forget_doubtful_blocks(catalog.complete_from.unwrap_or(0));
+        let is_of_mappings = selector.filter.event.as_deref() == Some(MAPPING_ALLOCATOR);
+        let pids = selector.selected_processes(catalog);
+        let pins = resident::pins(catalog, selector.range, pids.as_ref()).filter(|_| {
+            !is_of_mappings && !self.options.born_in_slice && !self.options.by_lifetime
+        });
         let found_bytes = self.add_found(catalog, selector);
         let is_log = catalog.conventions.snapshot.is_none();
-        let has_usable_sizes = self
-            .cells
-            .iter()
-            .any(|cell| catalog[cell.site].allocated.is_some());
+        let has_usable_sizes = self.retired.has_usable_sizes
+            || self
+                .cells
+                .iter()
+                .any(|cell| catalog.sites.get(cell.site).allocated.is_some());
         let model = self.options.model.filter(|_| !has_usable_sizes);
         self.timeline.resize(
             self.bins.map_or(0, |bins| bins.count),
@@ -87,13 +94,7 @@ impl HeapAggregator {
         for bytes in &mut self.timeline {
             *bytes = bytes.saturating_add(found_bytes);
         }
-        let usable_size = |site: &AllocationSite| {
-            site.allocated
-                .or(model.map(|model| model.usable_size(site.requested)))
-                .unwrap_or(0)
-                .max(site.requested)
-        };
-        let is_of_mappings = selector.filter.event.as_deref() == Some(MAPPING_ALLOCATOR);
+        let figures = CellFigures { catalog, model };
         let scan = catalog.scan.as_ref().filter(|_| !is_of_mappings);
         let mut scanned = scan
             .map(|scan| self.pair_with_scan(scan))
@@ -103,21 +104,17 @@ impl HeapAggregator {
             self.pair_with_interim_scans(catalog, selector, &mut scanned);
         }
         let mut history = HeapHistory::default();
+        let is_older = |cell: &&SiteCell| cell.is_older();
+        let mut older_cells = self.cells.iter().take_while(is_older).count();
         if self.keeps_history {
-            history.cohorts = self.fold_cells();
-            reachability::add_to_cohorts(&mut scanned, &mut history.cohorts);
+            history.cohorts = self.fold_cells(&figures);
+            reachability::add_to_cohorts(&mut scanned, &mut history.cohorts, &self.cells);
+            let older = history.cohorts[..older_cells].iter();
+            older_cells = older
+                .map(|cohort| cohort.row as usize + 1)
+                .max()
+                .unwrap_or(0);
             history.releases = std::mem::take(&mut self.releases);
-            history.sizes.extend(self.cells.iter().map(|cell| {
-                let usable = catalog
-                    .scale_of(&catalog[cell.site])
-                    .bytes(1, usable_size(&catalog[cell.site]));
-                BlockSize {
-                    requested: cell.size,
-                    usable,
-                    copied: catalog[cell.site].copied,
-                    part: catalog[cell.site].part,
-                }
-            }));
         }
         let sampled_peak = self.sampled_peak(catalog).filter(|_| !is_of_mappings);
         if let Some(peak) = &sampled_peak {
@@ -125,11 +122,7 @@ impl HeapAggregator {
                 .iter_mut()
                 .for_each(|bytes| *bytes = peak.bytes.min(*bytes));
         }
-        let pids = selector.selected_processes(catalog);
-        let pins = resident::pins(catalog, selector.range, pids.as_ref()).filter(|_| {
-            !is_of_mappings && !self.options.born_in_slice && !self.options.by_lifetime
-        });
-        let facts = HeapFacts {
+        let mut facts = HeapFacts {
             has_calls: is_log,
             has_totals: is_log,
             has_peaks: catalog.has_frees && is_log,
@@ -152,116 +145,32 @@ impl HeapAggregator {
             sample_interval: Some(catalog.heap_interval())
                 .filter(|&interval| interval > 0 && !self.cells.is_empty()),
             resident: resident_memory(catalog, selector, pids.as_ref(), self.bins).map(Arc::new),
-            history: Arc::new(history),
+            history: Arc::default(),
         };
         let warnings = self.warnings(catalog, doubtful);
-        let Self {
-            mut cells,
-            snapshots,
-            bins,
-            kind,
-            keeps_history,
-            sites,
-            ledger,
-            ..
-        } = self;
-        drop((sites, ledger));
-        let mut pinned = by_site(pins.unwrap_or_default());
-        let mut describe = |index: u32, cell: &SiteCell| {
-            let AllocationSite {
-                stack,
-                thread,
-                cpu,
-                allocator,
-                requested: size,
-                alignment,
-                copied,
-                part,
-                ..
-            } = catalog[cell.site];
-            let usable_size = usable_size(&catalog[cell.site]);
-            let scale = catalog.scale_of(&catalog[cell.site]);
-            let bytes = |blocks: u64| scale.bytes(blocks, size);
-            let (leaked_blocks, live_blocks) = (cell.unfreed(), cell.live());
-            let at_peak = |highest: u64| match &sampled_peak {
-                Some(peak) => (highest as f64 * peak.factors[index as usize]).round() as u64,
-                None => highest,
-            };
-            let pin = pinned.remove(&cell.site);
-            let usage = HeapUsage {
-                allocations: scale.blocks(cell.allocations),
-                temporary: if facts.sample_interval.is_some() {
-                    0
-                } else {
-                    scale.blocks(cell.temporary)
-                },
-                requested: bytes(cell.allocations),
-                allocated: scale.bytes(cell.allocations, usable_size),
-                leaked_blocks: scale.blocks(leaked_blocks),
-                leaked: bytes(leaked_blocks),
-                leaked_allocated: scale.bytes(leaked_blocks, usable_size),
-                live_blocks: scale.blocks(live_blocks),
-                live: bytes(live_blocks),
-                peak_blocks: at_peak(scale.blocks(cell.open_at_peak)),
-                peak: at_peak(bytes(cell.open_at_peak)),
-                peak_allocated: at_peak(scale.bytes(cell.open_at_peak, usable_size)),
-                short_lived: scale.blocks(cell.short_lived),
-                copied_blocks: if copied > 0 {
-                    scale.blocks(cell.allocations)
-                } else {
-                    0
-                },
-                copied: copied.saturating_mul(cell.allocations),
-                pinning_blocks: pin.map_or(0, |pin| pin.blocks),
-                pinned: pin.map_or(0, |pin| pin.bytes),
-                ..HeapUsage::default()
-            };
-            let in_history = keeps_history.then_some(index);
-            let change = bytes(cell.added()).wrapping_sub(bytes(cell.frees_in_bin)) as i64;
-            let growth = if keeps_history { 0 } else { change };
-            let time = bins.map_or(0, |bins| bins.start_of(cell.bin as usize));
-            let row = StackRow {
-                stack,
-                kind,
-                thread,
-                cpu,
-                time,
-                ..StackRow::default()
-            };
-            (
-                row,
-                HeapRow {
-                    usage,
-                    size,
-                    usable_size,
-                    alignment,
-                    allocator,
-                    growth,
-                    in_history,
-                    holder: None,
-                    lifetime: cell.lifetime,
-                    part,
-                },
-            )
+        let heads = reachability::head_cells(&scanned);
+        scanned.sort_by_key(|blocks| blocks.index);
+        (self.ledger, self.blocks, self.short_lived) = Default::default();
+        let mut maker = RowMaker {
+            table: RowTable::new(catalog, self.options, weight.clone(), self.kind, self.bins),
+            figures,
+            sites: &mut self.sites,
+            scanned: &scanned,
+            pinned: by_site(pins.unwrap_or_default()),
+            peak_factors: sampled_peak.as_ref().map(|peak| &peak.factors[..]),
+            summed_rows: Map::default(),
         };
-        // Cells are freed as they become rows, from the last, since this is when the analysis
-        // itself uses the most memory.
-        let mut rows = Vec::with_capacity(cells.len());
-        let mut heap_rows = Vec::with_capacity(cells.len());
-        while let Some(cell) = cells.pop() {
-            let (row, heap_row) = describe(cells.len() as u32, &cell);
-            rows.push(row);
-            heap_rows.push(heap_row);
-            if cells.len() % (1 << 14) == 0 {
-                cells.shrink_to_fit();
-            }
-        }
-        rows.reverse();
-        heap_rows.reverse();
-        snapshots.finish(HeapResult {
+        let history_to_fill = self.keeps_history.then_some(&mut history);
+        let row_of = maker.add_all(self.cells, older_cells, self.retired, history_to_fill);
+        let table = maker.table;
+        let (rows, mut heap_rows) = table.finish();
+        let links = reachability::link_rows(&scanned, &heads, catalog, &row_of, &mut heap_rows);
+        history.rows = if self.keeps_history { rows.len() } else { 0 };
+        facts.history = Arc::new(history);
+        self.snapshots.finish(HeapResult {
             rows,
-            links: reachability::add_to_rows(&scanned, &mut heap_rows),
             heap_rows,
+            links,
             facts,
             warnings,
         })

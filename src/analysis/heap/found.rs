@@ -4,7 +4,7 @@
 //! throughout, and are part of every peak, but count as no allocation. Like other blocks from
 //! before a slice, they are neither leaked nor reachable in one that has a start.
 
-use super::{HeapAggregator, NONE, SiteCell, meets_condition};
+use super::{HeapAggregator, NONE, RareBlocks, SiteCell, meets_condition};
 use crate::analysis::EventSelector;
 use crate::model::{Catalog, Event, SiteId};
 
@@ -23,7 +23,7 @@ impl HeapAggregator {
         let is_counted = self.sites[site.index()].is_selected
             && (selector.filter.event.is_none() || selector.wants_kind(event.kind))
             && (selector.filter.condition.is_none()
-                || meets_condition(catalog, selector, event, &catalog[site]));
+                || meets_condition(catalog, selector, event, &catalog.sites.get(site)));
         if is_counted {
             *self.found.entry(site).or_default() += event.count;
         }
@@ -34,15 +34,18 @@ impl HeapAggregator {
         let is_carried = selector.filter.slice.since.is_some();
         let (mut cells, mut bytes) = (Vec::new(), 0u64);
         for (&site, &count) in self.found.iter().filter(|_| !self.options.born_in_slice) {
-            let size = catalog[site].requested;
+            let size = catalog.sites.get(site).requested;
             bytes = bytes.saturating_add(size.saturating_mul(count));
             cells.push(SiteCell {
                 site,
                 size,
                 open: count,
                 open_at_peak: count,
-                carried: if is_carried { count } else { 0 },
-                found: if is_carried { 0 } else { count },
+                rare: Some(Box::new(RareBlocks {
+                    carried: if is_carried { count } else { 0 },
+                    found: if is_carried { 0 } else { count },
+                    ..RareBlocks::default()
+                })),
                 below: NONE,
                 release: NONE,
                 ..SiteCell::default()

@@ -125,13 +125,13 @@ impl HeapAggregator {
                 continue;
             };
             let stack = unfreed.entry(cell.site).or_insert_with(|| {
-                let older = self.sites[cell.site.index()].before_slice.min(*wanted);
+                let older = self.uncounted.of(cell.site).before_slice.min(*wanted);
                 *wanted -= older;
                 vec![(None, older)]
             });
-            let (place, count) = match cell.carried {
+            let (place, count) = match cell.rare().carried {
                 0 => (Some(index), cell.unfreed() - taken[index as usize]),
-                _ => (None, cell.open + cell.abandoned),
+                _ => (None, cell.open + cell.rare().abandoned),
             };
             let count = count.min(*wanted);
             *wanted -= count;

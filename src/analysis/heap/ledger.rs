@@ -42,23 +42,30 @@
 
 use std::hint::select_unpredictable;
 
-use crate::model::{HeapCall, Lifetime, SiteId, prefetch};
+use crate::model::{HeapCall, Lifetime, SiteId, prefetch_item};
 
 /// What has happened to a site since it was opened in the ledger.
 #[derive(Clone, Copy)]
+#[repr(align(16))]
 pub struct SiteCounters {
-    /// The bytes of each block, or `u32::MAX` if the site is not open.
+    /// The bytes of each block.
     size: u32,
-    /// Blocks not yet freed, including those that the site was opened with.
-    pub open: u32,
-    /// Allocations in the low 32 bits and temporary blocks in the high 32, so that one addition can
-    /// count either.
+    /// Blocks not yet freed, including those that the site was opened with. It is far below zero if
+    /// the site is not open, so that one test finds that and a free of nothing.
+    open: i32,
+    /// Calls in the low 32 bits and temporary blocks in the high 32, so that one addition counts
+    /// both.
     counts: u64,
 }
 
 impl SiteCounters {
-    pub fn allocations(self) -> u64 {
-        self.counts & u64::from(u32::MAX)
+    pub fn open(self) -> u64 {
+        self.open as u64
+    }
+
+    /// The allocations, given how many live blocks the site was `opened_with`.
+    pub fn allocations(self, opened_with: u64) -> u64 {
+        ((self.counts & u64::from(u32::MAX)) + self.open() - opened_with) / 2
     }
 
     pub fn temporary(self) -> u64 {
@@ -68,11 +75,11 @@ impl SiteCounters {
 
 /// The counters of a site that is not open.
 const CLOSED: SiteCounters = SiteCounters {
-    size: u32::MAX,
-    open: 0,
+    size: 0,
+    open: i32::MIN / 2,
     counts: 0,
 };
-/// No 32-bit counter can overflow if it starts below this, and takes no more calls than this.
+/// No 32-bit counter can overflow if it starts below this, and takes fewer calls than this.
 const MAX_COUNT: u32 = 1 << 30;
 
 /// The state of the heap as a whole, which the ledger and the aggregator both update.
@@ -103,12 +110,11 @@ impl HeapLedger {
     pub fn open(&mut self, site: SiteId, size: u64, open: u64) -> bool {
         self.sites
             .resize(self.sites.len().max(site.index() + 1), CLOSED);
-        let is_possible =
-            self.sites[site.index()].size == CLOSED.size && size.max(open) < MAX_COUNT.into();
+        let is_possible = self.sites[site.index()].open < 0 && size.max(open) < MAX_COUNT.into();
         if is_possible {
             self.sites[site.index()] = SiteCounters {
                 size: size as u32,
-                open: open as u32,
+                open: open as i32,
                 ..CLOSED
             };
             self.opened.push(site);
@@ -122,7 +128,7 @@ impl HeapLedger {
         let counters = self
             .sites
             .get_mut(site.index())
-            .filter(|counters| counters.size != CLOSED.size)?;
+            .filter(|counters| counters.open >= 0)?;
         Some(std::mem::replace(counters, CLOSED))
     }
 
@@ -143,47 +149,63 @@ impl HeapLedger {
     /// `ceiling`.
     #[inline(never)]
     pub fn count(&mut self, level: &mut HeapLevel, ceiling: u64, calls: &[HeapCall]) -> usize {
-        const PREFETCH_DISTANCE: usize = 16;
-        let mut headroom = (ceiling - level.live_bytes) as i64;
-        // The call that would make the newest block a temporary one.
-        let mut temporary_free = level.newest_block.map_or(HeapCall::NONE, |site| {
-            HeapCall::new(SiteId(site as u32), true)
-        });
+        const PREFETCH_DISTANCE: usize = 24;
+        let mut run = LedgerRun {
+            headroom: (ceiling - level.live_bytes) as i64,
+            temporary_free: level.newest_block.map_or(HeapCall::NONE, |site| {
+                HeapCall::new(SiteId(site as u32), true)
+            }),
+        };
         let sites = &mut self.sites[..];
         let calls = &calls[..calls.len().min(MAX_COUNT as usize / 2)];
         let mut taken = 0;
-        // Whether a call is a free is as good as random, so a branch on it would often be
-        // mispredicted.
-        while let Some(&call) = calls.get(taken) {
-            prefetch(
-                calls
-                    .get(taken + PREFETCH_DISTANCE)
-                    .and_then(|later| sites.get(later.site().index())),
-            );
-            let Some(counters) = sites.get_mut(call.site().index()) else {
-                break;
-            };
-            let step = 1 - 2 * i64::from(call.is_free());
-            let open = i64::from(counters.open) + step;
-            let new_headroom = headroom - i64::from(counters.size) * step;
-            if (open | new_headroom) < 0 || counters.size == CLOSED.size {
+        while taken < calls.len() {
+            if let Some(later) = calls.get(taken + PREFETCH_DISTANCE) {
+                prefetch_item(sites, later.site().index());
+            }
+            if !run.count(sites, calls[taken]) {
                 break;
             }
-            counters.open = open as u32;
-            let is_temporary = call.after(Lifetime::UNKNOWN) == temporary_free;
-            counters.counts +=
-                select_unpredictable(is_temporary, 1 << 32, u64::from(!call.is_free()));
-            let after_free = select_unpredictable(is_temporary, HeapCall::NONE, temporary_free);
-            temporary_free =
-                select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
-            headroom = new_headroom;
             taken += 1;
         }
-        level.live_bytes = ceiling - headroom as u64;
+        level.live_bytes = ceiling - run.headroom as u64;
         level.newest_block =
-            (temporary_free != HeapCall::NONE).then(|| temporary_free.site().0.into());
+            (run.temporary_free != HeapCall::NONE).then(|| run.temporary_free.site().0.into());
         self.calls += taken;
         taken
+    }
+}
+
+/// The state of the heap as a whole, while the ledger counts a run of calls.
+struct LedgerRun {
+    /// The bytes that can be allocated before the ceiling is passed.
+    headroom: i64,
+    /// The call that would make the newest block a temporary one.
+    temporary_free: HeapCall,
+}
+
+impl LedgerRun {
+    /// Counts `call`, or else changes nothing and returns false. Whether a call is a free is as
+    /// good as random, so a branch on that would often be mispredicted.
+    #[inline(always)]
+    fn count(&mut self, sites: &mut [SiteCounters], call: HeapCall) -> bool {
+        let Some(counters) = sites.get_mut(call.site().index()) else {
+            return false;
+        };
+        let step = 1 - 2 * i64::from(call.is_free());
+        let open = i64::from(counters.open) + step;
+        let headroom = self.headroom - i64::from(counters.size) * step;
+        if (open | headroom) < 0 {
+            return false;
+        }
+        let is_temporary = call.after(Lifetime::UNKNOWN) == self.temporary_free;
+        counters.open = open as i32;
+        counters.counts += select_unpredictable(is_temporary, 1 << 32 | 1, 1);
+        let after_free = select_unpredictable(is_temporary, HeapCall::NONE, self.temporary_free);
+        self.temporary_free =
+            select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
+        self.headroom = headroom;
+        true
     }
 }
 
@@ -214,9 +236,13 @@ mod tests {
         let calls = [allocate(A), free(A), allocate(B), free(A), allocate(B)];
         assert_eq!(ledger.count(&mut level, 80, &calls), 4);
         assert_eq!((level.live_bytes, level.newest_block), (70, Some(1)));
-        let counts = [A, B].map(|site| {
+        let counts = [(A, 2), (B, 1)].map(|(site, opened_with)| {
             let counters = ledger.close(site).unwrap();
-            (counters.open, counters.allocations(), counters.temporary())
+            (
+                counters.open(),
+                counters.allocations(opened_with),
+                counters.temporary(),
+            )
         });
         assert_eq!(counts, [(1, 1, 1), (2, 1, 0)]);
     }

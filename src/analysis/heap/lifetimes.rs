@@ -3,7 +3,7 @@
 //! A block's lifetime is not known until its free. So it is counted in its site's ordinary cell,
 //! and is then moved to a cell for that lifetime. What stays behind was never freed.
 
-use super::{HeapAggregator, NONE, SiteCell};
+use super::{HeapAggregator, NONE, RareBlocks, SiteCell};
 use crate::model::Lifetime;
 
 impl HeapAggregator {
@@ -18,7 +18,7 @@ impl HeapAggregator {
         // Blocks from after the peak are taken to go first, as the newest always are.
         let were_at_peak = cell.open_at_peak.saturating_sub(cell.open).min(blocks);
         cell.open_at_peak -= were_at_peak;
-        let allocations = if cell.carried > 0 { 0 } else { blocks };
+        let allocations = if cell.rare().carried > 0 { 0 } else { blocks };
         cell.allocations -= allocations;
         let target = self.lifetime_cell(index, lifetime);
         let cell = &mut self.cells[target as usize];
@@ -35,7 +35,7 @@ impl HeapAggregator {
         let empty = SiteCell {
             site: cell.site,
             size: cell.size,
-            carried: (cell.carried > 0).into(),
+            rare: RareBlocks::of_carried(cell.rare().carried.min(1)),
             below: NONE,
             release: NONE,
             lifetime,

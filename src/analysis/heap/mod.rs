@@ -5,30 +5,33 @@
 //! active. Without bins, each site has one cell.
 //!
 //! Calls arrive in two ways. [`Analysis::event`] takes one at a time and handles every case.
-//! [`Analysis::heap_calls`] takes long runs of calls that have no addresses, and counts the
-//! ordinary ones in the [`ledger`], whose header has a worked example. While the ledger has a site,
-//! that site's cell is out of date, so the slow path follows two rules:
+//! [`Analysis::heap_calls`] takes long runs of calls that have no addresses, and `bulk` counts the
+//! ordinary ones in the [`ledger`], whose header has a worked example.
 //!
-//! - Before it reads or changes a site's cell, it calls `flush_site`.
-//! - Before anything that depends on all the cells at one moment, it calls `flush_ledger`. Those
-//!   are a new peak, a new bin, the end of a process, and the end of the input.
-//!
-//! `finish` turns the cells into rows, `usage` defines their figures, and `weights` puts one weight
-//! on them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how
-//! long their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability`
-//! and `interim` add what scans for pointers found, `found` what a walk did, and `resident` what
-//! was in memory. `snapshots` handles inputs that have sums, and `summed` the past under `--keep`.
+//! `retire` drops the cells that have no live blocks, so that memory does not follow the number
+//! of sizes. `finish` completes the others, `into_rows` adds them to the table in `rows`, `packed_rows` stores those, `usage` defines their
+//! figures, and `weights` puts one weight on them. `slice` carries earlier blocks into a slice of
+//! time, `lifetimes` splits cells by how long their blocks lived, and `sampled_peak` corrects the
+//! peak of a sampled heap. `reachability` and `interim` add what scans for pointers found, `found`
+//! what a walk did, and `resident` what was in memory. `snapshots` handles inputs that have sums,
+//! and `summed` the past under `--keep`.
 
+mod bulk;
 mod cell;
 mod finish;
 mod found;
 pub(crate) mod history;
 mod interim;
+mod into_rows;
 mod ledger;
 mod lifetimes;
+pub(crate) mod packed_rows;
 mod reachability;
 pub(crate) mod resident;
+mod retire;
+mod rows;
 pub(crate) mod sampled_peak;
+mod site_state;
 mod slice;
 mod snapshots;
 mod summed;
@@ -39,11 +42,13 @@ pub(crate) mod weights;
 
 use std::collections::BTreeMap;
 
-use cell::SiteCell;
+use cell::{RareBlocks, SiteCell};
 pub use finish::HeapResult;
 use history::CohortRelease;
 use ledger::{HeapLedger, HeapLevel};
+use retire::RetiredCells;
 use sampled_peak::LevelCrossings;
+use site_state::{SiteState, UncountedBlocks};
 use snapshots::SnapshotAggregator;
 use weights::HeapOptions;
 
@@ -56,27 +61,6 @@ use crate::model::{
 
 /// Stands for no cell, or no release, in place of an index.
 const NONE: u32 = u32::MAX;
-
-/// Where the blocks of one site are counted.
-///
-/// A free without an address does not say which block it is of, so it is taken to be of the newest:
-/// first those allocated after the time slice, then those of `open_cell` and the cells below it,
-/// and then those allocated before the slice.
-#[derive(Clone, Copy)]
-struct SiteState {
-    /// Whether the site's thread, CPU and allocator pass the filter.
-    is_selected: bool,
-    /// The site's cell for the latest bin in which it has one, or `NONE`.
-    newest_cell: u32,
-    /// The site's newest cell that may have open blocks, or `NONE`.
-    open_cell: u32,
-    /// Live blocks that are not counted because they were allocated after the time slice.
-    after_slice: u64,
-    /// Blocks from after the slice that went with their process, in a summed step.
-    abandoned_after_slice: u64,
-    /// Other live blocks that are not counted, such as those from before the time slice.
-    before_slice: u64,
-}
 
 /// The analysis that finds what was allocated in the time slice, and what the heap held in it.
 pub struct HeapAggregator {
@@ -94,16 +78,21 @@ pub struct HeapAggregator {
     kind: KindId,
     /// Indexed by `SiteId`.
     sites: Vec<SiteState>,
-    /// The sites of each process, keyed by its pid.
+    uncounted: UncountedBlocks,
+    /// The sites of each process that have cells, keyed by its pid. A site may be listed twice.
     by_process: Map<u32, Vec<SiteId>>,
     cells: Vec<SiteCell>,
+    retired: RetiredCells,
     /// The cell for each ordinary cell's blocks of each lifetime, if those are kept apart.
     lifetime_cells: Map<(u32, Lifetime), u32>,
     /// Whether any free has said how long its block lived.
     has_lifetimes: bool,
     /// Whether lifetimes can be told from the times of a block's two calls.
     has_fine_times: bool,
-    /// For each site, the short-lived blocks that the ledger has freed since it was last flushed.
+    /// Whether the frees that come in bulk say how long their blocks lived.
+    calls_have_lifetimes: bool,
+    /// If so, the short-lived blocks that the ledger has freed since it was last flushed, for each
+    /// site that it has had.
     short_lived: Vec<u32>,
     /// `None` unless the heap is sampled.
     crossings: Option<LevelCrossings>,
@@ -176,37 +165,14 @@ impl Analysis for HeapAggregator {
             Meaning::Heap(totals) => self.snapshots.event(catalog, selector, event, totals),
             _ => {}
         }
+        if self.cells.len() >= self.retired.next_sweep {
+            self.sweep(catalog, event.time);
+        }
         Ok(())
     }
 
-    /// Counts calls in the ledger, and gives it each site as that site first comes up. It stops at
-    /// a call that the ledger cannot take, which the reader then sends as an event.
     fn heap_calls(&mut self, calls: &[HeapCall]) -> usize {
-        let mut taken = 0;
-        while self.level.peak_bytes < 1 << 62 && !self.options.by_lifetime {
-            if self.ledger.is_full() {
-                self.flush_ledger();
-            }
-            let ceiling = self
-                .timeline
-                .last()
-                .copied()
-                .unwrap_or(self.level.peak_bytes);
-            let count = self.ledger.count(&mut self.level, ceiling, &calls[taken..]);
-            if self.has_lifetimes {
-                for call in &calls[taken..][..count] {
-                    self.short_lived[call.site().index()] += u32::from(call.lifetime().is_short());
-                }
-            }
-            taken += count;
-            if !calls
-                .get(taken)
-                .is_some_and(|call| self.open_in_ledger(call.site()))
-            {
-                break;
-            }
-        }
-        taken
+        self.count_in_ledger(calls)
     }
 }
 
@@ -226,10 +192,13 @@ impl HeapAggregator {
             kind: KindId::default(),
             sites: Vec::new(),
             by_process: Map::default(),
+            uncounted: UncountedBlocks::default(),
             cells: Vec::new(),
+            retired: RetiredCells::default(),
             lifetime_cells: Map::default(),
             has_lifetimes: false,
             has_fine_times: false,
+            calls_have_lifetimes: false,
             short_lived: Vec::new(),
             crossings: None,
             blocks: Map::default(),
@@ -263,41 +232,6 @@ impl HeapAggregator {
     #[inline]
     fn bin(&self) -> u32 {
         self.timeline.len().saturating_sub(1) as u32
-    }
-
-    /// Hands the counting for a site's open cell to the ledger. Returns false if the site has no
-    /// open cell in this bin, if the ledger has the site already, or if its numbers are too large.
-    fn open_in_ledger(&mut self, site: SiteId) -> bool {
-        let bin = self.bin();
-        let cell = self
-            .sites
-            .get(site.index())
-            .and_then(|state| self.cells.get_mut(state.open_cell as usize));
-        cell.filter(|cell| cell.bin == bin && cell.carried == 0)
-            .is_some_and(|cell| {
-                cell.catch_up_with_peak(self.peaks);
-                self.ledger.open(site, cell.size, cell.open)
-            })
-    }
-
-    /// Takes a site out of the ledger, if it is there, and adds its counts to its open cell.
-    #[inline]
-    fn flush_site(&mut self, site: SiteId) {
-        if let Some(counters) = self.ledger.close(site) {
-            let cell = &mut self.cells[self.sites[site.index()].open_cell as usize];
-            cell.frees_in_bin += cell.open + counters.allocations() - u64::from(counters.open);
-            cell.open = counters.open.into();
-            cell.allocations += counters.allocations();
-            cell.temporary += counters.temporary();
-            cell.short_lived += u64::from(std::mem::take(&mut self.short_lived[site.index()]));
-        }
-    }
-
-    /// Takes every site out of the ledger, which brings all the cells up to date.
-    fn flush_ledger(&mut self) {
-        while let Some(site) = self.ledger.next_to_close() {
-            self.flush_site(site);
-        }
     }
 
     #[inline]
@@ -340,7 +274,7 @@ impl HeapAggregator {
             && (is_carried || selector.range.contains(event.time))
             && selector.wants_kind(event.kind)
             && (selector.filter.condition.is_none()
-                || meets_condition(catalog, selector, event, &catalog[site]))
+                || meets_condition(catalog, selector, event, &catalog.sites.get(site)))
     }
 
     /// Adds live blocks to `site`. Returns their cell, or `NONE` if they are not counted.
@@ -354,7 +288,7 @@ impl HeapAggregator {
         blocks: u64,
     ) -> u32 {
         if !self.is_counted(catalog, selector, event, site) {
-            let state = &mut self.sites[site.index()];
+            let state = self.uncounted.of_mut(site);
             match event.time >= selector.range.end {
                 true => state.after_slice += blocks,
                 false => state.before_slice += blocks,
@@ -393,28 +327,17 @@ impl HeapAggregator {
     fn learn_sites(&mut self, catalog: &Catalog, selector: &mut EventSelector<'_>) {
         self.has_fine_times = catalog.has_times && !catalog.has_coarse_times;
         self.has_lifetimes |= catalog.describes_churn;
-        self.short_lived.resize(catalog.sites.len(), 0);
+        self.calls_have_lifetimes = catalog.describes_churn;
         if let interval @ 1.. = catalog.heap_interval() {
             self.crossings
                 .get_or_insert_with(|| LevelCrossings::new(interval));
         }
-        for (id, site) in (self.sites.len() as u32..)
-            .map(SiteId)
-            .zip(&catalog.sites[self.sites.len()..])
-        {
-            let is_wanted = selector.filter.event.is_some() || !catalog.is_mapping(site);
-            self.sites.push(SiteState {
-                is_selected: is_wanted
-                    && selector.wants_thread_and_cpu(catalog, site.thread, site.cpu),
-                newest_cell: NONE,
-                open_cell: NONE,
-                after_slice: 0,
-                abandoned_after_slice: 0,
-                before_slice: 0,
-            });
-            if let Some(pid) = catalog[site.thread].pid {
-                self.by_process.entry(pid).or_default().push(id);
-            }
+        for id in (self.sites.len() as u32..catalog.sites.len() as u32).map(SiteId) {
+            let site = catalog.sites.get(id);
+            let is_wanted = selector.filter.event.is_some() || !catalog.is_mapping(&site);
+            self.sites.push(SiteState::new(
+                is_wanted && selector.wants_thread_and_cpu(catalog, site.thread, site.cpu),
+            ));
         }
     }
 
@@ -425,12 +348,16 @@ impl HeapAggregator {
         self.flush_ledger();
         // A later process may have the same pid, and with it the same sites.
         let sites = pid.and_then(|pid| self.by_process.get(&pid));
-        for site in sites.cloned().unwrap_or_default() {
+        let mut sites = sites.cloned().unwrap_or_default();
+        sites.sort_unstable();
+        for site in sites {
             let mut index = std::mem::replace(&mut self.sites[site.index()].open_cell, NONE);
             while let Some(cell) = self.cells.get_mut(index as usize) {
                 cell.catch_up_with_peak(self.peaks);
                 let blocks = std::mem::take(&mut cell.open);
-                cell.abandoned += blocks;
+                if blocks > 0 {
+                    cell.rare_mut().abandoned += blocks;
+                }
                 let below = std::mem::replace(&mut cell.below, NONE);
                 self.lower_level(index, blocks);
                 index = below;
@@ -441,8 +368,15 @@ impl HeapAggregator {
     /// The index of the cell of `site` for the latest bin, which is created if there is none.
     #[inline]
     fn cell(&mut self, catalog: &Catalog, site: SiteId) -> u32 {
-        let about = &catalog[site];
-        self.cell_of_size(site, || catalog.scale_of(about).bytes(1, about.requested))
+        if self.sites[site.index()].newest_cell == NONE
+            && let Some(pid) = catalog[catalog.sites.get(site).thread].pid
+        {
+            self.by_process.entry(pid).or_default().push(site);
+        }
+        self.cell_of_size(site, || {
+            let about = catalog.sites.get(site);
+            catalog.scale_of(&about).bytes(1, about.requested)
+        })
     }
 
     #[inline]
@@ -499,12 +433,13 @@ impl HeapAggregator {
         {
             state.open_cell = cell.below;
         }
-        let uncounted = if state.after_slice > 0 {
-            &mut state.after_slice
+        let outside = self.uncounted.of(site);
+        let uncounted = if outside.after_slice > 0 {
+            &mut self.uncounted.of_mut(site).after_slice
         } else if let Some(cell) = self.cells.get(state.open_cell as usize) {
             return (state.open_cell, cell.open.min(most));
-        } else if state.before_slice > 0 {
-            &mut state.before_slice
+        } else if outside.before_slice > 0 {
+            &mut self.uncounted.of_mut(site).before_slice
         } else {
             self.unmatched_frees += most;
             return (NONE, most);
@@ -560,10 +495,11 @@ impl HeapAggregator {
                 self.releases.push(CohortRelease {
                     cohort: index,
                     bin,
-                    blocks: 0,
+                    bytes: 0,
                 });
             }
-            self.releases[cell.release as usize].blocks += blocks;
+            let bytes = &mut self.releases[cell.release as usize].bytes;
+            *bytes = bytes.saturating_add(size.saturating_mul(blocks));
         } else {
             let now = self.cell_of_size(site, || size);
             self.cells[now as usize].frees_in_bin += blocks;

@@ -4,14 +4,15 @@
 //! so the newest of one are paired with the newest of the other. That decides which of them are in
 //! a slice of time.
 
-use super::HeapAggregator;
 use super::history::Cohort;
+use super::packed_rows::HeapRows;
 use super::usage::{HeapRow, HeapUsage};
-use crate::model::{HeapScan, HolderId, Map, Reachability, SiteId};
+use super::{HeapAggregator, SiteCell};
+use crate::model::{Catalog, HeapScan, HolderId, Map, Reachability, SiteId};
 
 /// Some blocks of one cell, of which the scan found the same.
 pub struct CellBlocks {
-    /// The index of the cell, and later that of its row.
+    /// The index of the cell.
     pub(super) index: u32,
     pub(super) site: SiteId,
     pub(super) count: u64,
@@ -26,12 +27,14 @@ pub struct HeldBlocks {
     pub row: u32,
     pub holder: HolderId,
     pub count: u64,
+    pub bytes: u64,
+    /// How many sites they are from.
+    pub sites: u32,
 }
 
 /// What links the rows of a scanned heap to their holders, and to each other.
 #[derive(Debug, Default)]
 pub struct RowLinks {
-    /// In order of row and holder.
     pub held: Vec<HeldBlocks>,
     /// For each row with indirectly lost blocks, the rows of their structures' heads. A head has
     /// none if it is not counted.
@@ -52,8 +55,7 @@ impl HeapAggregator {
             }
         }
         for (site, counts) in &mut live {
-            let state = &self.sites[site.index()];
-            counts.push((None, state.after_slice + state.abandoned_after_slice));
+            counts.push((None, self.uncounted.unfreed_after_slice(*site)));
         }
         let mut paired = Vec::new();
         for group in &scan.blocks {
@@ -82,72 +84,112 @@ impl HeapAggregator {
 }
 
 /// Moves the reachable blocks of each cohort out of its leaks. Each cell has become the cohort with
-/// its index, and `paired` is changed to refer to the cohorts' sites, which become the rows.
-pub fn add_to_cohorts(paired: &mut [CellBlocks], cohorts: &mut [Cohort]) {
+/// its index, and `paired` is changed to refer to the `folded` cells, one for each site.
+pub fn add_to_cohorts(paired: &mut [CellBlocks], cohorts: &mut [Cohort], folded: &[SiteCell]) {
     for blocks in paired {
         let cohort = &mut cohorts[blocks.index as usize];
         if let Reachability::Held(_) = blocks.reachability {
-            cohort.leaked -= if blocks.is_freed { 0 } else { blocks.count };
-            cohort.reachable += blocks.count;
+            let bytes = blocks
+                .count
+                .saturating_mul(folded[cohort.row as usize].size);
+            if !blocks.is_freed {
+                cohort.leaked = cohort.leaked.saturating_sub(bytes);
+            }
+            cohort.reachable = cohort.reachable.saturating_add(bytes);
         }
-        blocks.index = cohort.site;
+        blocks.index = cohort.row;
     }
 }
 
-/// Divides the blocks that `rows` never freed into lost and reachable ones.
-pub fn add_to_rows(paired: &[CellBlocks], rows: &mut [HeapRow]) -> RowLinks {
-    let heads = paired
-        .iter()
-        .filter(|blocks| blocks.reachability == Reachability::Lost);
-    let head_rows: Map<_, _> = heads.map(|blocks| (blocks.site, blocks.index)).collect();
-    let mut links = RowLinks::default();
-    for &CellBlocks {
-        index,
-        count,
-        reachability,
-        is_freed,
-        ..
-    } in paired
-    {
-        let row = &mut rows[index as usize];
-        let bytes = count.saturating_mul(row.size);
-        let blocks = row.blocks(count);
+impl CellBlocks {
+    /// Counts these blocks as lost or as reachable in `row`, which is that of their cell alone.
+    pub(super) fn add_to(&self, row: &mut HeapRow) {
+        let bytes = self.count.saturating_mul(row.size);
+        let blocks = row.blocks(self.count);
         let mut found = HeapUsage::default();
-        if let Reachability::Held(holder) = reachability {
-            if !is_freed {
+        if let Reachability::Held(_) = self.reachability {
+            if !self.is_freed {
                 let usage = &mut row.usage;
                 usage.leaked_blocks = usage.leaked_blocks.saturating_sub(blocks);
                 usage.leaked = usage.leaked.saturating_sub(bytes);
                 usage.leaked_allocated = usage
                     .leaked_allocated
-                    .saturating_sub(count.saturating_mul(row.usable_size));
+                    .saturating_sub(self.count.saturating_mul(row.usable_size));
             }
             (found.reachable_blocks, found.reachable) = (blocks, bytes);
-            links.held.push(HeldBlocks {
-                row: index,
-                holder,
-                count,
-            });
         } else {
             (found.lost_blocks, found.lost) = (blocks, bytes);
         }
+        if self.is_indirectly_lost() {
+            found.indirectly_lost = bytes;
+        }
         row.usage = row.usage.plus(&found);
-        if let Reachability::IndirectlyLost(head) = reachability {
-            row.usage.indirectly_lost = row.usage.indirectly_lost.saturating_add(bytes);
-            let head = head_rows.get(&head).copied();
-            links.heads.entry(index).or_default().push(head);
-            if let Some(head) = head.map(|head| &mut rows[head as usize].usage) {
-                head.lost_behind = head.lost_behind.saturating_add(bytes);
+    }
+
+    pub(super) fn is_indirectly_lost(&self) -> bool {
+        matches!(self.reachability, Reachability::IndirectlyLost(_))
+    }
+}
+
+/// Links `rows` to their holders and to their structures' heads, and gives each head the bytes that
+/// are lost behind it. `row_of` has the row of each cell, and `paired` is in order of cells.
+pub fn link_rows(
+    paired: &[CellBlocks],
+    heads: &Map<SiteId, u32>,
+    catalog: &Catalog,
+    row_of: &[u32],
+    rows: &mut HeapRows,
+) -> RowLinks {
+    let mut links = RowLinks::default();
+    let mut held = Vec::new();
+    for blocks in paired {
+        let row = row_of[blocks.index as usize];
+        let size = catalog.sites.get(blocks.site).requested;
+        let bytes = blocks.count.saturating_mul(size);
+        match blocks.reachability {
+            Reachability::Held(holder) => held.push((
+                blocks.index,
+                HeldBlocks {
+                    row,
+                    holder,
+                    count: blocks.count,
+                    bytes,
+                    sites: 1,
+                },
+            )),
+            Reachability::Lost => {}
+            Reachability::IndirectlyLost(head) => {
+                let head = heads.get(&head).map(|&cell| row_of[cell as usize]);
+                links.heads.entry(row).or_default().push(head);
+                if let Some(head) = head {
+                    rows.change(head as usize, |HeapRow { usage, .. }| {
+                        usage.lost_behind = usage.lost_behind.saturating_add(bytes);
+                    });
+                }
             }
         }
     }
+    // Holders get their rows in the order in which the cells first have them.
+    held.sort_by_key(|(cell, blocks)| (*cell, blocks.holder));
+    let mut known = Map::<_, (usize, u32)>::default();
+    for (cell, blocks) in held {
+        let fresh = (links.held.len(), cell);
+        let (at, last_cell) = known.entry((blocks.row, blocks.holder)).or_insert(fresh);
+        let Some(sum) = links.held.get_mut(*at) else {
+            links.held.push(blocks);
+            continue;
+        };
+        sum.count += blocks.count;
+        sum.bytes = sum.bytes.saturating_add(blocks.bytes);
+        sum.sites += u32::from(std::mem::replace(last_cell, cell) != cell);
+    }
     links
-        .held
-        .sort_unstable_by_key(|held| (held.row, held.holder));
-    links.held.dedup_by(|next, kept| {
-        let is_same = (next.row, next.holder) == (kept.row, kept.holder);
-        kept.count += if is_same { next.count } else { 0 };
-        is_same
-    });
-    links
+}
+
+/// For each site that has the head of a lost structure, the cell of that head.
+pub fn head_cells(paired: &[CellBlocks]) -> Map<SiteId, u32> {
+    let heads = paired
+        .iter()
+        .filter(|blocks| blocks.reachability == Reachability::Lost);
+    heads.map(|blocks| (blocks.site, blocks.index)).collect()
 }

@@ -127,13 +127,15 @@ impl HeapAggregator {
         let crossings = self.crossings.as_ref()?;
         let mut by_stack = Map::<StackId, (u64, u64)>::default();
         for cell in &self.cells {
-            let counts = by_stack.entry(catalog[cell.site].stack).or_default();
-            counts.0 += cell.allocations + cell.carried;
+            let counts = by_stack
+                .entry(catalog.sites.get(cell.site).stack)
+                .or_default();
+            counts.0 += cell.allocations + cell.rare().carried;
             counts.1 += cell.open_at_peak;
         }
         let (mut all, mut changing) = (Noise::default(), Noise::default());
         let variances = self.cells.iter().map(|cell| {
-            let site = &catalog[cell.site];
+            let site = &catalog.sites.get(cell.site);
             let (ever, at_peak) = by_stack[&site.stack];
             let noise = Noise::of(cell.open_at_peak, site.requested, cell.size);
             all = all.plus(noise);

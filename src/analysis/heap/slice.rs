@@ -4,7 +4,7 @@
 //! slice begins, the cells so far forget all but their live blocks, and are called *carried*. Such
 //! a cell has no allocations and no leaks, since those are of the slice alone.
 
-use super::{HeapAggregator, NONE, SiteCell};
+use super::{HeapAggregator, NONE, RareBlocks, RetiredCells, SiteCell};
 
 impl HeapAggregator {
     #[cold]
@@ -20,7 +20,7 @@ impl HeapAggregator {
                 site: cell.site,
                 size: cell.size,
                 open: cell.open,
-                carried: cell.open,
+                rare: RareBlocks::of_carried(cell.open),
                 open_at_peak: cell.open,
                 below: NONE,
                 release: NONE,
@@ -37,7 +37,9 @@ impl HeapAggregator {
         // There are no bins before the slice, so each site had one cell.
         for state in &mut self.sites {
             (state.newest_cell, state.open_cell) = (NONE, new_index(state.open_cell));
+            (state.is_listed, state.retired) = Default::default();
         }
+        self.retired = RetiredCells::default();
         for (index, _) in self.blocks.values_mut() {
             *index = new_index(*index);
         }

@@ -303,10 +303,10 @@ impl SnapshotAggregator {
         }
         facts.timeline = self.timeline;
         self.rows.append(&mut result.rows);
-        self.heap_rows.append(&mut result.heap_rows);
+        self.heap_rows.extend(result.heap_rows.iter());
         HeapResult {
             rows: self.rows,
-            heap_rows: self.heap_rows,
+            heap_rows: self.heap_rows.into_iter().collect(),
             ..result
         }
     }

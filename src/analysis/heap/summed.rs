@@ -39,7 +39,7 @@ impl HeapAggregator {
         blocks: u64,
     ) {
         if event.time >= selector.range.end && fate == BlockFate::Abandoned {
-            self.sites[site.index()].abandoned_after_slice += blocks;
+            self.uncounted.abandon(site, blocks);
         }
         if !self.is_in_slice || !self.is_counted(catalog, selector, event, site) {
             return;
@@ -63,7 +63,7 @@ impl HeapAggregator {
                 lifetime,
                 is_temporary,
             } => cell.count_frees(blocks, lifetime, is_temporary),
-            BlockFate::Abandoned => cell.abandoned += blocks,
+            BlockFate::Abandoned => cell.rare_mut().abandoned += blocks,
         }
     }
 
@@ -78,7 +78,7 @@ impl HeapAggregator {
     ) {
         let is_after_slice = time >= selector.range.end;
         while blocks > 0 {
-            let was_after_slice = self.sites[site.index()].after_slice > 0;
+            let was_after_slice = self.uncounted.of(site).after_slice > 0;
             let (index, count) = self.take_newest(site, blocks);
             blocks -= count;
             match fate {
@@ -87,10 +87,10 @@ impl HeapAggregator {
                     is_temporary,
                 } => self.release_blocks(index, count, lifetime, is_temporary, is_after_slice),
                 BlockFate::Abandoned if was_after_slice => {
-                    self.sites[site.index()].abandoned_after_slice += count;
+                    self.uncounted.abandon(site, count);
                 }
                 BlockFate::Abandoned if index != NONE => {
-                    self.cells[index as usize].abandoned += count;
+                    self.cells[index as usize].rare_mut().abandoned += count;
                     self.take_out(index, count, is_after_slice);
                 }
                 BlockFate::Abandoned => {}
@@ -125,7 +125,7 @@ impl HeapAggregator {
         cell.open -= blocks;
         match is_after_slice {
             false => self.lower_level(index, blocks),
-            true => cell.freed_after_slice += blocks,
+            true => cell.rare_mut().freed_after_slice += blocks,
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::HeapAggregator;
 use super::weights::{HeapOptions, aggregate_heap};
 use crate::analysis::testing::{Random, TestInput};
-use crate::analysis::{Binning, Driver, EventFilter, HeapWeights};
+use crate::analysis::{Binning, Driver, EventFilter, HeapUsage, HeapWeights, SizeDetail};
 use crate::model::{
-    AllocationLayer, AllocationSite, EventKind, HeapCall, HeapLog, Meaning, SamplingRate, SiteId,
-    TimeBound, TimeRange, TimeSlice, Weight,
+    AllocationLayer, AllocationSite, EventKind, HeapCall, HeapLog, Lifetime, Meaning, SamplingRate,
+    SiteId, StackId, Thread, TimeBound, TimeRange, TimeSlice, Weight,
 };
 
 /// The size of the blocks of each site.
@@ -198,6 +199,7 @@ fn check_against_replay(has_addresses: bool) {
                     binning,
                     born_in_slice,
                     by_lifetime,
+                    sizes: SizeDetail::Exact,
                     ..HeapOptions::default()
                 };
                 let heap = analyze(&mut input, slice, options);
@@ -231,6 +233,177 @@ fn a_log_with_addresses_agrees_with_a_plain_replay() {
 #[test]
 fn a_log_without_addresses_agrees_with_a_plain_replay() {
     check_against_replay(false);
+}
+
+/// A log of two stacks with 40 sizes each, in a process that ends half way and starts again. The
+/// heap grows and shrinks by turns, so that sites lose all their blocks and then get more.
+fn input_of_many_sizes(random: &mut Random, has_addresses: bool) -> TestInput {
+    let mut input = TestInput::new();
+    let thread = input.catalog.thread(Thread {
+        pid: Some(1),
+        ..Thread::default()
+    });
+    let site = |number: u64| AllocationSite {
+        stack: StackId((number % 2) as u32),
+        thread,
+        requested: number / 2,
+        allocated: Some((number / 2).next_multiple_of(4)),
+        copied: number % 3,
+        ..AllocationSite::default()
+    };
+    let sites = Vec::from_iter((0..80).map(|number| input.catalog.site(site(number))));
+    let mut live = Vec::new();
+    for index in 0..1200 {
+        let frees_in_ten = [4, 7][index as usize / 150 % 2];
+        let meaning = if index == 650 && !has_addresses {
+            live.clear();
+            Meaning::ProcessEnd
+        } else if !live.is_empty() && random.below(10) < frees_in_ten {
+            match live.swap_remove(random.below(live.len() as u64) as usize) {
+                (_, Some(address)) => Meaning::Free(address),
+                (site, None) => Meaning::FreeFromSite(site, Lifetime::reaching(index as usize % 2)),
+            }
+        } else {
+            let site = sites[random.below(80) as usize];
+            let address = has_addresses.then_some(0x1000 + index);
+            live.push((site, address));
+            let layer = AllocationLayer::Both;
+            Meaning::Alloc {
+                site,
+                address,
+                layer,
+            }
+        };
+        input.push(index / 30, thread.0, meaning);
+    }
+    input
+}
+
+/// All that a report can show of `heap`, added up by stack, bin and `class` of size, and by whether
+/// the rows have the weight.
+fn visible_sums(heap: &HeapWeights, class: fn(u64) -> u64) -> BTreeMap<String, String> {
+    let group = |index: usize| {
+        let stack = heap.weighted.rows[index].stack;
+        format!("{stack:?} {}", class(heap.heap_rows.row(index).size))
+    };
+    let mut usages = BTreeMap::<_, HeapUsage>::new();
+    let mut numbers = BTreeMap::<_, i64>::new();
+    let mut add = |key, usage: &HeapUsage| {
+        let sum = usages.entry(key).or_default();
+        *sum = sum.plus(usage);
+    };
+    let has_row_for_site = heap.facts.bins.is_none() || heap.facts.history.rows > 0;
+    let mut order = Vec::new();
+    for (index, (row, figures)) in heap
+        .weighted
+        .rows
+        .iter()
+        .zip(heap.heap_rows.iter())
+        .enumerate()
+    {
+        let has_weight = figures.usage.has_any(&Weight::Leaked);
+        let key = format!("{} {} {has_weight}", group(index), row.time);
+        add(key.clone(), &figures.usage);
+        if has_row_for_site {
+            *numbers.entry(format!("sites {key}")).or_default() +=
+                1 + i64::from(figures.merged_sites);
+            order.extend((!order.contains(&key)).then_some(key));
+        } else {
+            *numbers.entry(format!("growth {key}")).or_default() += figures.growth;
+        }
+    }
+    let history = &heap.facts.history;
+    for cohort in &history.cohorts {
+        let key = format!("cohort {} {}", group(cohort.row as usize), cohort.bin);
+        add(key, &cohort.usage());
+    }
+    for change in history.changes().filter(|change| change.bytes != 0) {
+        let key = format!("change {} {}", group(change.row as usize), change.bin);
+        *numbers.entry(key).or_default() += change.bytes;
+    }
+    let usages = usages
+        .into_iter()
+        .map(|(key, sum)| (key, format!("{sum:?}")));
+    let numbers = numbers.into_iter().map(|(key, sum)| (key, sum.to_string()));
+    let whole = format!("{order:?} {:?}", heap.facts.timeline);
+    usages
+        .chain(numbers)
+        .chain([(String::new(), whole)])
+        .collect()
+}
+
+#[test]
+fn retired_and_merged_sizes_add_up_to_those_that_are_kept_apart() {
+    let details: [(_, fn(u64) -> u64); 2] = [
+        (SizeDetail::Summed, |_| 0),
+        (SizeDetail::PowersOfTwo, u64::next_power_of_two),
+    ];
+    for seed in 0..20 {
+        let mut random = Random(seed);
+        let mut input = input_of_many_sizes(&mut random, seed % 2 == 0);
+        let part = TimeRange {
+            start: random.below(15),
+            end: 25 + random.below(15),
+        };
+        for (slice, born_in_slice) in [(WHOLE, false), (part, false), (part, true)] {
+            for binning in [None, Some(Binning::AtMost(5)), Some(Binning::History(5))] {
+                let mut options = HeapOptions {
+                    binning,
+                    born_in_slice,
+                    sizes: SizeDetail::Exact,
+                    ..HeapOptions::default()
+                };
+                let exact = analyze(&mut input, slice, options);
+                for (sizes, class) in details {
+                    options.sizes = sizes;
+                    let merged = analyze(&mut input, slice, options);
+                    let case = format!("seed {seed}, {slice:?}, {options:?}");
+                    assert!(merged.heap_rows.len() < exact.heap_rows.len(), "{case}");
+                    assert_eq!(
+                        visible_sums(&merged, class),
+                        visible_sums(&exact, class),
+                        "{case}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn cells_do_not_follow_the_number_of_sizes() {
+    let mut input = TestInput::new();
+    // One site has more blocks than retired counts can hold.
+    for requested in (1..=5000).chain([7000; 70_000]).chain(5001..=5100) {
+        let site = input.catalog.site(AllocationSite {
+            requested,
+            ..AllocationSite::default()
+        });
+        let (address, layer) = (None, AllocationLayer::Both);
+        input.push(
+            1,
+            1,
+            Meaning::Alloc {
+                site,
+                address,
+                layer,
+            },
+        );
+        input.push(1, 1, Meaning::FreeFromSite(site, Lifetime::UNKNOWN));
+    }
+    let filter = EventFilter::default();
+    let mut aggregator = HeapAggregator::new(HeapOptions::default(), None);
+    let (catalog, mut selector) = Driver::new(&mut input, &filter)
+        .run(&mut aggregator)
+        .unwrap();
+    assert!(aggregator.cells.len() < 10, "{}", aggregator.cells.len());
+    let result = aggregator.finish(catalog, &mut selector, &Weight::Requested);
+    assert_eq!(result.heap_rows.len(), 1);
+    let row = result.heap_rows.row(0);
+    let usage = row.usage;
+    assert_eq!((usage.allocations, usage.temporary), (75_100, 75_100));
+    assert_eq!(usage.requested, 5100 * 5101 / 2 + 7000 * 70_000);
+    assert_eq!((usage.peak, row.merged_sites), (7000, 5100));
 }
 
 /// The estimate of the peak and its interval, for blocks of 2,000 bytes that are sampled once in

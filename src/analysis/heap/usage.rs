@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::analysis::{Bins, Cohort, HeapHistory, PeakMargins, ResidentMemory, WeightSum};
+use crate::analysis::{Bins, HeapHistory, HeapRows, PeakMargins, ResidentMemory, WeightSum};
 use crate::diagnostics::{EmptyReason, MissingData};
 use crate::model::sums::SitePart;
 use crate::model::{AllocatorModel, HeapWeight, HolderId, Lifetime, RecorderFamily, StrId, Weight};
@@ -12,7 +12,7 @@ use crate::model::{AllocatorModel, HeapWeight, HolderId, Lifetime, RecorderFamil
 /// What became of some allocations. `allocations`, `temporary`, `short_lived` and the fields that
 /// end in `_blocks` count blocks. The rest are bytes, of the requested size unless they say
 /// otherwise.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct HeapUsage {
     pub allocations: u64,
     /// Blocks that were freed before any other block was allocated.
@@ -72,6 +72,7 @@ impl HeapUsage {
 
     /// The value of `weight`, with the number of blocks behind it as its hits. A weight that is
     /// not the heap's has none.
+    #[inline(always)]
     pub fn sum_for(&self, weight: &Weight) -> WeightSum {
         let sum = |hits, weight| WeightSum { weight, hits };
         weight
@@ -93,6 +94,11 @@ impl HeapUsage {
                 HeapWeight::Wasted if self.wasted() == 0 => WeightSum::default(),
                 HeapWeight::Wasted => sum(self.allocations, self.wasted()),
             })
+    }
+
+    /// Whether any block counts under `weight`.
+    pub fn has_any(&self, weight: &Weight) -> bool {
+        self.sum_for(weight) != WeightSum::default()
     }
 
     /// Whether a sum has saturated. The sums that are not tested are never larger than these.
@@ -126,6 +132,7 @@ impl HeapUsage {
         };
     }
 
+    #[inline(always)]
     pub fn plus(mut self, other: &Self) -> Self {
         macro_rules! add {
             ($($field:ident),*) => { $(self.$field = self.$field.saturating_add(other.$field);)* };
@@ -160,36 +167,13 @@ impl HeapUsage {
     }
 }
 
-impl HeapHistory {
-    /// The usage of one cohort. It has no peak, which belongs to the whole time. In a sampled log,
-    /// its bytes are scaled up but its numbers of blocks are not.
-    #[inline]
-    pub fn usage(&self, cohort: &Cohort) -> HeapUsage {
-        let blocks_each = u64::from(self.sizes[cohort.site as usize].part.counts_blocks());
-        HeapUsage {
-            allocations: cohort.allocations * blocks_each,
-            temporary: cohort.temporary * blocks_each,
-            short_lived: cohort.short_lived * blocks_each,
-            copied: cohort
-                .allocations
-                .saturating_mul(self.sizes[cohort.site as usize].copied),
-            requested: self.bytes(cohort, cohort.allocations),
-            allocated: cohort
-                .allocations
-                .saturating_mul(self.sizes[cohort.site as usize].usable),
-            leaked: self.bytes(cohort, cohort.leaked),
-            reachable: self.bytes(cohort, cohort.reachable),
-            live: self.bytes(cohort, cohort.live),
-            ..HeapUsage::default()
-        }
-    }
-}
-
-/// The allocations of one site, in one bin of time where there are bins.
-#[derive(Debug, Clone, Copy, Default)]
+/// The allocations of one site, or of several that differ only in their sizes. Where there are
+/// bins of time, they are those of one bin.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct HeapRow {
     pub usage: HeapUsage,
-    /// The requested size of each block. For a snapshot, which has only sums, it is the mean.
+    /// The requested size of each block, or of the first if sites were merged. For a snapshot,
+    /// which has only sums, it is the mean.
     pub size: u64,
     /// The usable size of each block. It equals `size` if it is not known.
     pub usable_size: u64,
@@ -197,7 +181,7 @@ pub struct HeapRow {
     pub allocator: StrId,
     /// How much the site's live bytes changed during the bin.
     pub growth: i64,
-    /// The site's index in [`HeapFacts::history`]. A row that has one covers the whole time, and
+    /// The row's index in [`HeapFacts::history`]. A row that has one covers the whole time, and
     /// has no `growth`.
     pub in_history: Option<u32>,
     /// What holds the blocks, in a row that has only those of a site that one holder keeps alive.
@@ -207,6 +191,8 @@ pub struct HeapRow {
     pub lifetime: Lifetime,
     /// The sizes mean nothing unless the site is a whole one.
     pub part: SitePart,
+    /// How many more sites were added to the first.
+    pub merged_sites: u32,
 }
 
 impl HeapRow {
@@ -310,7 +296,7 @@ impl HeapFacts {
     }
 
     /// Whether the explorer and the page should offer `weight`, given the input's `rows`.
-    pub fn is_worth_offering(&self, weight: &Weight, rows: &[HeapRow]) -> bool {
+    pub fn is_worth_offering(&self, weight: &Weight, rows: &HeapRows) -> bool {
         let is_worth = |counted| match counted {
             // Without usable sizes it would be `requested` under another name.
             HeapWeight::Allocated => self.has_usable_sizes,

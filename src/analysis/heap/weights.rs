@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::packed_rows::HeapRows;
 use super::reachability::RowLinks;
 use super::usage::{HeapFacts, HeapRow, HeapUsage};
 use super::{HeapAggregator, HeapResult};
@@ -27,6 +28,19 @@ pub struct HeapOptions {
     pub born_in_slice: bool,
     /// Give the blocks of each lifetime rows of their own. It cannot be combined with bins.
     pub by_lifetime: bool,
+    pub sizes: SizeDetail,
+}
+
+/// Which sizes of blocks have rows of their own. One stack can have millions of sizes, so a view
+/// asks only for those that it shows.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum SizeDetail {
+    #[default]
+    Summed,
+    /// Those that round up to different powers of two.
+    PowersOfTwo,
+    /// Each site has its own rows.
+    Exact,
 }
 
 impl HeapOptions {
@@ -50,16 +64,16 @@ pub enum Binning {
     RoundHistory,
 }
 
-/// One input's heap, with a row for each allocation site. Under the weight `retained`, those are
-/// followed by a row for each holder of each site.
+/// One input's heap, with a row for the sites that its [`SizeDetail`] does not tell apart. Under
+/// the weight `retained`, those are followed by a row for each holder of each.
 #[derive(Debug, Clone)]
 pub struct HeapWeights {
     /// The rows under the weight that was asked for.
     pub weighted: WeightedRows,
     /// For each of those rows, its figures under every weight of the heap.
-    pub heap_rows: Arc<Vec<HeapRow>>,
+    pub heap_rows: Arc<HeapRows>,
     /// The figures of the sites, as they are under every other weight.
-    site_rows: Arc<Vec<HeapRow>>,
+    site_rows: Arc<HeapRows>,
     pub links: Arc<RowLinks>,
     pub facts: HeapFacts,
     /// The layer that logged the allocations, which decides how many frames are stripped from their
@@ -93,7 +107,7 @@ pub fn aggregate_heap(
         links,
         facts,
         warnings,
-    } = aggregator.finish(catalog, &mut selector);
+    } = aggregator.finish(catalog, &mut selector, &weight);
     if (is_default || bins.is_some()) && weight == Weight::Requested && !facts.has_totals {
         weight = if facts.has_peaks {
             Weight::Peak
@@ -154,8 +168,8 @@ impl HeapWeights {
         if weight == Weight::Retained {
             self.add_holder_rows();
         }
-        for (row, site) in self.weighted.rows.iter_mut().zip(self.heap_rows.iter()) {
-            row.weight = site.usage.sum_for(&weight).weight;
+        for (index, row) in self.weighted.rows.iter_mut().enumerate() {
+            row.weight = (self.heap_rows).with(index, |site| site.usage.sum_for(&weight).weight);
         }
         self.weighted.unit = weight.fixed_unit().unwrap_or(Unit::BYTES);
         self.weighted.weight = weight;
@@ -166,20 +180,23 @@ impl HeapWeights {
     fn add_holder_rows(&mut self) {
         let heap_rows = Arc::make_mut(&mut self.heap_rows);
         for held in &self.links.held {
-            let site = &mut heap_rows[held.row as usize];
-            (site.usage.reachable_blocks, site.usage.reachable) = (0, 0);
+            heap_rows.change(held.row as usize, |HeapRow { usage, .. }| {
+                (usage.reachable_blocks, usage.reachable) = (0, 0);
+            });
+            let site = heap_rows.row(held.row as usize);
             let row = HeapRow {
+                merged_sites: held.sites - 1,
                 usage: HeapUsage {
                     reachable_blocks: site.blocks(held.count),
-                    reachable: held.count.saturating_mul(site.size),
+                    reachable: held.bytes,
                     ..HeapUsage::default()
                 },
                 growth: 0,
                 in_history: None,
                 holder: Some(held.holder),
-                ..*site
+                ..site
             };
-            heap_rows.push(row);
+            heap_rows.push(&row);
             self.weighted
                 .rows
                 .push(self.weighted.rows[held.row as usize]);

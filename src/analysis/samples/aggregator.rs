@@ -9,7 +9,8 @@ use crate::analysis::waits::idle::IdleAttributor;
 use crate::analysis::waits::nesting::Nesting;
 use crate::analysis::waits::wait_counter::{ThreadPhase, WaitCounter, WaitKey};
 use crate::analysis::{
-    Analysis, EventSelector, RowDetail, SelectedSpans, Span, StackRow, WaitDetail, WeightedRows,
+    Analysis, EventFilter, EventSelector, RowDetail, SelectedSpans, Span, StackRow, TimeDetail,
+    WaitDetail, WeightedRows,
 };
 use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result};
 use crate::model::{
@@ -33,6 +34,7 @@ pub struct EventAggregator {
     spans: SelectedSpans,
     nesting: Nesting,
     keeps_spans_whole: bool,
+    sums_over_time: bool,
     /// Present if the view is grouped by a field of the events.
     labels: Option<FieldLabels>,
     idle: IdleAttributor,
@@ -63,6 +65,10 @@ impl Analysis for EventAggregator {
     fn needs_whole_events(&self) -> Option<&'static str> {
         let by_label = self.labels.as_ref().map(|_| "grouping by a field");
         by_label.or((self.counted == EventWeight::Latency).then_some("the weight latency"))
+    }
+
+    fn takes_heap_totals(&self, _: &EventFilter) -> bool {
+        self.weight.counts_events() && self.labels.is_none() && self.sums_over_time
     }
 
     #[inline(always)]
@@ -153,6 +159,7 @@ impl EventAggregator {
             spans: SelectedSpans::new(detail.waits.is_wanted(), label.is_some()),
             nesting: Nesting::default(),
             keeps_spans_whole: detail.whole_spans,
+            sums_over_time: detail.times == TimeDetail::Summed,
             labels: label.map(FieldLabels::new),
             idle: IdleAttributor::default(),
             parallelism: Parallelism::default(),

@@ -55,11 +55,11 @@ impl Event<'_> {
     /// The event for `count` [found blocks](Meaning::FoundBlocks) of `site`.
     pub fn of_found_blocks(catalog: &Catalog, kind: KindId, site: SiteId, count: u64) -> Self {
         Self {
-            thread: catalog[site].thread,
+            thread: catalog.sites.get(site).thread,
             count,
-            period: count.saturating_mul(catalog[site].requested),
+            period: count.saturating_mul(catalog.sites.get(site).requested),
             meaning: Meaning::FoundBlocks(site),
-            ..Self::new(kind, catalog[site].stack)
+            ..Self::new(kind, catalog.sites.get(site).stack)
         }
     }
 

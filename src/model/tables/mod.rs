@@ -12,4 +12,4 @@ pub use ids::{
 };
 pub(crate) use ids::{ids, index_by};
 pub use intern::{Interner, SliceInterner, Strings};
-pub use prefetch::{PrefetchQueue, prefetch};
+pub use prefetch::{PrefetchQueue, prefetch, prefetch_item};

@@ -5,25 +5,35 @@
 /// of `slice.get(index)` can be passed as it is.
 #[inline(always)]
 pub fn prefetch<T>(value: Option<&T>) {
+    if let Some(value) = value {
+        prefetch_address(value);
+    }
+}
+
+/// Starts to load `items[index]`. It saves a tight loop the test of whether there is such an item.
+#[inline(always)]
+pub fn prefetch_item<T>(items: &[T], index: usize) {
+    prefetch_address(items.as_ptr().wrapping_add(index));
+}
+
+#[inline(always)]
+fn prefetch_address<T>(address: *const T) {
+    // SAFETY: every x86-64 processor has SSE. A prefetch changes nothing that a program can see,
+    // and never faults, whatever its address.
     #[cfg(target_arch = "x86_64")]
-    if let Some(value) = value {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing that a program can
-        // see.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(value).cast()) }
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
+    // SAFETY: a prefetch changes nothing that a program can see, and never faults.
     #[cfg(target_arch = "aarch64")]
-    if let Some(value) = value {
-        // SAFETY: a prefetch changes nothing that a program can see.
-        unsafe {
-            std::arch::asm!(
-                "prfm pldl1keep, [{}]",
-                in(reg) value,
-                options(nostack, readonly, preserves_flags)
-            )
-        }
+    unsafe {
+        std::arch::asm!(
+            "prfm pldl1keep, [{}]",
+            in(reg) address,
+            options(nostack, readonly, preserves_flags)
+        );
     }
-    let _ = value;
+    let _ = address;
 }
 
 /// Delays each item until sixteen more have been pushed. By then the memory that was prefetched for

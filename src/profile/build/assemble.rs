@@ -16,10 +16,12 @@ use crate::analysis::{
 use crate::diagnostics::{
     AnalysisNotice, EmptyReason, Error, MissingData, ReportNotice, Result, Warning,
 };
-use crate::model::{EventName, NO_CPU, SharedTids, StrId, TimeRange, beside};
+use crate::model::{EventName, NO_CPU, SharedTids, StrId, TimeRange, Weight, beside};
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::groups::{Grouper, label_groups};
-use crate::profile::{Grouping, Profile, ProfileTables, RunInfo, SampleRow, Series, View};
+use crate::profile::{
+    Grouping, Profile, ProfileTables, RunInfo, SampleRow, Series, StripPolicy, View,
+};
 use crate::recording::{Recording, not_retained};
 
 /// Below this many aggregate rows, checking the stacks on a second thread costs more than it saves.
@@ -28,29 +30,6 @@ const MIN_ROWS_FOR_THREAD: usize = 1 << 14;
 /// Evaluates `view`. Every profile of a recording comes from here.
 pub fn evaluate(recording: &Recording, view: &View) -> Result<Profile> {
     Ok(profile_of(recording, view, &analyse_each(recording, view)?)?.profile)
-}
-
-/// Evaluates `view` without a pass over the events, if it counts a weight of the heap. `heaps` are
-/// the results of the same request under any such weight, for each source or for none.
-pub fn evaluate_with_heap(
-    recording: &Recording,
-    view: &View,
-    heaps: &[Cow<'_, AnalysisResult>],
-) -> Result<Profile> {
-    let weight = view.events.weight.as_ref();
-    let Some(weight) = weight.filter(|weight| weight.is_heap() && !heaps.is_empty()) else {
-        return evaluate(recording, view);
-    };
-    let results = heaps
-        .iter()
-        .zip(&recording.sources)
-        .map(|(result, source)| match &result.aggregate {
-            Aggregate::Heap(heap) if heap.weighted.weight != *weight => {
-                Cow::Owned(heap.reweigh(weight, &source.catalog, &result.run))
-            }
-            _ => Cow::Borrowed(&**result),
-        });
-    Ok(profile_of(recording, view, &results.collect::<Vec<_>>())?.profile)
 }
 
 /// The result of the view's request on each source, in their order.
@@ -82,6 +61,17 @@ pub fn profile_of(
     view: &View,
     results: &[Cow<'_, AnalysisResult>],
 ) -> Result<ProfileWithOrigins> {
+    Ok(profile_with_stacks(recording, view, results, None)?.0)
+}
+
+/// Like [`profile_of`], but it also returns the view's stacks. They are made unless they are
+/// `known` from a profile that differs only in its weight of the heap.
+pub(super) fn profile_with_stacks(
+    recording: &Recording,
+    view: &View,
+    results: &[Cow<'_, AnalysisResult>],
+    known: Option<Arc<ViewStacks>>,
+) -> Result<(ProfileWithOrigins, Arc<ViewStacks>)> {
     let has_heap = results
         .iter()
         .any(|result| matches!(result.aggregate, Aggregate::Heap(_)));
@@ -92,23 +82,11 @@ pub fn profile_of(
             Error::usage(error).with_hint("give one with --weight, or leave out --suppress")
         );
     }
-    let strips = recording.is_symbolized && !view.rules.no_strip;
-    let mut policies = Vec::new();
-    let mut sources = Vec::new();
-    for (index, (source, result)) in recording.sources.iter().zip(results).enumerate() {
-        let weigh_path = |schedule: &_| {
-            critical::weigh(schedule, source, view, &mut StackClassifier::new(recording))
-        };
-        sources.push(SourceWeights::new(
-            index,
-            source,
-            result,
-            weigh_path,
-            strips,
-            &mut policies,
-        ));
-    }
-    let view_stacks = ViewStacks::new(recording, view, &sources, &policies)?;
+    let (sources, policies) = weights_of_sources(recording, view, results);
+    let view_stacks = match known {
+        Some(known) => known,
+        None => Arc::new(ViewStacks::new(recording, view, &sources, &policies)?),
+    };
     let mut builder = ProfileBuilder::new(recording, view, &view_stacks, &sources)?;
     let mut origins = Vec::new();
     let mut sample_ends = Vec::new();
@@ -126,11 +104,37 @@ pub fn profile_of(
             );
         }
     }
-    Ok(ProfileWithOrigins {
+    let made = ProfileWithOrigins {
         profile: builder.finish(&sources)?,
         origins,
         sample_ends,
-    })
+    };
+    Ok((made, view_stacks))
+}
+
+/// The rows of each of `results`, and the policies by which their stacks are stripped.
+pub(super) fn weights_of_sources<'a>(
+    recording: &'a Recording,
+    view: &View,
+    results: &'a [Cow<'_, AnalysisResult>],
+) -> (Vec<SourceWeights<'a>>, Vec<StripPolicy>) {
+    let strips = recording.is_symbolized && !view.rules.no_strip;
+    let mut policies = Vec::new();
+    let mut sources = Vec::new();
+    for (index, (source, result)) in recording.sources.iter().zip(results).enumerate() {
+        let weigh_path = |schedule: &_| {
+            critical::weigh(schedule, source, view, &mut StackClassifier::new(recording))
+        };
+        sources.push(SourceWeights::new(
+            index,
+            source,
+            result,
+            weigh_path,
+            strips,
+            &mut policies,
+        ));
+    }
+    (sources, policies)
 }
 
 /// A profile, with what some reports need to know about where each sample came from.
@@ -333,11 +337,12 @@ impl<'a> ProfileBuilder<'a> {
         let can_tell = weights
             .heap
             .is_some_and(|heap| heap.facts.supports(&weights.weighted.weight));
-        let mut heap_rows = self.series.heap[first_heap_row..].iter();
+        let mut heap_rows = first_heap_row..self.series.heap.len();
         let mut has_weight = false;
         for (_, row, stack) in self.view_stacks.kept_rows(weights) {
             let sum = match heap_rows.next() {
-                Some(heap) if can_tell => heap.usage.sum_for(&weights.weighted.weight),
+                Some(index) if can_tell => (self.series.heap)
+                    .with(index, |heap| heap.usage.sum_for(&weights.weighted.weight)),
                 Some(_) => WeightSum::default(),
                 None => WeightSum {
                     weight: crate::profile::rescale_weight(row.weight, factor)?,
@@ -382,7 +387,7 @@ impl<'a> ProfileBuilder<'a> {
         let matches = |index: usize| suppressor.matches(weights.rows()[index].stack);
         // Blocks that are lost only because their structure's head is go with that.
         let is_suppressed = |index: usize| {
-            let usage = &own[index].usage;
+            let usage = own.row(index).usage;
             let matches_heads = || {
                 let heads = heap.links.heads.get(&(index as u32));
                 let matches_head =
@@ -390,35 +395,23 @@ impl<'a> ProfileBuilder<'a> {
                 usage.indirectly_lost == usage.leaked
                     && heads.is_some_and(|heads| heads.iter().all(matches_head))
             };
-            (usage.leaked_blocks > 0 || usage.leaked > 0) && (matches(index) || matches_heads())
+            matches(index) || matches_heads()
         };
-        let is_unchanged = |(index, ..): (usize, _, _)| {
-            own[index].allocator == StrId::default() && !is_suppressed(index)
-        };
-        // These rows are the largest part of a heap's profile, so they are shared with the
-        // recording unless some must change.
-        if self.series.heap.is_empty()
-            && self
-                .view_stacks
-                .kept_rows(weights)
-                .filter(|&one| is_unchanged(one))
-                .count()
-                == own.len()
-        {
-            self.series.heap = own.clone();
-            return suppressor.notice(0, &self.series.weight);
-        }
-        let rows = Arc::make_mut(&mut self.series.heap);
         let mut bytes = 0u64;
-        for (index, ..) in self.view_stacks.kept_rows(weights) {
-            let mut heap = own[index];
-            heap.allocator = self.tables.strings.intern(&catalog.strings[heap.allocator]);
-            if is_suppressed(index) {
-                heap.usage.suppress();
-                bytes = bytes.saturating_add(heap.usage.suppressed);
-            }
-            rows.push(heap);
-        }
+        self.series.heap.extend_from(
+            own,
+            self.view_stacks.kept_rows(weights).map(|(index, ..)| index),
+            |allocator| self.tables.strings.intern(&catalog.strings[allocator]),
+            |index| {
+                let has_leaks = own.with(index, |row| row.usage.has_any(&Weight::Leaked));
+                (has_leaks && is_suppressed(index)).then(|| {
+                    let mut row = own.row(index);
+                    row.usage.suppress();
+                    bytes = bytes.saturating_add(row.usage.suppressed);
+                    row
+                })
+            },
+        );
         suppressor.notice(bytes, &self.series.weight)
     }
 

@@ -162,6 +162,12 @@ impl<'a> StackFilter<'a> {
         self.flags[id.index()] & flag != 0
     }
 
+    /// Replaces `shown` with those of `frames` that no rule hides.
+    pub fn copy_shown(&self, frames: &[EntryId], shown: &mut Vec<EntryId>) {
+        shown.clear();
+        shown.extend(frames.iter().filter(|&&id| !self.has(id, HIDDEN)));
+    }
+
     /// Decides whether a stack is kept.
     pub fn verdict_for(&self, stack: &[EntryId]) -> StackVerdict {
         self.verdict(self.add_flags(0, stack))

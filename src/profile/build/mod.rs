@@ -14,10 +14,13 @@
 //!     the samples that are now alike (`merger.rs`).
 //!  8. Warn of missing symbols and broken frame-pointer walks (`stack_warnings.rs`, which uses
 //!     `stack_quality.rs`).
+//!
+//! `heap_views.rs` shares steps 1 and 3 to 5 among the weights of one heap.
 
 pub(crate) mod assemble;
 pub(crate) mod critical;
 pub(crate) mod filter;
+pub(crate) mod heap_views;
 mod holder_stacks;
 mod merger;
 mod source_weights;

@@ -10,7 +10,7 @@ use super::symbolized::{RowStacks, StackOutcome, SymbolizedStacks};
 use super::wait_stacks::{WaitStackBuilder, reduce_to_wait_reason};
 use crate::analysis::StackRow;
 use crate::diagnostics::{Result, Warning};
-use crate::model::{StackQueue, StackSummaries, Weight};
+use crate::model::{Callers, Deduplication, StackPart, StackQueue, StackSummaries, Weight};
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::frames::entries::{EntryId, EntryTable};
 use crate::profile::frames::format::FrameFormat;
@@ -125,6 +125,10 @@ impl ViewStacks {
                 ),
                 waits: sources.iter().any(|one| one.weighted.weight.is_timed()),
             },
+            _ if view.rules.only_hides_frames() && sources.iter().all(|it| it.heap.is_some()) => {
+                view_stacks.hide_frames(&filter, &kept)?;
+                return Ok(view_stacks);
+            }
             _ if view.rules.changes_stacks() => StackReduction::None,
             _ => return Ok(view_stacks),
         };
@@ -216,6 +220,39 @@ impl ViewStacks {
             .flatten()
             .copied()
             .collect()
+    }
+
+    /// Replaces `stacks` with the `kept` stacks less their hidden frames. Shared callers are
+    /// filtered once and stay shared. Stacks that become equal stay apart, so this is for a heap,
+    /// whose samples are never merged.
+    fn hide_frames(&mut self, filter: &StackFilter<'_>, kept: &[ProfileStackId]) -> Result<()> {
+        let before = &*self.symbolized.stacks;
+        let filtered = self.filtered.get_or_insert_default();
+        let mut stacks = StackTable::default();
+        let mut outer = StackSummaries::new(before);
+        let mut frames = Vec::new();
+        for &stack in kept {
+            outer.prefetch_after(stack);
+            let own = before.own_part(stack);
+            let callers = outer.of_callers(own.callers, |callers: Callers, all| {
+                filter.copy_shown(all, &mut frames);
+                let frames = &frames;
+                stacks.insert_callers(StackPart { frames, callers }, Deduplication::New)
+            })?;
+            filter.copy_shown(own.frames, &mut frames);
+            if frames.is_empty()
+                && callers.depth() == 0
+                && own.frames.len() + own.callers.depth() > 0
+            {
+                frames.push(EntryTable::HIDDEN);
+            }
+            let frames = &frames;
+            let shown = stacks.insert(StackPart { frames, callers }, Deduplication::New)?;
+            filtered[stack.index()] = Some(shown);
+        }
+        stacks.seal();
+        self.stacks = Arc::new(stacks);
+        Ok(())
     }
 
     /// Replaces `stacks` with the `kept` stacks as the filter and `reduction` rewrite them.

@@ -1,5 +1,6 @@
 //! Properties of allocations that a memory tree can branch on, beside their stacks.
 
+use crate::analysis::SizeDetail;
 use crate::model::{Lifetime, StrId};
 use crate::profile::Profile;
 
@@ -43,17 +44,28 @@ impl Facet {
         matches!(self, Self::UsableSize | Self::Requested | Self::Size)
     }
 
+    /// The sizes that a view has to keep apart, for its tree to branch on `facets`.
+    pub(crate) fn size_detail(facets: &[Self]) -> SizeDetail {
+        if facets.contains(&Self::UsableSize) || facets.contains(&Self::Requested) {
+            SizeDetail::Exact
+        } else if facets.contains(&Self::Size) {
+            SizeDetail::PowersOfTwo
+        } else {
+            SizeDetail::Summed
+        }
+    }
+
     /// A number for the sample at `index`, which is equal for samples on the same branch.
     pub(crate) fn number(self, profile: &Profile, index: u32) -> u64 {
         let sample = profile.sample(index);
-        let row = &profile.series.heap[index as usize];
+        let row = profile.series.heap.row(index as usize);
         match self {
             Self::Alignment | Self::UsableSize | Self::Requested | Self::Size
                 if !row.part.is_whole() =>
             {
                 MERGED_SIZES
             }
-            Self::Allocator => row.allocator.0.into(),
+            Self::Allocator => profile.series.heap.allocator(index as usize).0.into(),
             Self::Alignment => row.alignment,
             Self::UsableSize => row.usable_size,
             Self::Requested => row.size,

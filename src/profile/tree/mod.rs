@@ -18,7 +18,6 @@ use paths::{TreePaths, TreeStep};
 
 use super::{EntryId, FacetValue, Profile};
 use crate::analysis::{HeapUsage, WeightSum};
-use crate::model::{PrefetchQueue, prefetch};
 
 /// The stacks of a [`Profile`], merged where they start alike.
 #[derive(Debug)]
@@ -82,18 +81,7 @@ impl<'p> Tree<'p> {
             .rev()
             .map(|index| ProfNode { tree: self, index })
         {
-            let rows = &self.profile().series.heap;
-            let mut waiting = PrefetchQueue::default();
-            let due = node
-                .own_samples()
-                .map(|index| &rows[index as usize].usage)
-                .filter_map(|used| {
-                    prefetch(Some(used));
-                    prefetch(Some(&used.suppressed));
-                    waiting.push(used)
-                });
-            let own = due.fold(HeapUsage::default(), |sum, used| sum.plus(used));
-            let own = waiting.drain().fold(own, |sum, used| sum.plus(used));
+            let own = self.profile().series.heap.usage_of(node.own_samples());
             uses[node.index()] = node
                 .children()
                 .fold(own, |sum, child| sum.plus(&uses[child.index()]));

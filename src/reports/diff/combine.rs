@@ -51,7 +51,7 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
     if series.samples.is_empty() {
         series = Series {
             samples: Vec::new(),
-            heap: Arc::default(),
+            heap: Default::default(),
             ..after.series.clone()
         };
     } else if !after.series.samples.is_empty() {
@@ -91,15 +91,12 @@ pub fn combine(before: Profile, after: Profile) -> Result<Profile> {
             ..*sample
         });
     }
-    let later_rows = after
-        .series
-        .heap
-        .iter()
-        .map(|row| crate::analysis::HeapRow {
-            allocator: texts[row.allocator.index()],
-            ..*row
+    for (index, row) in after.series.heap.iter().enumerate() {
+        series.heap.push(crate::analysis::HeapRow {
+            allocator: texts[after.series.heap.allocator(index).index()],
+            ..row
         });
-    Arc::make_mut(&mut series.heap).extend(later_rows);
+    }
     series.check_sums()?;
     let new_warnings: Vec<_> = after
         .warnings

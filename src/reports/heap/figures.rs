@@ -90,18 +90,12 @@ impl HeapFigures {
 
 /// The summed heap usage of `samples`.
 pub(crate) fn usage_of(profile: &Profile, samples: &[u32]) -> HeapUsage {
-    samples.iter().fold(HeapUsage::default(), |sum, &index| {
-        sum.plus(&profile.series.heap[index as usize].usage)
-    })
+    profile.series.heap.usage_of(samples.iter().copied())
 }
 
 /// The summed heap usage of all the samples.
 pub(crate) fn total_usage(profile: &Profile) -> HeapUsage {
-    profile
-        .series
-        .heap
-        .iter()
-        .fold(HeapUsage::default(), |sum, row| sum.plus(&row.usage))
+    profile.series.heap.total_usage()
 }
 
 /// The range that holds the true value of `estimate` 19 times in 20, if that is the bytes of

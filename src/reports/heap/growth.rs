@@ -84,7 +84,7 @@ fn histories(profile: &Profile, bins: Bins) -> Vec<StackHistory> {
     let mut stacks = Vec::new();
     let mut distinct = Fingerprints::default();
     let mut rows = Vec::new();
-    let mut by_site = vec![None; history.sizes.len()];
+    let mut by_site = vec![None; history.rows];
     for (index, heap) in (0..).zip(profile.series.heap.iter()) {
         let stack = profile
             .tables
@@ -108,7 +108,7 @@ fn histories(profile: &Profile, bins: Bins) -> Vec<StackHistory> {
         }
     }
     for change in history.changes() {
-        if let Some(stack_index) = by_site[change.site as usize] {
+        if let Some(stack_index) = by_site[change.row as usize] {
             stacks[stack_index].changes.push(LiveBytesChange {
                 bin: change.bin,
                 bytes: change.bytes,

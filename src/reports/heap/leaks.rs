@@ -72,7 +72,7 @@ impl LeakList {
                     usage: HeapUsage::default(),
                     frames: own.frames(index).take(1 + MAX_CALLERS).collect(),
                 });
-            sum.usage = sum.usage.plus(usage);
+            sum.usage = sum.usage.plus(&usage);
             let pairs = sum.frames.iter().zip(own.frames(index));
             let shared = pairs
                 .take_while(|(a, b)| own.lines[a.index()] == own.lines[b.index()])

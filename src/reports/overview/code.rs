@@ -6,8 +6,10 @@ use super::{HotLine, OverviewBuilder, OverviewFinding, callers, has_idle_tasks, 
 use crate::analysis::TimeAccount;
 use crate::diagnostics::{Gap, Result};
 use crate::model::{Unit, UnitKind, Weight};
+use crate::profile::build::heap_views::HeapViews;
 use crate::profile::frames::provenance::is_mine;
 use crate::profile::{EntryId, EntryTable, Profile, View};
+use crate::recording::Recording;
 use crate::reports::annotate::lines::{FunctionLines, with_positions};
 use crate::reports::own_code;
 use crate::reports::top::{self, FunctionWeight};
@@ -27,6 +29,49 @@ pub(super) struct HotFunctions {
     /// The profile of the user's own code.
     own: Profile,
     pub is_own_code: bool,
+    /// The lines of each finding, if any has those, until the hottest have been picked from them.
+    lines: Vec<FunctionLines>,
+    /// The weight of the profile that the findings come from.
+    total: u64,
+}
+
+impl HotFunctions {
+    /// Finds the hottest functions of `view`, whose profile is `whole`. It reads no source files,
+    /// so several views can be searched at once.
+    pub(super) fn find(
+        recording: &Recording,
+        heaps: &HeapViews<'_>,
+        view: &View,
+        whole: &Profile,
+    ) -> Result<Self> {
+        let of_own_code = view.clone().mine(true);
+        let own = heaps.evaluate(recording, &of_own_code)?;
+        let is_own_code = own_code::explains_most([&own]);
+        let (view, profile) = if is_own_code {
+            (&of_own_code, &own)
+        } else {
+            (view, whole)
+        };
+        let functions = hottest(profile);
+        let rows = Vec::from_iter(functions.iter().map(|function| function.row));
+        let mut lines = Vec::new();
+        if functions.iter().any(|function| function.file().is_some()) {
+            let positions = heaps.evaluate(recording, &with_positions(view))?;
+            lines.extend((rows.iter()).map(|&row| FunctionLines::new(profile, row, &positions)));
+        }
+        let is_telling = &|row| callers::is_telling(profile, row);
+        let findings = functions
+            .iter()
+            .map(|one| finding(profile, one, is_telling));
+        Ok(Self {
+            findings: findings.collect(),
+            rows,
+            lines,
+            total: profile.total(),
+            own,
+            is_own_code,
+        })
+    }
 }
 
 impl OverviewBuilder<'_, '_> {
@@ -211,41 +256,20 @@ impl OverviewBuilder<'_, '_> {
 
     /// Finds the hottest functions of `view`, whose profile is `whole`, and their hottest lines.
     pub(super) fn hot_functions(&mut self, view: &View, whole: &Profile) -> Result<HotFunctions> {
-        let of_own_code = view.clone().mine(true);
-        let own = self.profile(&of_own_code)?;
-        let is_own_code = own_code::explains_most([&own]);
-        let (view, profile) = if is_own_code {
-            (&of_own_code, &own)
-        } else {
-            (view, whole)
-        };
-        let functions = hottest(profile);
-        let has_lines = functions.iter().any(|function| function.file().is_some());
-        let positions = has_lines
-            .then(|| self.profile(&with_positions(view)))
-            .transpose()?;
-        let mut findings = Vec::new();
-        for function in &functions {
-            let lines = positions
-                .as_ref()
-                .map(|positions| self.hot_lines(profile, positions, function.row));
-            findings.push(OverviewFinding {
-                lines: lines.unwrap_or_default(),
-                ..finding(profile, function, &|row| callers::is_telling(profile, row))
-            });
-        }
-        Ok(HotFunctions {
-            findings,
-            rows: functions.iter().map(|function| function.row).collect(),
-            own,
-            is_own_code,
-        })
+        let hot = HotFunctions::find(self.recording, &self.heaps, view, whole)?;
+        Ok(self.with_hot_lines(hot))
     }
 
-    fn hot_lines(&mut self, profile: &Profile, positions: &Profile, row: EntryId) -> Vec<HotLine> {
-        let annotation = self
-            .annotator
-            .annotate(FunctionLines::new(profile, row, positions));
+    /// Gives each finding its hottest lines, with their text.
+    pub(super) fn with_hot_lines(&mut self, mut hot: HotFunctions) -> HotFunctions {
+        for (finding, lines) in hot.findings.iter_mut().zip(std::mem::take(&mut hot.lines)) {
+            finding.lines = self.hot_lines(lines, hot.total);
+        }
+        hot
+    }
+
+    fn hot_lines(&mut self, lines: FunctionLines, total: u64) -> Vec<HotLine> {
+        let annotation = self.annotator.annotate(lines);
         // The text of a source that has changed since the build would point at the wrong statement.
         let is_text_true = annotation.warnings.iter().all(|warning| warning.is_note());
         let lines = annotation
@@ -267,7 +291,7 @@ impl OverviewBuilder<'_, '_> {
         lines.sort_by_key(|line| Reverse(line.weight));
         let large = lines
             .iter()
-            .take_while(|line| line.weight >= profile.total() / MIN_SHARE_DIVISOR)
+            .take_while(|line| line.weight >= total / MIN_SHARE_DIVISOR)
             .count();
         lines.truncate(large.clamp(1, MAX_LINES));
         lines
@@ -322,20 +346,23 @@ fn heaviest_callers(
     let mut samples = profile.nonzero_samples();
     samples.retain(|&index| profile.rows_of(index).next() == Some(row));
     let mut chain = vec![row];
+    let mut is_candidate = vec![None; profile.tables.entries.len()];
     while chain.len() <= MAX_CALLERS {
-        let next = |index: u32| {
-            profile
-                .rows_of(index)
-                .find(|&frame| is_wanted(frame) && !chain.contains(&frame))
+        is_candidate[chain[chain.len() - 1].index()] = Some(false);
+        let next = |&index: &u32| {
+            let mut rows = profile.rows_of(index);
+            rows.find(|&row| *is_candidate[row.index()].get_or_insert_with(|| is_wanted(row)))
         };
+        let callers = Vec::from_iter(samples.iter().map(next));
         let mut weights = std::collections::BTreeMap::new();
-        for &index in &samples {
-            *weights.entry(next(index)).or_insert(0) += profile.sample(index).weight;
+        for (&index, &caller) in samples.iter().zip(&callers) {
+            *weights.entry(caller).or_insert(0) += profile.sample(index).weight;
         }
         let Some((Some(caller), _)) = weights.into_iter().max_by_key(|&(_, weight)| weight) else {
             break;
         };
-        samples.retain(|&index| next(index) == Some(caller));
+        let mut callers = callers.into_iter();
+        samples.retain(|_| callers.next() == Some(Some(caller)));
         chain.push(caller);
     }
     chain.split_off(1)

@@ -11,7 +11,7 @@ use crate::model::{
     AttachmentKind, Catalog, MAPPING_ALLOCATOR, Map, ProcessEnding, Set, TimeBound, TimeRange,
     Weight, duration,
 };
-use crate::profile::build::assemble::analyse_each;
+use crate::profile::build::heap_views::HeapViews;
 use crate::profile::{Profile, View};
 use crate::reports::top;
 
@@ -217,7 +217,7 @@ impl OverviewBuilder<'_, '_> {
             let topic = self.add(kind, &title, &rise.after, findings);
             (topic.total, topic.whole, topic.interval) = (rise.bytes, rise.bytes, None);
         }
-        self.heaps.clear();
+        self.heaps = HeapViews::default();
         if has_grown {
             let pid = growth.pid.to_string();
             self.suggest(
@@ -276,7 +276,7 @@ impl OverviewBuilder<'_, '_> {
 
     /// The profile of a view that needs an analysis of its own, which it leaves at hand.
     fn own_profile(&mut self, view: &View) -> Result<Profile> {
-        self.heaps = analyse_each(self.recording, view)?;
+        self.heaps = HeapViews::new(self.recording, view)?;
         self.profile(view)
     }
 

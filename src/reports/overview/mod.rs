@@ -10,7 +10,6 @@ mod not_seen;
 mod snapshot;
 mod waits;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 pub(crate) use killed::{KilledProcess, ProcessGrowth};
@@ -21,14 +20,14 @@ use super::heap::figures;
 use super::summary::Summary;
 use super::waits::locks::LockReport;
 use super::waits::sites::CallerShare;
-use crate::analysis::{AnalysisResult, ResidentMemory, TimeAccount};
+use crate::analysis::{ResidentMemory, TimeAccount};
 use crate::diagnostics::{Result, Warning};
 use crate::input::formats::perf::FORMAT as PERF_DATA;
 use crate::input::shared::linux::POLLED_SWITCH;
 use crate::model::{
     EventKind, RecordedSubject, Set, SnapshotFacts, ThreadId, Unit, UnitKind, Weight,
 };
-use crate::profile::build::assemble::evaluate_with_heap;
+use crate::profile::build::heap_views::HeapViews;
 use crate::profile::{Pattern, Profile, View};
 use crate::recording::Recording;
 
@@ -117,7 +116,9 @@ struct OverviewBuilder<'a, 'r> {
     recording: &'r Recording,
     view: &'a View,
     /// The analysis of each source's heap, once it has run. It serves every weight of the heap.
-    heaps: Vec<Cow<'r, AnalysisResult>>,
+    heaps: HeapViews<'r>,
+    /// What [`heap::analyse_early`] gave, until the topics on the heap take it.
+    early_heaps: Option<Result<HeapViews<'r>>>,
     annotator: &'a mut Annotator<'r>,
     overview: Overview,
 }
@@ -135,10 +136,22 @@ impl Overview {
         };
         let of_samples = sampled_view(recording, view)?;
         // Each goes over every event.
-        let (summary, sampled) = rayon::join(
-            || Summary::new(recording, &of_events),
-            || recording.view(&of_samples),
+        let is_of_heap = of_samples == *view && heap::counts_requested_bytes(recording, view);
+        let (early_heaps, (summary, sampled)) = rayon::join(
+            || heap::analyse_early(recording, view),
+            || {
+                rayon::join(
+                    || Summary::new(recording, &of_events),
+                    || (!is_of_heap).then(|| recording.view(&of_samples)),
+                )
+            },
         );
+        let sampled = sampled.unwrap_or_else(|| match &early_heaps {
+            Some(Ok(heaps)) if heaps.has_totals() => {
+                heaps.evaluate(recording, &view.clone().weight(Weight::Requested))
+            }
+            _ => recording.view(&of_samples),
+        });
         let summary = summary?;
         let subject = match &recording.sources[..] {
             [source] => source.catalog.host.subject(),
@@ -167,7 +180,8 @@ impl Overview {
             has_waits: has_waits(recording),
             recording,
             view,
-            heaps: Vec::new(),
+            heaps: HeapViews::default(),
+            early_heaps,
             annotator,
             overview,
         };
@@ -356,7 +370,7 @@ impl OverviewBuilder<'_, '_> {
     }
 
     fn profile(&self, view: &View) -> Result<Profile> {
-        evaluate_with_heap(self.recording, view, &self.heaps)
+        self.heaps.evaluate(self.recording, view)
     }
 
     /// Keeps the warnings of a profile that findings come from.

@@ -5,7 +5,7 @@ use super::{BlindSpot, OverviewBuilder, OverviewFinding, Remedy};
 use crate::diagnostics::{Result, counted};
 use crate::model::{SnapshotSource, Weight};
 use crate::profile::Profile;
-use crate::profile::build::assemble::analyse_each;
+use crate::profile::build::heap_views::HeapViews;
 use crate::reports::heap::figures;
 use crate::reports::top::FunctionWeight;
 
@@ -23,7 +23,7 @@ impl OverviewBuilder<'_, '_> {
     /// Adds what holds the heap, what is lost, and what the blocks are.
     pub(super) fn snapshot(&mut self, source: SnapshotSource) -> Result<()> {
         let view = self.view.clone().weight(Weight::Live);
-        self.heaps = analyse_each(self.recording, &view)?;
+        self.heaps = HeapViews::new(self.recording, &view)?;
         let live = self.profile(&view)?;
         self.overview.resident = live.series.heap_facts.resident.clone();
         let has_blocks = live.total() > 0;

@@ -1,13 +1,13 @@
 //! Computes every series that a recording can give, so that the HTML page can switch between
 //! weights without the recording.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use crate::analysis::{AnalysisResult, Binning, SlowerThan, TimeDetail};
+use crate::analysis::{Binning, SizeDetail, SlowerThan, TimeDetail};
 use crate::diagnostics::{ReportNotice, Result, Warning};
 use crate::model::{Map, RecorderFamily, ThreadKey, TimeRange, Unit, Weight};
-use crate::profile::build::assemble::{analyse_each, evaluate_with_heap};
+use crate::profile::build::assemble::analyse_each;
+use crate::profile::build::heap_views::HeapViews;
 use crate::profile::frames::entries::WaitMarker;
 use crate::profile::{Granularity, Profile, View, keep_shared_filter_notes};
 use crate::recording::Recording;
@@ -88,7 +88,9 @@ impl PageSeries {
             SeriesValues::Hits => series.samples[sample].hits,
             SeriesValues::Heap if self.why_empty.is_some() => 0,
             SeriesValues::Heap => {
-                series.heap[sample]
+                series
+                    .heap
+                    .row(sample)
                     .usage
                     .sum_for(&self.choice.weight)
                     .weight
@@ -106,7 +108,7 @@ struct SeriesBuilder<'a> {
     heap_view: View,
     /// The result of `heap_view` for each source. One pass over the events serves every heap
     /// weight.
-    heap: Vec<Cow<'a, AnalysisResult>>,
+    heap: HeapViews<'a>,
     all_series: Vec<PageSeries>,
 }
 
@@ -125,6 +127,7 @@ impl ReportData {
         // Several inputs cannot be binned, since each would have different bins.
         heap_view.events.heap.binning =
             (recording.sources.len() == 1).then_some(Binning::RoundHistory);
+        heap_view.events.heap.sizes = SizeDetail::PowersOfTwo;
         let request = view.request();
         let own_weights = || {
             recording
@@ -139,16 +142,20 @@ impl ReportData {
         let is_heap_possible =
             !view.critical_path && heap_view.request().check(&Weight::Requested).is_ok();
         let heap = if opens_on_heap || has_heap && is_heap_possible {
-            analyse_each(recording, &heap_view)?
+            HeapViews::new(recording, &heap_view)?
         } else {
-            Vec::new()
+            HeapViews::default()
         };
         let of_events = if opens_on_heap {
             Vec::new()
         } else {
             analyse_each(recording, view)?
         };
-        let own = if opens_on_heap { &heap } else { &of_events };
+        let own = if opens_on_heap {
+            &heap.results
+        } else {
+            &of_events
+        };
         let asked = view.events.weight.clone().filter(Weight::is_heap);
         let own_rows = || {
             own.iter()
@@ -170,7 +177,7 @@ impl ReportData {
         let mut choices = if view.critical_path {
             Vec::new()
         } else {
-            choices::available_given_heap(recording, view, &heap)
+            choices::available_given_heap(recording, view, &heap.results)
         };
         let is_own = |choice: &WeightChoice| match weight.event_name() {
             Some(name) => choice.weight == Weight::Period && choice.event.as_deref() == Some(name),
@@ -429,7 +436,7 @@ impl SeriesBuilder<'_> {
     /// The profile of one heap weight, reusing the analysis results if there are any.
     fn heap_profile(&self, weight: &Weight) -> Result<Profile> {
         let view = self.heap_view.clone().weight(weight.clone());
-        evaluate_with_heap(self.recording, &view, &self.heap)
+        self.heap.evaluate(self.recording, &view)
     }
 }
 

@@ -50,7 +50,7 @@ pub fn rows(
         .count()
         <= MAX_SPANS;
     let mut rows = Vec::new();
-    let mut by_site = vec![None; series.heap_facts.history.sizes.len()];
+    let mut by_site = vec![None; series.heap_facts.history.rows];
     for (index, sample) in series.samples.iter().enumerate() {
         let heap = series.heap.get(index);
         let tag = match (comparison, heap) {
@@ -128,7 +128,7 @@ fn add_history(
     let history = &page_series.profile.series.heap_facts.history;
     let weight = &page_series.choice.weight;
     let mut add = |cohort: &Cohort, life: u32, weight: u64| {
-        let Some(key) = by_site[cohort.site as usize].filter(|_| weight > 0) else {
+        let Some(key) = by_site[cohort.row as usize].filter(|_| weight > 0) else {
             return;
         };
         let time = u64::from(steps[cohort.bin as usize]) * width;
@@ -138,13 +138,13 @@ fn add_history(
         });
     };
     for cohort in &history.cohorts {
-        add(cohort, 0, history.usage(cohort).sum_for(weight).weight);
+        add(cohort, 0, cohort.usage().sum_for(weight).weight);
     }
     for release in history.releases.iter().filter(|_| *weight == Weight::Live) {
         let cohort = &history.cohorts[release.cohort as usize];
         let life = steps[release.bin as usize] - steps[cohort.bin as usize];
         if life > 0 {
-            add(cohort, life, history.bytes(cohort, release.blocks));
+            add(cohort, life, release.bytes);
         }
     }
 }

@@ -122,6 +122,8 @@ impl FlameArgs {
         if self.flame_chart {
             query.view.events.detail.times = TimeDetail::Exact;
             query.view.events.heap.binning = Some(Binning::AtMost(2000));
+            // Within a bin, the order of the sites is all that is known of the order of the calls.
+            query.view.events.heap.sizes = crate::analysis::SizeDetail::Exact;
         }
         let profile = console.profile(&query)?;
         if self.flame_chart && profile.extent.is_none() && profile.why_empty().is_none() {

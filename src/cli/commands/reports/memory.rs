@@ -168,6 +168,7 @@ impl MemoryArgs {
             ));
         }
         query.view.events.heap.by_lifetime = by_lifetime;
+        query.view.events.heap.sizes = Facet::size_detail(&facets);
         query.view.events.heap.counts_heap_by_default = true;
         query.view.events.heap.binning =
             self.timeline.then_some(Binning::History(TIMELINE_COLUMNS));
@@ -274,7 +275,13 @@ impl MemoryArgs {
         } else if may_mislead && !facts.has_usable_sizes && facets.contains(&Facet::UsableSize) {
             notes.push(ReportNotice::GroupedBySizesAskedFor);
         }
-        if counted.len() > MAX_UNPRUNED_SITES
+        let merged = |&sample: &u32| {
+            profile
+                .series
+                .heap
+                .with(sample as usize, |row| row.merged_sites) as usize
+        };
+        if counted.len() + counted.iter().map(merged).sum::<usize>() > MAX_UNPRUNED_SITES
             && !folds
             && !self.timeline
             && self.pruning.min_hits.is_none()
@@ -411,6 +418,7 @@ impl MemoryAnalyzerArgs {
         let mut query = self.filters.query(view, self.files.origins()?);
         guard::refuse_overwriting_inputs(self.output.path(), &query.inputs)?;
         query.view.events.heap.from_allocators = true;
+        query.view.events.heap.sizes = Facet::size_detail(&facets);
         query.inputs.symbol_options.no_names |=
             self.no_backtrace && !query.view.rules.filters_stacks();
         let profile = console.profile(&query)?;

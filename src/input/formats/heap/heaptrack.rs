@@ -18,9 +18,8 @@
 //! 0. A raw log has `m` lines for its modules in place of `s`, `i` and `a` lines. Its nodes hold
 //! addresses, and its calls are `+ SIZE NODE ADDRESS` and `- ADDRESS`.
 
-use std::ops::Range;
-
 use super::heaptrack_batches::BatchPart;
+use super::heaptrack_tree::TraceTree;
 use super::{declare_calls, heaptrack_batches};
 use crate::diagnostics::{Error, Result};
 use crate::input::io::relay::relay;
@@ -28,9 +27,9 @@ use crate::input::shared::expansion;
 use crate::input::shared::text::{BadLines, hex};
 use crate::input::{InputFormat, ReadContext};
 use crate::model::{
-    AddressSpace, Addressing, AllocationSite, Attachment, AttachmentKind, Callers, Catalog,
-    Conventions, Declaration, Deduplication, Frame, FrameId, HeapCall, HeapLog, Mapping, Meaning,
-    Module, NO_CPU, NamedFrame, Sink, SiteId, StackId, StrId, limits,
+    AddressSpace, Addressing, AllocationSite, Attachment, AttachmentKind, Catalog, Conventions,
+    Declaration, Frame, HeapCall, HeapLog, Mapping, Meaning, Module, NO_CPU, NamedFrame, Sink,
+    SiteId, StackId, StrId,
 };
 
 pub const FORMAT: InputFormat = InputFormat {
@@ -51,6 +50,9 @@ const BUILT_IN_SUPPRESSIONS: [&str; 6] = [
     "g_main_context_new",
     "g_thread_self",
 ];
+
+/// The thread that parses lines may be this many batches ahead of the one that applies them.
+const BATCHES_AHEAD: usize = 8;
 
 /// The version of the file's layout, from `v PROGRAM_VERSION FILE_VERSION`.
 fn version(head: &[u8]) -> Option<u64> {
@@ -110,22 +112,6 @@ impl<'a> HexFields<'a> {
     }
 }
 
-/// A `t` line: one node in the tree of all stacks.
-struct TraceNode {
-    /// The range of [`HeaptrackReader::frames`] at this node's address. Inlining makes it several.
-    frames: Range<u32>,
-    /// The index of the calling node, or 0 at the root.
-    caller: u32,
-    /// The stack whose innermost node is this one, or the default until that is first needed.
-    stack: StackId,
-    /// The frames from here to the root, stored so that deeper stacks can share them. It is only
-    /// set on nodes at the end of a segment.
-    as_callers: Callers,
-}
-
-/// Stacks share their outer frames in segments of this many nodes.
-const NODES_PER_SEGMENT: usize = 6;
-
 /// The state of reading one heaptrack log.
 struct HeaptrackReader<'a> {
     catalog: &'a mut Catalog,
@@ -137,13 +123,7 @@ struct HeaptrackReader<'a> {
     wants_stacks: bool,
     /// The string of each `s` line, by its number.
     strings: Vec<StrId>,
-    /// The range of `frames` for each `i` line, by its number. Each range is innermost first.
-    ip_frames: Vec<Range<u32>>,
-    frames: Vec<FrameId>,
-    /// The node of each `t` line, by its number. Node 0 is the empty stack.
-    nodes: Vec<TraceNode>,
-    /// Buffers that [`Self::stack`] reuses: one of node indexes and one of frames.
-    scratch: (Vec<u32>, Vec<FrameId>),
+    tree: TraceTree,
     /// The path of the executable, in a raw log.
     program: String,
     space: AddressSpace,
@@ -186,22 +166,13 @@ fn read(
         .extend(BUILT_IN_SUPPRESSIONS.map(str::to_owned));
     let mut reader = HeaptrackReader {
         calls: declare_calls(catalog, is_raw),
-        // Instruction pointer 0 stands for an address that heaptrack could not resolve.
-        frames: vec![catalog.frame(Frame::UNKNOWN)],
-        ip_frames: Vec::from_iter(std::iter::once(0..1)),
+        tree: TraceTree::new(catalog.frame(Frame::UNKNOWN)),
         catalog,
         wants_stacks: sink.needs().stacks,
         sink,
         version,
         is_raw,
         strings: vec![StrId::default()],
-        nodes: vec![TraceNode {
-            frames: 0..0,
-            caller: 0,
-            stack: StackId::default(),
-            as_callers: Callers::default(),
-        }],
-        scratch: (Vec::new(), Vec::new()),
         program: String::new(),
         space: AddressSpace::default(),
         has_trailer: false,
@@ -214,7 +185,7 @@ fn read(
         ends_inside_line: false,
     };
     let split = relay(
-        16,
+        BATCHES_AHEAD,
         |exchange| heaptrack_batches::split(source, is_raw, exchange),
         |batch| batch.for_each_part(|part| reader.read_part(part)),
     )?;
@@ -254,6 +225,15 @@ impl HeaptrackReader<'_> {
         match part {
             _ if self.damage.is_some() => Ok(()),
             BatchPart::Line { text, ended } => self.read_line(text.trim_ascii_end(), ended),
+            BatchPart::Node { ip, caller } => {
+                self.lines += 1;
+                self.tree.add_node(ip, caller);
+                Ok(())
+            }
+            BatchPart::Site { size, node } => {
+                self.lines += 1;
+                self.declare_site(size.into(), node as usize)
+            }
             BatchPart::Calls(calls) => {
                 self.lines += calls.len() as u64;
                 self.calls.send_calls(self.sink, self.catalog, calls)
@@ -312,23 +292,14 @@ impl HeaptrackReader<'_> {
                 let Some((requested, node)) = numbers
                     .next()
                     .zip(numbers.next())
-                    .filter(|(_, node)| *node < self.nodes.len() as u64)
+                    .filter(|(_, node)| *node < self.tree.node_count() as u64)
                 else {
                     return Ok(None);
                 };
-                let stack = self.stack(node as usize)?;
-                let site = AllocationSite {
-                    stack,
-                    requested,
-                    cpu: NO_CPU,
-                    ..AllocationSite::default()
-                };
                 if letter == b'a' {
-                    // Pushed rather than interned, so that the id of a site is heaptrack's index
-                    // for it.
-                    self.catalog.sites.push(site);
-                    return Ok(Some(()));
+                    return self.declare_site(requested, node as usize).map(Some);
                 }
+                let site = self.site(requested, node as usize)?;
                 let site = self.catalog.site(site);
                 numbers
                     .next()
@@ -352,24 +323,19 @@ impl HeaptrackReader<'_> {
             ),
             b'i' => self.declare_ip(numbers)?,
             b't' => {
-                let ip = numbers.next()?;
+                let mut ip = numbers.next()?;
                 let caller = numbers
                     .next()
-                    .filter(|&caller| caller < self.nodes.len() as u64)?;
-                let mut frames = self.frames.len() as u32..self.frames.len() as u32 + 1;
+                    .filter(|&caller| caller < self.tree.node_count() as u64)?;
                 if self.is_raw {
                     // heaptrack has already moved the address back into the call.
-                    self.frames
-                        .push(self.catalog.frame(self.space.frame(ip, false)));
-                } else {
-                    frames = self.ip_frames.get(usize::try_from(ip).ok()?)?.clone();
+                    let frame = self.catalog.frame(self.space.frame(ip, false));
+                    ip = self.tree.add_ip(&[frame]) as u64;
                 }
-                self.nodes.push(TraceNode {
-                    frames,
-                    caller: caller as u32,
-                    stack: StackId::default(),
-                    as_callers: Callers::default(),
-                });
+                if ip >= self.tree.ip_count() as u64 {
+                    return None;
+                }
+                self.tree.add_node(ip as u32, caller as u32);
             }
             b'c' => self.calls.time = numbers.next()?.checked_mul(1_000_000)?.max(self.calls.time),
             b'x' => {
@@ -416,12 +382,12 @@ impl HeaptrackReader<'_> {
         };
         let address = numbers.next()?;
         let path = string(Some(numbers.next()?))?;
-        let start = self.frames.len();
+        let mut frames = Vec::new();
         let module = self.catalog.module(Module::new(
             &self.catalog.frame_strings[path],
             Addressing::Opaque,
         ));
-        while self.frames.len() == start || !numbers.0.is_empty() {
+        while frames.is_empty() || !numbers.0.is_empty() {
             let function = numbers.next();
             let file = numbers.next();
             let line = numbers.next();
@@ -435,9 +401,9 @@ impl HeaptrackReader<'_> {
                 inlined: !numbers.0.is_empty(),
                 declared: Declaration::default(),
             };
-            self.frames.push(self.catalog.frame(Frame::Named(frame)));
+            frames.push(self.catalog.frame(Frame::Named(frame)));
         }
-        self.ip_frames.push(start as u32..self.frames.len() as u32);
+        self.tree.add_ip(&frames);
         Some(())
     }
 
@@ -466,53 +432,31 @@ impl HeaptrackReader<'_> {
         Some(())
     }
 
-    /// The stack whose innermost node is `node`. It walks towards the root only as far as the first
-    /// segment that is already stored, and stores the whole segments that it passed.
+    /// The stack whose innermost node is `node`, if the sink wants stacks.
+    #[inline]
     fn stack(&mut self, node: usize) -> Result<StackId> {
-        if node == 0 || !self.wants_stacks || self.nodes[node].stack != StackId::default() {
-            return Ok(self.nodes[node].stack);
+        match self.wants_stacks {
+            true => self.tree.stack(node, &mut self.catalog.stacks),
+            false => Ok(StackId::default()),
         }
-        let Self {
-            nodes,
-            frames: all_frames,
-            scratch: (path, frames),
-            catalog,
-            ..
-        } = self;
-        path.clear();
-        let mut at = node;
-        while at != 0 && nodes[at].as_callers == Callers::default() {
-            path.push(at as u32);
-            at = nodes[at].caller as usize;
-        }
-        let (own, outer) = path.split_at(path.len() % NODES_PER_SEGMENT);
-        let mut callers = nodes[at].as_callers;
-        for segment in outer.rchunks(NODES_PER_SEGMENT) {
-            collect_frames(segment, nodes, all_frames, frames)?;
-            callers = catalog
-                .stacks
-                .add_callers(frames, callers, Deduplication::New)?;
-            nodes[segment[0] as usize].as_callers = callers;
-        }
-        collect_frames(own, nodes, all_frames, frames)?;
-        nodes[node].stack = catalog.stacks.add(frames, callers, Deduplication::New)?;
-        Ok(nodes[node].stack)
     }
-}
 
-/// Replaces `frames` with the frames of the nodes in `segment`.
-fn collect_frames(
-    segment: &[u32],
-    nodes: &[TraceNode],
-    all_frames: &[FrameId],
-    frames: &mut Vec<FrameId>,
-) -> Result<()> {
-    frames.clear();
-    segment
-        .iter()
-        .map(|&at| &nodes[at as usize].frames)
-        .try_for_each(|own| {
-            frames.extend(&all_frames[own.start as usize..own.end as usize]);
-            limits::check_depth(frames.len())
+    #[inline]
+    fn site(&mut self, requested: u64, node: usize) -> Result<AllocationSite> {
+        Ok(AllocationSite {
+            stack: self.stack(node)?,
+            requested,
+            cpu: NO_CPU,
+            ..AllocationSite::default()
         })
+    }
+
+    /// Applies an `a` line. The site is pushed rather than interned, so that its id is heaptrack's
+    /// index for it.
+    #[inline]
+    fn declare_site(&mut self, requested: u64, node: usize) -> Result<()> {
+        let site = self.site(requested, node)?;
+        self.catalog.sites.push(site);
+        Ok(())
+    }
 }

@@ -13,8 +13,6 @@ const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
 pub struct CallLineParser {
     /// The value of each pair of bytes as two lower-case hex digits, or -1 if they are not that.
     hex_pairs: Box<[i16; 1 << 16]>,
-    /// The buffer that [`Self::read`] fills and returns.
-    calls: Vec<HeapCall>,
 }
 
 impl CallLineParser {
@@ -25,29 +23,47 @@ impl CallLineParser {
             let digits = [value / 16, value % 16].map(|digit| b"0123456789abcdef"[digit]);
             hex_pairs[usize::from(u16::from_le_bytes(digits))] = value as i16;
         }
-        Self {
-            hex_pairs,
-            calls: vec![HeapCall::default(); 4096],
-        }
+        Self { hex_pairs }
     }
 
-    /// Parses the calls that `text` starts with, and returns them with the number of bytes that
-    /// they took. It stops early at any line that is unusual, or whose index is not below
-    /// `site_count`.
-    pub fn read(&mut self, text: &[u8], site_count: usize) -> (&[HeapCall], usize) {
+    /// Parses the calls that `text` starts with into `calls`, and returns how many lines and bytes
+    /// that took. It stops early at any line that is unusual, or whose index is not below
+    /// `site_count`, and when there is no room for eight more.
+    pub fn read(&self, text: &[u8], calls: &mut [HeapCall], site_count: usize) -> (usize, usize) {
         let mut count = 0;
         let mut rest = text;
-        while let Some((bytes, calls)) = rest
-            .first_chunk()
-            .zip(self.calls[count..].first_chunk_mut())
-            && let (lines @ 1.., length) =
-                parse_eight_lines(bytes, calls, &self.hex_pairs, site_count)
-        {
+        loop {
+            let (lines, length) = parse_with_vectors(rest, &mut calls[count..], site_count);
             count += lines;
             rest = &rest[length..];
+            let Some((bytes, calls)) = rest.first_chunk().zip(calls[count..].first_chunk_mut())
+            else {
+                break;
+            };
+            let (lines, length) = parse_eight_lines(bytes, calls, &self.hex_pairs, site_count);
+            count += lines;
+            rest = &rest[length..];
+            if !matches!((lines, rest), (1.., [b'+' | b'-', ..])) {
+                break;
+            }
         }
-        (&self.calls[..count], text.len() - rest.len())
+        (count, text.len() - rest.len())
     }
+}
+
+/// Parses as many lines as this processor's vector instructions can take, which may be none.
+#[inline]
+fn parse_with_vectors(text: &[u8], calls: &mut [HeapCall], site_count: usize) -> (usize, usize) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("bmi1")
+        && is_x86_feature_detected!("popcnt")
+    {
+        // SAFETY: the processor has the features that the function is compiled with.
+        return unsafe { super::heaptrack_avx2::parse_lines(text, calls, site_count) };
+    }
+    let _ = (text, calls, site_count);
+    (0, 0)
 }
 
 /// Parses up to eight lines into `calls`, and returns how many lines and bytes that took. Line ends
@@ -138,7 +154,7 @@ mod tests {
     #[test]
     fn it_stops_exactly_at_the_first_unusual_line_whichever_byte_is_changed() {
         let log = b"+ 0\n- 1f\n+ abc\n- 1234\n+ fffff\n- efffff\n+ 7\n+ 00a\n- 9\n+ 123456\n- 2\n";
-        let mut parser = CallLineParser::new();
+        let parser = CallLineParser::new();
         for at in 0..log.len() {
             for byte in 0..=u8::MAX {
                 // The fast path leaves the last 72 bytes alone, so pad the text.
@@ -148,8 +164,9 @@ mod tests {
                     .split(|&byte| byte == b'\n')
                     .map_while(|line| Some((parse_slowly(line)?, line.len() + 1)))
                     .unzip();
-                let (calls, length) = parser.read(&text, SITE_COUNT);
-                assert!(calls == expected, "{}", text.escape_ascii());
+                let mut calls = [HeapCall::NONE; 32];
+                let (count, length) = parser.read(&text, &mut calls, SITE_COUNT);
+                assert!(calls[..count] == expected, "{}", text.escape_ascii());
                 assert_eq!(
                     length,
                     lengths.iter().sum::<usize>(),

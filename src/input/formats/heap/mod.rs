@@ -2,8 +2,8 @@
 //!
 //! A log lists every allocation and free:
 //!
-//! - `heaptrack` reads heaptrack's log. For speed, `heaptrack_batches` splits it on a second
-//!   thread, and `heaptrack_calls` parses its commonest lines there.
+//! - `heaptrack` reads heaptrack's log, and `heaptrack_tree` makes its stacks. For speed, `heaptrack_batches` splits it on a second
+//!   thread, and `heaptrack_calls` and `heaptrack_avx2` parse its commonest lines there.
 //! - `mtrace` reads glibc's `mtrace` log.
 //!
 //! A profile only has totals for each stack:
@@ -15,8 +15,11 @@
 
 mod heap_profile;
 mod heaptrack;
+#[cfg(target_arch = "x86_64")]
+mod heaptrack_avx2;
 mod heaptrack_batches;
 mod heaptrack_calls;
+mod heaptrack_tree;
 mod massif;
 mod massif_text;
 mod massif_tree;

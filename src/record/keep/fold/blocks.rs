@@ -30,7 +30,7 @@ pub struct BlockFolder {
 
 /// What one block of `site` adds to the level of the heap, of which mappings are no part.
 pub fn level_bytes(catalog: &Catalog, site: SiteId) -> u64 {
-    let site = &catalog[site];
+    let site = &catalog.sites.get(site);
     match catalog.is_mapping(site) {
         true => 0,
         false => catalog.scale_of(site).bytes(1, site.requested),
@@ -65,7 +65,7 @@ impl BlockFolder {
 
     fn learn_sites(&mut self, catalog: &Catalog) {
         for site in (self.sites.len() as u32..catalog.sites.len() as u32).map(SiteId) {
-            let pid = catalog[catalog[site].thread].pid;
+            let pid = catalog[catalog.sites.get(site).thread].pid;
             self.by_process.entry(pid).or_default().push(site);
             self.sites.push(SiteCounts {
                 size: level_bytes(catalog, site),

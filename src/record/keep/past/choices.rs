@@ -71,15 +71,16 @@ impl Past<'_> {
 
     /// The whole sites of those stacks that have many sizes, or that have a pool already.
     fn poolable_sites(&self, scores: &Scores) -> Vec<(SiteId, Score)> {
-        let pool_of = |site: SiteId| self.catalog[site].in_pool(SitePart::Count);
+        let pool_of = |site: SiteId| self.catalog.sites.get(site).in_pool(SitePart::Count);
         let mut members = Map::<_, usize>::default();
         for &site in scores.sites.keys() {
-            let is_whole = self.catalog[site].part.is_whole();
+            let is_whole = self.catalog.sites.get(site).part.is_whole();
             *members.entry(pool_of(site)).or_default() +=
                 if is_whole { 1 } else { MIN_POOLED_SITES };
         }
         let is_poolable = |site: SiteId| {
-            self.catalog[site].part.is_whole() && members[&pool_of(site)] >= MIN_POOLED_SITES
+            self.catalog.sites.get(site).part.is_whole()
+                && members[&pool_of(site)] >= MIN_POOLED_SITES
         };
         let sites = scores.sites.iter().filter(|&(&site, _)| is_poolable(site));
         sites.map(|(&site, &score)| (site, score)).collect()

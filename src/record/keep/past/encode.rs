@@ -221,7 +221,7 @@ impl PastEncoder<'_> {
 
     pub(super) fn site(&mut self, id: SiteId) -> u64 {
         return_if_known!(self.tables.sites, &id);
-        let site = self.catalog[id];
+        let site = self.catalog.sites.get(id);
         let owner = [
             self.stack(site.stack),
             self.thread(site.thread),

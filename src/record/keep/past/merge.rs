@@ -46,7 +46,7 @@ impl Merger {
     fn plan_sites(&mut self, catalog: &mut Catalog, live: &[u64]) -> bool {
         let mut has_pooled = false;
         for (id, &live) in (0..).map(SiteId).zip(live) {
-            let old = catalog[id];
+            let old = catalog.sites.get(id);
             let mut new = old;
             self.stack(&mut new.stack);
             self.thread(&mut new.thread);

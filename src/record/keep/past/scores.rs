@@ -127,12 +127,13 @@ impl Scores {
             owners.extend(wakers.map(|waker| (waker.stack, waker.thread, score)));
             owners.push((key.start.stack, key.start.thread, score));
         }
-        owners.extend(
-            scores
-                .sites
-                .iter()
-                .map(|(&site, &score)| (catalog[site].stack, catalog[site].thread, score)),
-        );
+        owners.extend(scores.sites.iter().map(|(&site, &score)| {
+            (
+                catalog.sites.get(site).stack,
+                catalog.sites.get(site).thread,
+                score,
+            )
+        }));
         // An open wait may turn out to be the longest of all.
         owners.extend(
             sums.open_events
@@ -167,7 +168,7 @@ impl Scores {
 
     fn add_blocks(&mut self, catalog: &Catalog, step: &SummedStep) {
         let measures = Vec::from_iter(step.blocks.iter().map(|(site, sum)| {
-            let (about, count) = (&catalog[*site], sum.allocations());
+            let (about, count) = (&catalog.sites.get(*site), sum.allocations());
             let scale = catalog.scale_of(about);
             [
                 scale.blocks(count),

@@ -37,12 +37,13 @@ impl InterimScans {
         self.open = Some((scan, ScanDecoder::default()));
     }
 
-    fn complete(&mut self, has_ended: bool) -> Result<(), PacketError> {
+    fn complete(&mut self, has_ended: bool, catalog: &mut Catalog) -> Result<(), PacketError> {
         let (mut scan, decoder) = self.open.take().ok_or(PacketError::Damage)?;
         let bytes = size_of::<InterimScan>() + decoder.bytes();
         scan.scan = decoder.scans;
         let freed = std::mem::take(&mut scan.unfreed);
         scan.unfreed = scan.counts();
+        catalog.snapshot_sites.extend(scan.unfreed.keys());
         for (site, count) in freed {
             take(&mut scan, site, count);
         }
@@ -127,7 +128,7 @@ impl HeapCallDecoder {
             }),
             interim::END => {
                 self.pools.iter_mut().for_each(|pools| pools.end_scan());
-                self.interim.complete(steps.next()? != 0)?;
+                self.interim.complete(steps.next()? != 0, context.catalog)?;
             }
             interim::FREE => self.free_scanned(steps.next()?, context)?,
             interim::FORGET => self.interim.forget(self.pid),

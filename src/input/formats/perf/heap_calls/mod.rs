@@ -431,7 +431,7 @@ impl HeapCallDecoder {
         let site = call.site();
         let AllocationSite {
             stack, requested, ..
-        } = context.catalog[site];
+        } = context.catalog.sites.get(site);
         let event = if call.is_free() {
             Event {
                 meaning: Meaning::FreeFromSite(site, call.lifetime()),

@@ -28,7 +28,7 @@ impl HeapCallDecoder {
         self.stacks.clone_from(&past.holder_stacks);
         let declared = |&site: &SiteId| DeclaredSite {
             site,
-            is_mapping: catalog.is_mapping(&catalog[site]),
+            is_mapping: catalog.is_mapping(&catalog.sites.get(site)),
             lifetime: Lifetime::UNKNOWN,
         };
         self.sites = past.sites.iter().map(declared).collect();

@@ -18,9 +18,9 @@ impl SiteIdentities {
     /// Starts with the sites that have `live` blocks, which is indexed by `SiteId`.
     pub fn of_past(catalog: &Catalog, live: &[u64]) -> Self {
         let sites = (0..).map(SiteId).zip(catalog.sites.iter());
-        let identity = |(id, site): (SiteId, &AllocationSite)| {
+        let identity = |(id, site): (SiteId, AllocationSite)| {
             let thread = catalog[site.thread];
-            ((thread.pid, thread.id, nameless(*site)), id)
+            ((thread.pid, thread.id, nameless(site)), id)
         };
         Self(
             sites

@@ -131,7 +131,7 @@ impl PoolRouter {
         if blocks == 0 {
             return taken;
         }
-        let about = &catalog[site];
+        let about = &catalog.sites.get(site);
         let shares = catalog.scale_of(about).pool_shares(about);
         let mut wanted = shares.map(|(_, share)| share.saturating_mul(blocks));
         let mut pools = self.candidates(catalog, site);
@@ -182,7 +182,7 @@ impl PoolRouter {
     /// The pools that may have the blocks of `site`: those of its stack, and then those of each of
     /// its callers. Among those of one stack, its own thread's and function's come first.
     fn candidates(&mut self, catalog: &Catalog, site: SiteId) -> Vec<PoolParts> {
-        let about = &catalog[site];
+        let about = &catalog.sites.get(site);
         let thread = catalog[about.thread];
         let pid = thread.pid.unwrap_or(0);
         let Some(of_process) = self.pools.get(&pid) else {
@@ -202,7 +202,13 @@ impl PoolRouter {
             });
         let mut alike = all.clone();
         alike.retain(|parts| is_alike(catalog, parts, site));
-        let first_part = |parts: &PoolParts| parts.iter().flatten().next().map(|&one| catalog[one]);
+        let first_part = |parts: &PoolParts| {
+            parts
+                .iter()
+                .flatten()
+                .next()
+                .map(|&one| catalog.sites.get(one))
+        };
         let stack_of = |parts: &PoolParts| first_part(parts).map(|one| one.stack);
         for of_stack in alike.chunk_by_mut(|one, next| stack_of(one) == stack_of(next)) {
             of_stack.sort_by_key(|parts| {
@@ -220,7 +226,7 @@ impl PoolRouter {
 
 /// Whether a pool and `site` are both of mappings, or both of an allocator's blocks.
 fn is_alike(catalog: &Catalog, parts: &PoolParts, site: SiteId) -> bool {
-    let is_mapping = |site: SiteId| catalog.is_mapping(&catalog[site]);
+    let is_mapping = |site: SiteId| catalog.is_mapping(&catalog.sites.get(site));
     parts
         .iter()
         .flatten()

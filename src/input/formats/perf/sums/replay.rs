@@ -81,7 +81,7 @@ impl HeapKinds {
         (site, change, blocks): (SiteId, BlockChange, u64),
         time: u64,
     ) -> Event<'static> {
-        let about = &catalog[site];
+        let about = &catalog.sites.get(site);
         let log = self.log_of(catalog, site);
         let count = calls(catalog, site, blocks);
         let (kind, stack, count, period) = match change {
@@ -103,7 +103,7 @@ impl HeapKinds {
     }
 
     fn log_of(self, catalog: &Catalog, site: SiteId) -> HeapLog {
-        match catalog.is_mapping(&catalog[site]) {
+        match catalog.is_mapping(&catalog.sites.get(site)) {
             true => self.mappings,
             false => self.blocks,
         }
@@ -112,9 +112,9 @@ impl HeapKinds {
 
 /// How many calls were recorded for some `blocks` of `site`. A sampled pool has only an estimate.
 fn calls(catalog: &Catalog, site: SiteId, blocks: u64) -> u64 {
-    match catalog[site].part.is_whole() {
+    match catalog.sites.get(site).part.is_whole() {
         true => blocks,
-        false => catalog.scale_of(&catalog[site]).blocks(blocks),
+        false => catalog.scale_of(&catalog.sites.get(site)).blocks(blocks),
     }
 }
 
@@ -264,7 +264,7 @@ impl Replay<'_> {
     fn queue_blocks(&self, step: &SummedStep, columns: u64, queue: &mut Vec<QueuedEvent>) {
         let Some(kinds) = self.heap else { return };
         let catalog = self.catalog;
-        let is_counted = |site: SiteId| catalog[site].part.counts_blocks();
+        let is_counted = |site: SiteId| catalog.sites.get(site).part.counts_blocks();
         let counted = step.blocks.iter().filter(|(site, _)| is_counted(*site));
         let all: u128 = counted.map(|(_, sum)| u128::from(sum.allocations())).sum();
         let middle = step.time.start + step.time.length() / 2;
@@ -285,7 +285,10 @@ impl Replay<'_> {
                     )
                 }));
                 if change != BlockChange::Passed(BlockFate::Abandoned) {
-                    let key = (kinds.log_of(catalog, site).free, catalog[site].thread);
+                    let key = (
+                        kinds.log_of(catalog, site).free,
+                        catalog.sites.get(site).thread,
+                    );
                     *frees.entry(key).or_default() += calls(catalog, site, blocks);
                 }
             });
