@@ -105,7 +105,9 @@ impl RowMaker<'_> {
         for &site in order {
             if let Some(&index) = cell_of.get(&site) {
                 add_cell(self, index);
-            } else if !self.sites[site.index()].retired.is_empty() {
+            } else if !self.sites[site.index()].retired.is_empty()
+                || self.summed_rows.get(&site) == Some(&NONE)
+            {
                 let pin = self.pinned.remove(&site);
                 let empty = SiteCell {
                     site,

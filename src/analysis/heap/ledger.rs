@@ -2,9 +2,9 @@
 //!
 //! Such a log, as heaptrack writes it, is tens of millions of calls that each say only "site S
 //! allocated a block" or "a block of site S was freed". The sites come in nearly random order, so
-//! the time goes on cache misses and mispredicted branches. The ledger therefore keeps just 16
-//! bytes for each site, so that all of them fit in the CPU's cache, and its loop does not branch on
-//! whether a call is a free.
+//! much of the time goes on cache misses. The ledger therefore keeps just 16 bytes for each site,
+//! so that all of them fit in the CPU's cache. Its loop does branch on the kind of call: that
+//! follows the recorded program's own loops, so the processor predicts it well.
 //!
 //! It works as a write-back cache in front of the aggregator's much larger cells. A site is
 //! *opened* with its block size and its number of live blocks. The ledger then counts the site's
@@ -42,7 +42,7 @@
 
 use std::hint::select_unpredictable;
 
-use crate::model::{HeapCall, Lifetime, SiteId, prefetch_item};
+use crate::model::{HeapCall, Lifetime, SiteId};
 
 /// What has happened to a site since it was opened in the ledger.
 #[derive(Clone, Copy)]
@@ -50,8 +50,8 @@ use crate::model::{HeapCall, Lifetime, SiteId, prefetch_item};
 pub struct SiteCounters {
     /// The bytes of each block.
     size: u32,
-    /// Blocks not yet freed, including those that the site was opened with. It is far below zero if
-    /// the site is not open, so that one test finds that and a free of nothing.
+    /// Blocks not yet freed, including those that the site was opened with. It is negative if the
+    /// site is not open.
     open: i32,
     /// Calls in the low 32 bits and temporary blocks in the high 32, so that one addition counts
     /// both.
@@ -76,9 +76,11 @@ impl SiteCounters {
 /// The counters of a site that is not open.
 const CLOSED: SiteCounters = SiteCounters {
     size: 0,
-    open: i32::MIN / 2,
+    open: -1,
     counts: 0,
 };
+/// One temporary block, in [`SiteCounters::counts`].
+const TEMPORARY: u64 = 1 << 32;
 /// No 32-bit counter can overflow if it starts below this, and takes fewer calls than this.
 const MAX_COUNT: u32 = 1 << 30;
 
@@ -149,63 +151,52 @@ impl HeapLedger {
     /// `ceiling`.
     #[inline(never)]
     pub fn count(&mut self, level: &mut HeapLevel, ceiling: u64, calls: &[HeapCall]) -> usize {
-        const PREFETCH_DISTANCE: usize = 24;
-        let mut run = LedgerRun {
-            headroom: (ceiling - level.live_bytes) as i64,
-            temporary_free: level.newest_block.map_or(HeapCall::NONE, |site| {
-                HeapCall::new(SiteId(site as u32), true)
-            }),
-        };
+        let mut headroom = (ceiling - level.live_bytes) as i64;
+        // The call that would make the newest block a temporary one.
+        let mut temporary_free = level.newest_block.map_or(HeapCall::NONE, |site| {
+            HeapCall::new(SiteId(site as u32), true)
+        });
         let sites = &mut self.sites[..];
         let calls = &calls[..calls.len().min(MAX_COUNT as usize / 2)];
+        let bare = |call: HeapCall| call.after(Lifetime::UNKNOWN);
         let mut taken = 0;
-        while taken < calls.len() {
-            if let Some(later) = calls.get(taken + PREFETCH_DISTANCE) {
-                prefetch_item(sites, later.site().index());
+        while let Some(&call) = calls.get(taken)
+            && let Some(counters) = sites.get_mut(call.site().index())
+        {
+            let size = i64::from(counters.size);
+            if call.is_free() {
+                if counters.open <= 0 {
+                    break;
+                }
+                let is_temporary = bare(call) == temporary_free;
+                counters.open -= 1;
+                counters.counts += select_unpredictable(is_temporary, TEMPORARY + 1, 1);
+                temporary_free = select_unpredictable(is_temporary, HeapCall::NONE, temporary_free);
+                headroom += size;
+                taken += 1;
+                continue;
             }
-            if !run.count(sites, calls[taken]) {
+            if counters.open < 0 || size > headroom {
                 break;
             }
-            taken += 1;
+            temporary_free = HeapCall::new(call.site(), true);
+            // Many blocks are freed by the very next call, and the two leave all else as it was.
+            if taken + 1 < calls.len() && bare(calls[taken + 1]) == temporary_free {
+                counters.counts += TEMPORARY + 2;
+                temporary_free = HeapCall::NONE;
+                taken += 2;
+            } else {
+                counters.open += 1;
+                counters.counts += 1;
+                headroom -= size;
+                taken += 1;
+            }
         }
-        level.live_bytes = ceiling - run.headroom as u64;
+        level.live_bytes = ceiling - headroom as u64;
         level.newest_block =
-            (run.temporary_free != HeapCall::NONE).then(|| run.temporary_free.site().0.into());
+            (temporary_free != HeapCall::NONE).then(|| temporary_free.site().0.into());
         self.calls += taken;
         taken
-    }
-}
-
-/// The state of the heap as a whole, while the ledger counts a run of calls.
-struct LedgerRun {
-    /// The bytes that can be allocated before the ceiling is passed.
-    headroom: i64,
-    /// The call that would make the newest block a temporary one.
-    temporary_free: HeapCall,
-}
-
-impl LedgerRun {
-    /// Counts `call`, or else changes nothing and returns false. Whether a call is a free is as
-    /// good as random, so a branch on that would often be mispredicted.
-    #[inline(always)]
-    fn count(&mut self, sites: &mut [SiteCounters], call: HeapCall) -> bool {
-        let Some(counters) = sites.get_mut(call.site().index()) else {
-            return false;
-        };
-        let step = 1 - 2 * i64::from(call.is_free());
-        let open = i64::from(counters.open) + step;
-        let headroom = self.headroom - i64::from(counters.size) * step;
-        if (open | headroom) < 0 {
-            return false;
-        }
-        let is_temporary = call.after(Lifetime::UNKNOWN) == self.temporary_free;
-        counters.open = open as i32;
-        counters.counts += select_unpredictable(is_temporary, 1 << 32 | 1, 1);
-        let after_free = select_unpredictable(is_temporary, HeapCall::NONE, self.temporary_free);
-        self.temporary_free =
-            select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
-        self.headroom = headroom;
-        true
     }
 }
 

@@ -8,13 +8,13 @@
 //! [`Analysis::heap_calls`] takes long runs of calls that have no addresses, and `bulk` counts the
 //! ordinary ones in the [`ledger`], whose header has a worked example.
 //!
-//! `retire` drops the cells that have no live blocks, so that memory does not follow the number
-//! of sizes. `finish` completes the others, `into_rows` adds them to the table in `rows`, `packed_rows` stores those, `usage` defines their
-//! figures, and `weights` puts one weight on them. `slice` carries earlier blocks into a slice of
-//! time, `lifetimes` splits cells by how long their blocks lived, and `sampled_peak` corrects the
-//! peak of a sampled heap. `reachability` and `interim` add what scans for pointers found, `found`
-//! what a walk did, and `resident` what was in memory. `snapshots` handles inputs that have sums,
-//! and `summed` the past under `--keep`.
+//! `retire` drops the cells that have no live blocks, so that memory does not follow the number of
+//! sizes. `finish` completes the others, `into_rows` adds them to the table in `rows`,
+//! `packed_rows` stores those, `usage` defines their figures, and `weights` puts one weight on
+//! them. `slice` carries earlier blocks into a slice of time, `lifetimes` splits cells by how long
+//! their blocks lived, and `sampled_peak` corrects the peak of a sampled heap. `reachability` and
+//! `interim` add what scans for pointers found, `found` what a walk did, and `resident` what was in
+//! memory. `snapshots` handles inputs that have sums, and `summed` the past under `--keep`.
 
 mod bulk;
 mod cell;

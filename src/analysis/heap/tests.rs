@@ -274,7 +274,7 @@ fn input_of_many_sizes(random: &mut Random, has_addresses: bool) -> TestInput {
                 layer,
             }
         };
-        input.push(index / 30, thread.0, meaning);
+        input.push(index / 30, thread.0.into(), meaning);
     }
     input
 }

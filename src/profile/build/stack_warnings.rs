@@ -50,7 +50,12 @@ impl ViewStacks {
         let mut lacking = StackSummaries::new(&symbolized.stacks);
         // The set of such modules on each symbolized stack, once it has been worked out.
         let mut sets = vec![None; symbolized.stacks.len()];
-        for (row, outcome) in weights.rows().iter().zip(self.outcomes(weights)) {
+        for (index, (row, outcome)) in weights
+            .rows()
+            .iter()
+            .zip(self.outcomes(weights))
+            .enumerate()
+        {
             let Some(stack) = outcome.stack.filter(|&stack| self.shown(stack).is_some()) else {
                 continue;
             };
@@ -61,7 +66,12 @@ impl ViewStacks {
                     .fold(set, |set, module| shares.with(set, module))
             };
             let set = *sets[stack.index()].get_or_insert_with(|| lacking.of(stack, add));
-            shares.add(set, row.weight.max(1));
+            // What has no weight counts once, which in a heap is once for each site.
+            let merged = weights
+                .heap
+                .filter(|_| row.weight == 0)
+                .map_or(0, |heap| heap.heap_rows.with(index, |row| row.merged_sites));
+            shares.add(set, row.weight.max(1) + u64::from(merged));
         }
         shares.finish(source)
     }

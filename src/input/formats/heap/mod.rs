@@ -2,8 +2,9 @@
 //!
 //! A log lists every allocation and free:
 //!
-//! - `heaptrack` reads heaptrack's log, and `heaptrack_tree` makes its stacks. For speed, `heaptrack_batches` splits it on a second
-//!   thread, and `heaptrack_calls` and `heaptrack_avx2` parse its commonest lines there.
+//! - `heaptrack` reads heaptrack's log, and `heaptrack_tree` makes its stacks. For speed,
+//!   `heaptrack_batches` splits it on a second thread, and `heaptrack_calls` and `heaptrack_avx2`
+//!   parse its commonest lines there.
 //! - `mtrace` reads glibc's `mtrace` log.
 //!
 //! A profile only has totals for each stack:
