@@ -72,7 +72,7 @@ pub struct EventLog {
     batches: Vec<HeapCallBatch>,
     calls: Vec<HeapCall>,
     /// The sums of all `calls` but the first and the last, once a sink has asked for them.
-    totals: OnceLock<Option<CallTotals>>,
+    totals: OnceLock<Option<Box<CallTotals>>>,
 }
 
 impl EventLog {
@@ -93,9 +93,9 @@ impl EventLog {
             let kinds = |batch: &HeapCallBatch| (batch.log.allocation, batch.log.free);
             let first = kinds(self.batches.first()?);
             let are_alike = self.batches.iter().all(|batch| kinds(batch) == first);
-            are_alike.then(|| CallTotals::of(catalog, between))?
+            are_alike.then(|| CallTotals::of(catalog, between).map(Box::new))?
         };
-        self.totals.get_or_init(add_up).as_ref()
+        self.totals.get_or_init(add_up).as_deref()
     }
 
     /// Gives each event's stack another number.

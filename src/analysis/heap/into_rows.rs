@@ -76,7 +76,7 @@ impl RowMaker<'_> {
         while let Some(cell) = cells.pop() {
             let index = row_of.len();
             row_of.push(self.add(cell, Some(index), pins.get(&index).copied()));
-            if cells.len() % (1 << 14) == 0 {
+            if cells.len().is_multiple_of(1 << 14) {
                 cells.shrink_to_fit();
             }
         }

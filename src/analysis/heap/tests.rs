@@ -279,9 +279,12 @@ fn input_of_many_sizes(random: &mut Random, has_addresses: bool) -> TestInput {
     input
 }
 
+/// Gives the same number for the sizes that a view adds up.
+type SizeClass = fn(u64) -> u64;
+
 /// All that a report can show of `heap`, added up by stack, bin and `class` of size, and by whether
 /// the rows have the weight.
-fn visible_sums(heap: &HeapWeights, class: fn(u64) -> u64) -> BTreeMap<String, String> {
+fn visible_sums(heap: &HeapWeights, class: SizeClass) -> BTreeMap<String, String> {
     let group = |index: usize| {
         let stack = heap.weighted.rows[index].stack;
         format!("{stack:?} {}", class(heap.heap_rows.row(index).size))
@@ -334,7 +337,7 @@ fn visible_sums(heap: &HeapWeights, class: fn(u64) -> u64) -> BTreeMap<String, S
 
 #[test]
 fn retired_and_merged_sizes_add_up_to_those_that_are_kept_apart() {
-    let details: [(_, fn(u64) -> u64); 2] = [
+    let details: [(_, SizeClass); 2] = [
         (SizeDetail::Summed, |_| 0),
         (SizeDetail::PowersOfTwo, u64::next_power_of_two),
     ];
