@@ -2,9 +2,9 @@
 //!
 //! Such a log, as heaptrack writes it, is tens of millions of calls that each say only "site S
 //! allocated a block" or "a block of site S was freed". The sites come in nearly random order, so
-//! the time goes on cache misses and mispredicted branches. The ledger therefore keeps just 16
-//! bytes for each site, so that all of them fit in the CPU's cache, and its loop does not branch on
-//! whether a call is a free.
+//! much of the time goes on cache misses. The ledger therefore keeps just 16 bytes for each site,
+//! so that all of them fit in the CPU's cache. Its loop does branch on the kind of call: that
+//! follows the recorded program's own loops, so the processor predicts it well.
 //!
 //! It works as a write-back cache in front of the aggregator's much larger cells. A site is
 //! *opened* with its block size and its number of live blocks. The ledger then counts the site's
@@ -42,23 +42,30 @@
 
 use std::hint::select_unpredictable;
 
-use crate::model::{HeapCall, Lifetime, SiteId, prefetch};
+use crate::model::{HeapCall, Lifetime, SiteId};
 
 /// What has happened to a site since it was opened in the ledger.
 #[derive(Clone, Copy)]
+#[repr(align(16))]
 pub struct SiteCounters {
-    /// The bytes of each block, or `u32::MAX` if the site is not open.
+    /// The bytes of each block.
     size: u32,
-    /// Blocks not yet freed, including those that the site was opened with.
-    pub open: u32,
-    /// Allocations in the low 32 bits and temporary blocks in the high 32, so that one addition can
-    /// count either.
+    /// Blocks not yet freed, including those that the site was opened with. It is negative if the
+    /// site is not open.
+    open: i32,
+    /// Calls in the low 32 bits and temporary blocks in the high 32, so that one addition counts
+    /// both.
     counts: u64,
 }
 
 impl SiteCounters {
-    pub fn allocations(self) -> u64 {
-        self.counts & u64::from(u32::MAX)
+    pub fn open(self) -> u64 {
+        self.open as u64
+    }
+
+    /// The allocations, given how many live blocks the site was `opened_with`.
+    pub fn allocations(self, opened_with: u64) -> u64 {
+        ((self.counts & u64::from(u32::MAX)) + self.open() - opened_with) / 2
     }
 
     pub fn temporary(self) -> u64 {
@@ -68,11 +75,13 @@ impl SiteCounters {
 
 /// The counters of a site that is not open.
 const CLOSED: SiteCounters = SiteCounters {
-    size: u32::MAX,
-    open: 0,
+    size: 0,
+    open: -1,
     counts: 0,
 };
-/// No 32-bit counter can overflow if it starts below this, and takes no more calls than this.
+/// One temporary block, in [`SiteCounters::counts`].
+const TEMPORARY: u64 = 1 << 32;
+/// No 32-bit counter can overflow if it starts below this, and takes fewer calls than this.
 const MAX_COUNT: u32 = 1 << 30;
 
 /// The state of the heap as a whole, which the ledger and the aggregator both update.
@@ -103,12 +112,11 @@ impl HeapLedger {
     pub fn open(&mut self, site: SiteId, size: u64, open: u64) -> bool {
         self.sites
             .resize(self.sites.len().max(site.index() + 1), CLOSED);
-        let is_possible =
-            self.sites[site.index()].size == CLOSED.size && size.max(open) < MAX_COUNT.into();
+        let is_possible = self.sites[site.index()].open < 0 && size.max(open) < MAX_COUNT.into();
         if is_possible {
             self.sites[site.index()] = SiteCounters {
                 size: size as u32,
-                open: open as u32,
+                open: open as i32,
                 ..CLOSED
             };
             self.opened.push(site);
@@ -122,7 +130,7 @@ impl HeapLedger {
         let counters = self
             .sites
             .get_mut(site.index())
-            .filter(|counters| counters.size != CLOSED.size)?;
+            .filter(|counters| counters.open >= 0)?;
         Some(std::mem::replace(counters, CLOSED))
     }
 
@@ -143,7 +151,6 @@ impl HeapLedger {
     /// `ceiling`.
     #[inline(never)]
     pub fn count(&mut self, level: &mut HeapLevel, ceiling: u64, calls: &[HeapCall]) -> usize {
-        const PREFETCH_DISTANCE: usize = 16;
         let mut headroom = (ceiling - level.live_bytes) as i64;
         // The call that would make the newest block a temporary one.
         let mut temporary_free = level.newest_block.map_or(HeapCall::NONE, |site| {
@@ -151,33 +158,39 @@ impl HeapLedger {
         });
         let sites = &mut self.sites[..];
         let calls = &calls[..calls.len().min(MAX_COUNT as usize / 2)];
+        let bare = |call: HeapCall| call.after(Lifetime::UNKNOWN);
         let mut taken = 0;
-        // Whether a call is a free is as good as random, so a branch on it would often be
-        // mispredicted.
-        while let Some(&call) = calls.get(taken) {
-            prefetch(
-                calls
-                    .get(taken + PREFETCH_DISTANCE)
-                    .and_then(|later| sites.get(later.site().index())),
-            );
-            let Some(counters) = sites.get_mut(call.site().index()) else {
-                break;
-            };
-            let step = 1 - 2 * i64::from(call.is_free());
-            let open = i64::from(counters.open) + step;
-            let new_headroom = headroom - i64::from(counters.size) * step;
-            if (open | new_headroom) < 0 || counters.size == CLOSED.size {
+        while let Some(&call) = calls.get(taken)
+            && let Some(counters) = sites.get_mut(call.site().index())
+        {
+            let size = i64::from(counters.size);
+            if call.is_free() {
+                if counters.open <= 0 {
+                    break;
+                }
+                let is_temporary = bare(call) == temporary_free;
+                counters.open -= 1;
+                counters.counts += select_unpredictable(is_temporary, TEMPORARY + 1, 1);
+                temporary_free = select_unpredictable(is_temporary, HeapCall::NONE, temporary_free);
+                headroom += size;
+                taken += 1;
+                continue;
+            }
+            if counters.open < 0 || size > headroom {
                 break;
             }
-            counters.open = open as u32;
-            let is_temporary = call.after(Lifetime::UNKNOWN) == temporary_free;
-            counters.counts +=
-                select_unpredictable(is_temporary, 1 << 32, u64::from(!call.is_free()));
-            let after_free = select_unpredictable(is_temporary, HeapCall::NONE, temporary_free);
-            temporary_free =
-                select_unpredictable(call.is_free(), after_free, HeapCall::new(call.site(), true));
-            headroom = new_headroom;
-            taken += 1;
+            temporary_free = HeapCall::new(call.site(), true);
+            // Many blocks are freed by the very next call, and the two leave all else as it was.
+            if taken + 1 < calls.len() && bare(calls[taken + 1]) == temporary_free {
+                counters.counts += TEMPORARY + 2;
+                temporary_free = HeapCall::NONE;
+                taken += 2;
+            } else {
+                counters.open += 1;
+                counters.counts += 1;
+                headroom -= size;
+                taken += 1;
+            }
         }
         level.live_bytes = ceiling - headroom as u64;
         level.newest_block =
@@ -214,9 +227,13 @@ mod tests {
         let calls = [allocate(A), free(A), allocate(B), free(A), allocate(B)];
         assert_eq!(ledger.count(&mut level, 80, &calls), 4);
         assert_eq!((level.live_bytes, level.newest_block), (70, Some(1)));
-        let counts = [A, B].map(|site| {
+        let counts = [(A, 2), (B, 1)].map(|(site, opened_with)| {
             let counters = ledger.close(site).unwrap();
-            (counters.open, counters.allocations(), counters.temporary())
+            (
+                counters.open(),
+                counters.allocations(opened_with),
+                counters.temporary(),
+            )
         });
         assert_eq!(counts, [(1, 1, 1), (2, 1, 0)]);
     }

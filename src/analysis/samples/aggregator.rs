@@ -9,8 +9,8 @@ use crate::analysis::waits::idle::IdleAttributor;
 use crate::analysis::waits::nesting::Nesting;
 use crate::analysis::waits::wait_counter::{ThreadPhase, WaitCounter, WaitKey};
 use crate::analysis::{
-    Analysis, EventSelector, RowDetail, SelectedSpans, Span, StackRow, TimeDetail, WaitDetail,
-    WeightedRows,
+    Analysis, EventFilter, EventSelector, RowDetail, SelectedSpans, Span, StackRow, TimeDetail,
+    WaitDetail, WeightedRows,
 };
 use crate::diagnostics::{AnalysisNotice, EmptyReason, Error, MissingData, Result};
 use crate::model::{
@@ -82,6 +82,10 @@ impl Analysis for EventAggregator {
         };
         let detail = self.counter.detail();
         (is_plain_sum && detail.times == TimeDetail::Summed).then_some(detail)
+    }
+
+    fn takes_heap_totals(&self, _: &EventFilter) -> bool {
+        self.weight.counts_events() && self.labels.is_none() && self.sums_by().is_some()
     }
 
     #[inline(always)]
