@@ -223,6 +223,17 @@ impl DwarfIndex {
     }
 }
 
+impl Drop for ReaderPool {
+    /// Readers that were worth several threads hold many small blocks, and nothing need wait while
+    /// those are freed.
+    fn drop(&mut self) {
+        let readers = std::mem::take(self.idle.get_mut().unwrap_or_else(PoisonError::into_inner));
+        if readers.len() > 1 {
+            rayon::spawn(move || drop(readers));
+        }
+    }
+}
+
 impl ReaderPool {
     fn new(data: &Arc<DebugData>, selection: Option<UnitSelection>) -> Arc<Self> {
         if selection.is_none() {
