@@ -205,7 +205,8 @@ impl HeapAggregator {
     /// Tells the site of `cell`, which had this `index`, what has become of it.
     fn move_cell(&mut self, catalog: &Catalog, cell: &SiteCell, index: u32, to: CellMove) {
         // Unless there is a history, bins have rows of their own, which the sums make.
-        let has_row_for_site = self.bins.is_none() || self.keeps_history;
+        // Before the slice, there are no bins yet.
+        let has_row_for_site = self.bins.is_none() || self.keeps_history || !self.is_in_slice;
         let state = &mut self.sites[cell.site.index()];
         // Cells only move down, so a new index is never taken for the old one of a later cell.
         if state.newest_cell == index {

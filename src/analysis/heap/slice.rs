@@ -11,11 +11,17 @@ impl HeapAggregator {
     pub(super) fn begin_slice(&mut self) {
         self.is_in_slice = true;
         self.flush_ledger();
-        let mut kept = Vec::new();
-        let renumber = |cell: SiteCell| {
-            if cell.open == 0 {
-                return NONE;
-            }
+        let cells = std::mem::take(&mut self.cells);
+        let (mut kept, mut indices) = (Vec::new(), vec![NONE; cells.len()]);
+        // A site that was retired and came back keeps the place of its first cell.
+        let listed = self.retired.order.iter();
+        let listed = listed.map(|site| self.sites[site.index()].newest_cell as usize);
+        for index in listed.chain(0..cells.len()) {
+            let is_due = |cell: &&SiteCell| cell.open > 0 && indices[index] == NONE;
+            let Some(cell) = cells.get(index).filter(is_due) else {
+                continue;
+            };
+            indices[index] = kept.len() as u32;
             kept.push(SiteCell {
                 site: cell.site,
                 size: cell.size,
@@ -26,12 +32,7 @@ impl HeapAggregator {
                 release: NONE,
                 ..SiteCell::default()
             });
-            kept.len() as u32 - 1
-        };
-        let indices: Vec<_> = std::mem::take(&mut self.cells)
-            .into_iter()
-            .map(renumber)
-            .collect();
+        }
         self.cells = kept;
         let new_index = |index: u32| indices.get(index as usize).copied().unwrap_or(NONE);
         // There are no bins before the slice, so each site had one cell.
