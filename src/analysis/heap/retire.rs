@@ -131,8 +131,17 @@ impl HeapAggregator {
         self.retired.next_sweep = self.cells.len() + (work / 2).max(MIN_CELLS_PER_SWEEP);
     }
 
+    /// Whether all the cells of a site go to one row. Unless there is a history, bins have rows of
+    /// their own, which the sums make. Before the slice, there are no bins yet.
+    fn has_row_for_site(&self) -> bool {
+        self.bins.is_none() || self.keeps_history || !self.is_in_slice
+    }
+
     fn can_retire(&self, catalog: &Catalog, cell: &SiteCell) -> bool {
+        // Where each bin has its own rows, the site may still add to the cell of the latest one.
+        let may_change_rows = !self.has_row_for_site() && cell.bin == self.bin();
         cell.live() + cell.rare().abandoned + cell.rare().carried + cell.open_at_peak == 0
+            && !may_change_rows
             && self.sites[cell.site.index()].retired.plus(cell).is_some()
             // A snapshot's blocks are paired with the cells of their sites, even once freed.
             && !catalog.snapshot_sites.contains(&cell.site)
@@ -204,9 +213,7 @@ impl HeapAggregator {
 
     /// Tells the site of `cell`, which had this `index`, what has become of it.
     fn move_cell(&mut self, catalog: &Catalog, cell: &SiteCell, index: u32, to: CellMove) {
-        // Unless there is a history, bins have rows of their own, which the sums make.
-        // Before the slice, there are no bins yet.
-        let has_row_for_site = self.bins.is_none() || self.keeps_history || !self.is_in_slice;
+        let has_row_for_site = self.has_row_for_site();
         let state = &mut self.sites[cell.site.index()];
         // Cells only move down, so a new index is never taken for the old one of a later cell.
         if state.newest_cell == index {
