@@ -84,7 +84,7 @@ pub trait Sink {
 
     /// If this gives anything, a reader may add up the samples that are alike, and send each sum as
     /// one event, after the other events. A sum has the time of its first sample, no payload, and
-    /// the plain meaning.
+    /// the plain meaning. Its stack may not be in the catalog yet.
     fn summing(&self) -> Option<Summing> {
         None
     }

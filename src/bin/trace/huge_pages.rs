@@ -29,7 +29,7 @@ pub struct HugePages;
 
 /// The length of the mapping for a block, if it is large enough to get one.
 fn mapped_length(size: usize, layout: Layout) -> Option<usize> {
-    let step = if size >= HUGE_PAGE / 2 {
+    let step = if size >= HUGE_PAGE {
         HUGE_PAGE
     } else {
         LARGE_BLOCK / 4

@@ -5,7 +5,7 @@ mod summed;
 
 use std::fs::File;
 
-pub use summed::{SampleSum, SummingContext};
+pub use summed::{BorrowedCode, SampleSum, SummingContext};
 
 use super::chunk::{NewChains, RecordSummary, SUMMARY_ONLY};
 use super::findings;

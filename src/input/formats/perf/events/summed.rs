@@ -9,7 +9,10 @@ use crate::input::formats::perf::layout::words::PerfRecord;
 use crate::input::formats::perf::machine::MachineState;
 use crate::input::formats::perf::stacks::truncation::TruncationCounts;
 use crate::input::formats::perf::stacks::user_part::UserPart;
-use crate::model::{Catalog, Event, Frame, FrameId, ModuleId, StackId, Stacks, Summing, ThreadId};
+use crate::model::{
+    Catalog, Event, Frame, FrameId, Interner, KindId, ModuleId, Sink, StackId, Stacks, Summing,
+    ThreadId,
+};
 
 /// What the workers need to know of the recording and of the sink.
 #[derive(Clone, Copy)]
@@ -33,6 +36,50 @@ pub struct SampleSum {
     pub time: u64,
     pub count: u64,
     pub period: u64,
+}
+
+/// The catalog's frames and stacks, to which another thread can add while sums are sent.
+pub struct BorrowedCode<'a> {
+    machine: &'a MachineState,
+    frames: Interner<Frame>,
+    pub stacks: Stacks<FrameId>,
+}
+
+impl BorrowedCode<'_> {
+    pub fn frame(&mut self, module: ModuleId, address: u64) -> FrameId {
+        let frame = self.machine.named(Frame::Address { module, address });
+        FrameId(self.frames.intern(frame))
+    }
+}
+
+pub struct SumSender<'a> {
+    catalog: &'a mut Catalog,
+    sink: &'a mut dyn Sink,
+    /// Indexed like the attributes.
+    kinds: &'a [KindId],
+    /// The count of all the recording's events.
+    events: &'a mut u64,
+}
+
+impl SumSender<'_> {
+    #[inline]
+    pub fn send(&mut self, sum: SampleSum) -> Result<()> {
+        *self.events += sum.count;
+        let event = Event {
+            time: sum.time,
+            thread: sum.thread,
+            cpu: sum.cpu,
+            count: sum.count,
+            period: sum.period,
+            ..Event::new(self.kinds[sum.attr as usize], sum.stack)
+        };
+        self.sink.event(self.catalog, &event)
+    }
+
+    pub fn finish(self, code: BorrowedCode<'_>) {
+        self.catalog.frames = code.frames;
+        self.catalog.stacks = code.stacks;
+    }
 }
 
 impl EventBuilder<'_> {
@@ -64,15 +111,6 @@ impl EventBuilder<'_> {
         self.machine.thread(self.catalog, pid, tid)
     }
 
-    pub fn frame(&mut self, module: ModuleId, address: u64) -> FrameId {
-        let frame = self.machine.named(Frame::Address { module, address });
-        self.catalog.frame(frame)
-    }
-
-    pub fn stacks(&mut self) -> &mut Stacks<FrameId> {
-        &mut self.catalog.stacks
-    }
-
     /// Whether the sink needs the stacks of each thread, by its id.
     pub fn wanted_threads(&self) -> Vec<bool> {
         let threads = (0..self.catalog.threads.len() as u32).map(ThreadId);
@@ -95,18 +133,20 @@ impl EventBuilder<'_> {
         })
     }
 
-    #[inline]
-    pub fn send_sum(&mut self, sum: SampleSum) -> Result<()> {
-        self.translator.events += sum.count;
-        let event = Event {
-            time: sum.time,
-            thread: sum.thread,
-            cpu: sum.cpu,
-            count: sum.count,
-            period: sum.period,
-            ..Event::new(self.kinds[sum.attr as usize], sum.stack)
+    /// Takes the frames and the stacks out of the catalog, until [`SumSender::finish`] puts them back.
+    pub fn sum_sender(&mut self) -> (BorrowedCode<'_>, SumSender<'_>) {
+        let code = BorrowedCode {
+            machine: &self.machine,
+            frames: std::mem::take(&mut self.catalog.frames),
+            stacks: std::mem::take(&mut self.catalog.stacks),
         };
-        self.sink.event(self.catalog, &event)
+        let sender = SumSender {
+            catalog: self.catalog,
+            sink: self.sink,
+            kinds: &self.kinds,
+            events: &mut self.translator.events,
+        };
+        (code, sender)
     }
 
     /// Adds what the workers found wrong with their samples.

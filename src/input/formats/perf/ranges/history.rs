@@ -5,11 +5,12 @@
 //! few copies of address spaces are kept.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::Position;
 use crate::input::formats::perf::events::EventBuilder;
 use crate::input::formats::perf::layout::record;
-use crate::input::formats::perf::layout::words::{LittleEndianCursor, PerfRecord};
+use crate::input::formats::perf::layout::words::{LittleEndianCursor, PerfRecord, numbers};
 use crate::input::formats::perf::machine::{MachineState, VersionedSpace};
 use crate::model::{Map, Set, ThreadId};
 
@@ -136,12 +137,12 @@ impl MachineHistory {
     }
 }
 
-/// Works out beforehand how many mappings a [`MachineHistory`] would copy at most. A process that
-/// keeps mapping code as it runs needs a number that grows with the square of its mappings.
+/// Works out beforehand about how many mappings a [`MachineHistory`] would copy. A process that
+/// keeps mapping new addresses as it runs needs a number that grows with the square of its mappings.
 #[derive(Default)]
 pub(super) struct SnapshotBudget {
-    /// An upper bound on the mappings of each process, and under `None` those of the kernel.
-    mappings: Map<Option<u32>, usize>,
+    /// Where the mappings of each process start, and under `None` those of the kernel.
+    starts: Map<Option<u32>, Rc<Set<u64>>>,
     sampled: Set<Option<u32>>,
     copied: usize,
 }
@@ -151,13 +152,10 @@ impl SnapshotBudget {
     const MAX_COPIED: usize = 1 << 20;
 
     pub fn note_sample(&mut self, pid: u32) {
-        self.note_sampled(None);
-        self.note_sampled(Some(pid));
-    }
-
-    fn note_sampled(&mut self, owner: Option<u32>) {
-        if self.sampled.insert(owner) {
-            self.copied += self.mappings.get(&owner).unwrap_or(&0);
+        for owner in [None, Some(pid)] {
+            if self.sampled.insert(owner) {
+                self.copied += self.starts.get(&owner).map_or(0, |starts| starts.len());
+            }
         }
     }
 
@@ -165,23 +163,26 @@ impl SnapshotBudget {
         let Some((pid, _)) = changed_by(record) else {
             return;
         };
-        let owner = match record.kind {
+        let (owner, start) = match record.kind {
             record::COMM => return,
             record::FORK => {
                 let parent = LittleEndianCursor(&record.body[4..]).u32();
-                let inherited = self.mappings.get(&parent).copied().unwrap_or(0);
-                let own = self.mappings.entry(Some(pid)).or_default();
-                *own = inherited.max(*own);
+                if let Some(inherited) = self.starts.get(&parent).cloned() {
+                    self.starts.insert(Some(pid), inherited);
+                }
                 return;
             }
-            record::KSYMBOL => None,
-            _ => Some(pid).filter(|_| !record.is_in_kernel()),
+            record::KSYMBOL => (None, numbers(record.body).next()),
+            _ => (
+                Some(pid).filter(|_| !record.is_in_kernel()),
+                numbers(record.body).nth(1),
+            ),
         };
-        let mappings = self.mappings.entry(owner).or_default();
-        *mappings += 1;
-        if self.sampled.contains(&owner) {
-            self.copied += *mappings;
+        let starts = self.starts.entry(owner).or_default();
+        if self.sampled.contains(&owner) || Rc::strong_count(starts) > 1 {
+            self.copied += starts.len();
         }
+        Rc::make_mut(starts).extend(start);
     }
 
     pub fn is_kept(&self) -> bool {

@@ -143,15 +143,15 @@ impl Skim {
 
     fn has_small_history(&self) -> bool {
         let mut budget = SnapshotBudget::default();
-        for item in &self.items {
+        self.items.iter().all(|item| {
             match item.aside {
                 Aside::Record { range, start, end } => {
                     budget.note_record(&PerfRecord::new(self.bytes(range, start..end)))
                 }
                 Aside::Sample { pid, .. } => budget.note_sample(pid),
             }
-        }
-        budget.is_kept()
+            budget.is_kept()
+        })
     }
 
     pub(super) fn items(&self) -> &[AsideItem] {

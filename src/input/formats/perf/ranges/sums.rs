@@ -11,15 +11,17 @@ use rayon::prelude::*;
 
 use super::Position;
 use crate::diagnostics::Result;
-use crate::input::formats::perf::events::{EventBuilder, SampleSum};
+use crate::input::formats::perf::events::{BorrowedCode, EventBuilder, SampleSum};
 use crate::input::formats::perf::stacks::truncation::TruncationCounts;
 use crate::model::{
     Callers, Catalog, Deduplication, FRAMES_PER_STRETCH, Fingerprint, Fingerprints, FrameId,
-    Interner, ModuleId, StackId, StackSummaries, Stacks, ThreadId, prefetch,
+    Interner, ModuleId, StackId, StackSummaries, Stacks, ThreadId, beside, prefetch,
 };
 
 /// How many sums ahead of the one in hand are prefetched.
 const PREFETCH_DISTANCE: usize = 16;
+/// Below this many sums, starting threads costs more than it saves.
+const MIN_PARALLEL_SUMS: usize = 1 << 13;
 
 /// A frame as the workers know it: an index into [`FrameNumbers`], above three flags.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -298,8 +300,6 @@ impl SampleSums {
 
     /// The indexes of the sums, in the order of their first samples.
     fn order(&self) -> Vec<(u64, u32)> {
-        /// Below this many sums, starting threads costs more than it saves.
-        const MIN_PARALLEL_SUMS: usize = 1 << 13;
         let times = self.sums.iter().map(|sum| sum.first.time);
         let mut order: Vec<_> = times.zip(0..).collect();
         if order.len() < MIN_PARALLEL_SUMS {
@@ -315,75 +315,106 @@ impl SampleSums {
 
     /// Adds the stacks to the catalog, and sends an event for each sum. Frames and stacks get their
     /// ids in that order, whichever worker saw them.
+    ///
+    /// The ids of the stacks are known in advance, and a sink that takes sums looks no further. So
+    /// the stacks are copied on another thread.
     pub fn send(mut self, frames: FrameNumbers, builder: &mut EventBuilder<'_>) -> Result<()> {
         self.index = Fingerprints::default();
         self.tables.iter_mut().for_each(Stacks::seal);
         let order = self.order();
-        let mut copier = StackCopier {
-            frames: (frames.0.into_inner()).unwrap_or_else(PoisonError::into_inner),
-            frame_ids: Vec::new(),
-            buffer: Vec::new(),
+        let (mut code, mut sender) = builder.sum_sender();
+        let mut next_stack = code.stacks.len() as u32;
+        let copy = || {
+            let subjects = order
+                .iter()
+                .map(|&(_, index)| &self.subjects[index as usize]);
+            StackCopier::new(frames, &mut code).copy(&self.tables, subjects)
         };
-        copier.frame_ids.resize(copier.frames.len(), None);
-        let mut callers: Vec<_> = self.tables.iter().map(StackSummaries::new).collect();
-        for (at, &(_, index)) in order.iter().enumerate() {
-            if let Some(&(_, later)) = order.get(at + PREFETCH_DISTANCE) {
-                prefetch(self.sums.get(later as usize));
-                prefetch(self.subjects.get(later as usize));
-            }
-            let sum = self.sums[index as usize];
-            let subject = self.subjects[index as usize];
-            callers[subject.table as usize].prefetch_after(subject.stack);
-            let own = self.tables[subject.table as usize].own_part(subject.stack);
-            let outer =
-                callers[subject.table as usize].of_callers(own.callers, |outer, part| {
-                    let frames = copier.convert(builder, part);
-                    (builder.stacks()).add_callers(frames, outer, Deduplication::MaybeKnown)
-                })?;
-            let stack = match copier.convert(builder, own.frames) {
-                [] => StackId::default(),
-                frames => builder.stacks().add(frames, outer, Deduplication::New)?,
-            };
-            builder.send_sum(SampleSum {
-                attr: subject.attr,
-                thread: subject.thread,
-                cpu: subject.cpu,
-                stack,
-                time: sum.first.time,
-                count: sum.count,
-                period: sum.period,
-            })?;
-        }
+        let mut send = || {
+            order.iter().try_for_each(|&(_, index)| {
+                let (sum, subject) = (self.sums[index as usize], self.subjects[index as usize]);
+                let has_frames = subject.stack != StackId::default();
+                let stack = StackId(if has_frames { next_stack } else { 0 });
+                next_stack += u32::from(has_frames);
+                sender.send(SampleSum {
+                    attr: subject.attr,
+                    thread: subject.thread,
+                    cpu: subject.cpu,
+                    stack,
+                    time: sum.first.time,
+                    count: sum.count,
+                    period: sum.period,
+                })
+            })
+        };
+        let (copied, sent) = match order.len() {
+            ..MIN_PARALLEL_SUMS => (copy(), send()),
+            _ => beside(copy, send),
+        };
+        sender.finish(code);
         builder.count_summed(&self.truncations, self.malformed);
-        Ok(())
+        copied.and(sent)
     }
 }
 
-/// Converts the workers' frames to those of the catalog.
-struct StackCopier {
+/// Copies stacks from the workers' tables to those of the catalog.
+struct StackCopier<'a, 'm> {
+    code: &'a mut BorrowedCode<'m>,
     frames: Interner<(ModuleId, u64)>,
     /// The catalog's id for each of `frames` that has one yet.
     frame_ids: Vec<Option<FrameId>>,
-    buffer: Vec<FrameId>,
+    /// The frames that were converted last.
+    converted: Vec<FrameId>,
 }
 
-impl StackCopier {
+impl<'a, 'm> StackCopier<'a, 'm> {
+    fn new(frames: FrameNumbers, code: &'a mut BorrowedCode<'m>) -> Self {
+        let frames = (frames.0.into_inner()).unwrap_or_else(PoisonError::into_inner);
+        Self {
+            code,
+            frame_ids: vec![None; frames.len()],
+            frames,
+            converted: Vec::new(),
+        }
+    }
+
+    /// Adds a new stack for each of `subjects` that has frames.
+    fn copy<'s>(
+        mut self,
+        tables: &[Stacks<FrameNumber>],
+        subjects: impl Iterator<Item = &'s SumSubject>,
+    ) -> Result<()> {
+        let mut copied: Vec<_> = tables.iter().map(StackSummaries::new).collect();
+        for subject in subjects.filter(|subject| subject.stack != StackId::default()) {
+            let copied = &mut copied[subject.table as usize];
+            copied.prefetch_after(subject.stack);
+            let own = tables[subject.table as usize].own_part(subject.stack);
+            let outer = copied.of_callers(own.callers, |outer, part| {
+                self.convert(part);
+                let stacks = &mut self.code.stacks;
+                stacks.add_callers(&self.converted, outer, Deduplication::MaybeKnown)
+            })?;
+            self.convert(own.frames);
+            (self.code.stacks).add(&self.converted, outer, Deduplication::New)?;
+        }
+        Ok(())
+    }
+
     #[inline(always)]
-    fn convert(&mut self, builder: &mut EventBuilder<'_>, numbers: &[FrameNumber]) -> &[FrameId] {
-        self.buffer.clear();
+    fn convert(&mut self, numbers: &[FrameNumber]) {
+        self.converted.clear();
         for number in numbers {
             let id = match self.frame_ids[number.index()] {
                 Some(id) => id,
-                None => self.add_frame(builder, number.index()),
+                None => self.add_frame(number.index()),
             };
-            self.buffer.push(id);
+            self.converted.push(id);
         }
-        &self.buffer
     }
 
     #[cold]
-    fn add_frame(&mut self, builder: &mut EventBuilder<'_>, index: usize) -> FrameId {
+    fn add_frame(&mut self, index: usize) -> FrameId {
         let (module, address) = self.frames[index];
-        *self.frame_ids[index].insert(builder.frame(module, address))
+        *self.frame_ids[index].insert(self.code.frame(module, address))
     }
 }
