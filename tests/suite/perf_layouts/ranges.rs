@@ -74,7 +74,7 @@ fn threads_and_mappings_may_change_within_any_range() {
                 }
                 None => Vec::new(),
             });
-            let kernel = [KERNEL, 0xffff_0000_0000_0000 | number % 3];
+            let kernel = [KERNEL, 0xffff_0000_0000_0000 + number % 3];
             let addresses = pages
                 .iter()
                 .map(|page| (16 + page) << 12 | (1 + number % 64));
