@@ -43,17 +43,19 @@ def print_row(what: str, results: list[Result]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trace", type=Path, default=ROOT / "target/release/trace")
-    trace = parser.parse_args().trace
+    parser.add_argument("--trials", type=int, default=50, help="of the same command; the others get a fifth as many")
+    options = parser.parse_args()
+    trace, fewer = options.trace, range(max(options.trials // 5, 1))
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/slower.so"
         subprocess.run(["cc", "-O1", "-shared", "-fPIC", "-o", library, f"{ROOT}/bench/slower.c"], check=True)
         slower = f"env LD_PRELOAD={library} {XZ}"
         plain = f"env {XZ}"
         print("| The second command | Status 0 | 3 | 4 | Median runs a side | Most |\n|---|---|---|---|---|---|")
-        print_row("The same", [compare(trace, plain, plain) for _ in range(50)])
-        slowdowns = [compare(trace, plain, slower) for _ in range(10)]
+        print_row("The same", [compare(trace, plain, plain) for _ in range(options.trials)])
+        slowdowns = [compare(trace, plain, slower) for _ in fewer]
         print_row("25% slower in one function", slowdowns)
-        print_row("20% faster", [compare(trace, slower, plain) for _ in range(10)])
+        print_row("20% faster", [compare(trace, slower, plain) for _ in fewer])
     named = sum(result.first_row == "added_work" for result in slowdowns)
     print(f"\nThe slower function came first {named} times in {len(slowdowns)}.")
 

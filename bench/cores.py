@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
-CORES = [1, 2, 8, 32]
+CORES = [2, 8, 32]
 JOBS = {
     "Table of functions": "top --no-inline fp.data",
     "Flame graph": "flame --no-inline fp.data",
