@@ -158,6 +158,45 @@ fn both_samplers_find_a_split_of_three_to_one() {
 }
 
 #[test]
+fn a_thread_that_shares_a_cpu_with_the_ptrace_sampler_runs_between_its_samples() {
+    for flags in ["--sampler ptrace", "--wall"] {
+        let scratch = Scratch::new();
+        let program = scratch.compile("split");
+        // The sampler cannot keep up with this rate, so it is always due to stop the thread again.
+        let mut recorder = recorder(&scratch, &format!("{flags} -F 50000 -- {program} -"));
+        keep_to_one_cpu(&mut recorder);
+        LiveRecording::start(&scratch, recorder)
+            .wait_for_samples_in(";spin", 1000.0)
+            .close_input()
+            .fails(7, "Events: ");
+        let listing = format!("list -b -A --format json {}", scratch.word("perf.data"));
+        let listing = trace(&listing).json();
+        let stacks = listing["events"].as_array().unwrap().iter();
+        let stacks = stacks.map(|event| event["backtrace"].to_string());
+        let stacks = Vec::from_iter(stacks.filter(|stack| stack.contains("spin")));
+        // No stack has more than 30% of the time, so by chance not even 20 in a row are equal.
+        let longest = stacks.chunk_by(PartialEq::eq).map(<[_]>::len).max();
+        assert!(longest < Some(30), "{flags}: {longest:?} equal samples");
+    }
+}
+
+/// Has `command`, and all that it starts, run on a single CPU.
+fn keep_to_one_cpu(command: &mut Command) {
+    // SAFETY: these calls allocate nothing, so they may follow a fork. A set of CPUs may be all
+    // zeros, and is given with its own size.
+    unsafe {
+        command.pre_exec(|| {
+            let mut set = std::mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+            match libc::sched_setaffinity(0, size_of_val(&set), &set) {
+                0 => Ok(()),
+                _ => Err(std::io::Error::last_os_error()),
+            }
+        });
+    }
+}
+
+#[test]
 fn sleeping_threads_show_in_wall_time_unless_only_the_busiest_is_kept() {
     let scratch = Scratch::new();
     let program = scratch.compile("split");

@@ -87,6 +87,8 @@ struct TracedThread {
     is_asleep: bool,
     /// How often it had been put on a CPU when it was last asked to stop.
     run_count: Option<u64>,
+    /// How often it had been put on a CPU when it was last let go.
+    run_count_at_release: Option<u64>,
     /// How often it had gone to sleep when it last stopped.
     sleep_count: u64,
     /// How often the size of its stack copies has been doubled.
@@ -311,9 +313,10 @@ impl PtraceSampler<'_, '_> {
                     snapshots.push(snapshot(self.settings, task, &registers, thread));
                     continue;
                 }
-                thread.run_count = (!samples_sleepers)
-                    .then(|| procfs::run_count(task))
-                    .flatten();
+                thread.run_count = procfs::run_count(task);
+                if thread.has_not_run_since_release() {
+                    continue;
+                }
                 let Err(error) = tracer.ask_to_stop(task) else {
                     continue;
                 };
@@ -376,9 +379,10 @@ impl PtraceSampler<'_, '_> {
                     .and_then(|process| process.threads.get_mut(&task.tid));
                 let Some(thread) = thread else { return };
                 let has_slept = thread.has_slept(task);
+                thread.run_count_at_release = procfs::run_count(task);
                 let is_between_sleeps = !self.settings.wall
                     && is_in_call
-                    && thread.is_between_sleeps(task, &registers, has_slept);
+                    && thread.is_between_sleeps(&registers, has_slept);
                 let snapshot = snapshot(self.settings, task, &registers, thread);
                 let counters = procfs::scheduler_counters(task);
                 if let Some(counters) = counters {
@@ -496,9 +500,18 @@ impl TracedThread {
     /// Whether a thread that has stopped in a call was not using the CPU where it is. It had woken
     /// and was only waiting for a CPU when it was asked to stop, or it has since gone on into its
     /// next sleep.
-    fn is_between_sleeps(&self, task: TaskId, registers: &UserRegisters, has_slept: bool) -> bool {
+    fn is_between_sleeps(&self, registers: &UserRegisters, has_slept: bool) -> bool {
         registers::is_interrupted(registers)
-            || (has_slept && procfs::run_count(task) != self.run_count)
+            || (has_slept && self.run_count_at_release != self.run_count)
+    }
+
+    /// Whether it is still waiting for a CPU after its last stop. If it were asked to stop now, it
+    /// would do so before its next instruction. On a busy machine that can repeat hundreds of
+    /// times, which stalls the program and gives one stack all those samples.
+    fn has_not_run_since_release(&self) -> bool {
+        procfs::has_scheduler_statistics()
+            && self.run_count.is_some()
+            && self.run_count == self.run_count_at_release
     }
 }
 
