@@ -48,7 +48,7 @@ pub fn escape_frame(name: &str) -> String {
 pub fn sorted_trees<'p>(
     profile: &'p Profile,
     orientation: Orientation,
-    keep: &dyn Fn(WeightSum, WeightSum, bool) -> bool,
+    keep: &(dyn Fn(WeightSum, WeightSum, bool) -> bool + Sync),
 ) -> Vec<(&'p ProfileGroup, Tree<'p>)> {
     let options = TreeOptions {
         orientation,

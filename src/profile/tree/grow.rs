@@ -36,16 +36,42 @@ pub struct TreeNode {
     pub children: Range<u32>,
 }
 
+impl TreeNode {
+    /// The root of a tree of all these samples.
+    pub fn root(items: &[SampleCursor]) -> Self {
+        let sum = items.iter().map(|item| item.sum).sum();
+        Self {
+            sum,
+            base: sum,
+            samples: 0..items.len() as u32,
+            ..Self::default()
+        }
+    }
+}
+
 /// A sample, with all that splitting needs of it, so that the profile need not be read again.
 #[derive(Clone, Copy)]
-struct SampleCursor {
+pub struct SampleCursor {
     sum: WeightSum,
     /// It has passed the frames of the deepest node that the sample has reached.
     cursor: StackCursor,
     /// Its index in the profile.
-    sample: u32,
+    pub sample: u32,
     /// While its node is being split, its next key and then the index of its [`Branch`].
     branch: u32,
+}
+
+/// The weight of the stacks among a pending node's `items` that end at it, and whether any others
+/// go on.
+#[cfg(feature = "explore")]
+pub fn ending_weight(items: &[SampleCursor]) -> (u64, bool) {
+    let (mut weight, mut goes_on) = (0, false);
+    for item in items {
+        let ends_here = item.cursor.is_done();
+        weight += if ends_here { item.sum.weight } else { 0 };
+        goes_on |= !ends_here;
+    }
+    (weight, goes_on)
 }
 
 /// The samples of a node that go on to the same key.
@@ -56,8 +82,8 @@ struct Branch {
     place: u32,
 }
 
-/// A node whose children have not been made yet.
-#[derive(Clone, Copy)]
+/// A node whose children have not been made yet. The default is the root.
+#[derive(Clone, Copy, Default)]
 pub struct PendingNode {
     /// Its index in [`TreeBuilder::nodes`].
     pub index: usize,
@@ -67,31 +93,20 @@ pub struct PendingNode {
     passed: PathProgress,
 }
 
-/// A tree that is partly built. It does not borrow its profile, so that the two can be stored side
-/// by side; every call must be given the profile and the options that it was made with.
-pub struct TreeBuilder {
+/// How to step along the paths of a tree's samples. It does not borrow its profile, so that the two
+/// can be stored side by side.
+pub struct PathReader {
     pub paths: TreePaths,
-    /// The root is first. Siblings are adjacent, heaviest first, and come after their parent.
-    pub nodes: Vec<TreeNode>,
-    /// The keys that the expanded nodes stand for.
-    pub steps: Vec<u32>,
-    /// The nodes that have been made and not expanded. The caller takes them from here.
-    pub pending: Vec<PendingNode>,
     walker: StackWalker,
-    items: Vec<SampleCursor>,
-    /// The branches of the node that is being split.
-    branches: Vec<Branch>,
-    /// The index in `branches` of each key, or [`END`]. The last slot is that of `END` itself.
-    slots: Vec<u32>,
-    // These are scratch buffers, kept so that a split does not allocate.
-    spare: Vec<SampleCursor>,
-    shared: Vec<EntryId>,
-    children: Vec<(u32, TreeNode)>,
 }
 
-impl TreeBuilder {
-    /// A tree of the `samples` with these indexes that has only its root, which is pending.
-    pub fn new(profile: &Profile, samples: &[u32], options: &TreeOptions<'_>) -> Self {
+impl PathReader {
+    /// Also returns a cursor at the root for each of the `samples` with these indexes.
+    pub fn new(
+        profile: &Profile,
+        samples: &[u32],
+        options: &TreeOptions<'_>,
+    ) -> (Self, Vec<SampleCursor>) {
         let paths = TreePaths::new(profile, options);
         let mut walker = options.orientation.walker();
         let item = |&index: &u32| {
@@ -103,25 +118,45 @@ impl TreeBuilder {
                 branch: 0,
             }
         };
-        let items: Vec<_> = samples.iter().map(item).collect();
-        let sum = items.iter().map(|item| item.sum).sum();
+        let items = samples.iter().map(item).collect();
+        (Self { paths, walker }, items)
+    }
+}
+
+/// What stays the same while a tree is built. The reader must be that of the other two.
+#[derive(Clone, Copy)]
+pub struct TreeSource<'a> {
+    pub tables: &'a ProfileTables,
+    pub options: &'a TreeOptions<'a>,
+    pub reader: &'a PathReader,
+}
+
+/// A tree, or a subtree, that is partly built.
+pub struct TreeBuilder {
+    /// The root is first. Siblings are adjacent, heaviest first, and come after their parent.
+    pub nodes: Vec<TreeNode>,
+    /// The keys that the expanded nodes stand for.
+    pub steps: Vec<u32>,
+    /// The nodes that have been made and not expanded. The caller takes them from here.
+    pub pending: Vec<PendingNode>,
+    /// The branches of the node that is being split.
+    branches: Vec<Branch>,
+    /// The index in `branches` of each key, or [`END`]. The last slot is that of `END` itself.
+    slots: Vec<u32>,
+    // These are scratch buffers, kept so that a split does not allocate.
+    spare: Vec<SampleCursor>,
+    shared: Vec<EntryId>,
+    children: Vec<(u32, TreeNode)>,
+}
+
+impl TreeBuilder {
+    /// A tree that has only its `root`.
+    pub fn new(reader: &PathReader, root: TreeNode) -> Self {
         Self {
-            slots: vec![END; paths.key_count() + 1],
-            paths,
-            walker,
-            nodes: vec![TreeNode {
-                sum,
-                base: sum,
-                samples: 0..samples.len() as u32,
-                ..TreeNode::default()
-            }],
+            slots: vec![END; reader.paths.key_count() + 1],
+            nodes: vec![root],
             steps: Vec::new(),
-            items,
-            pending: vec![PendingNode {
-                index: 0,
-                key: None,
-                passed: PathProgress::default(),
-            }],
+            pending: Vec::new(),
             branches: Vec::new(),
             spare: Vec::new(),
             shared: Vec::new(),
@@ -129,53 +164,41 @@ impl TreeBuilder {
         }
     }
 
-    /// The indexes of the samples, in the order that the nodes' ranges refer to.
-    pub fn sample_order(&self) -> Vec<u32> {
-        self.items.iter().map(|item| item.sample).collect()
-    }
-
-    /// The weight of the stacks that end at a pending node, and whether any others go on.
-    #[cfg(feature = "explore")]
-    pub fn ending_weight(&self, node: PendingNode) -> (u64, bool) {
-        let samples = &self.nodes[node.index].samples;
-        let (mut weight, mut goes_on) = (0, false);
-        for item in &self.items[samples.start as usize..samples.end as usize] {
-            let ends_here = item.cursor.is_done();
-            weight += if ends_here { item.sum.weight } else { 0 };
-            goes_on |= !ends_here;
-        }
-        (weight, goes_on)
-    }
-
     /// Merges into a node the frames that the options collapse, and makes its children, which
-    /// are added to `pending`. A node must be expanded only once.
-    pub fn expand(&mut self, profile: &Profile, options: &TreeOptions<'_>, node: PendingNode) {
+    /// are added to `pending`. `items` are the node's samples. It must be expanded only once.
+    pub fn expand(
+        &mut self,
+        source: TreeSource<'_>,
+        node: PendingNode,
+        items: &mut [SampleCursor],
+    ) {
         let PendingNode {
             index,
             key,
             mut passed,
         } = node;
-        let tables = &profile.tables;
+        let (options, paths) = (source.options, &source.reader.paths);
         let mut node = self.nodes[index].clone();
-        let is_frame = key.is_some_and(|key| self.paths.is_frame(key));
+        let is_frame = key.is_some_and(|key| paths.is_frame(key));
         let may_merge = match options.collapse {
             Collapse::Never => false,
-            Collapse::Equal => is_frame || (key.is_none() && !self.paths.has_facets()),
+            Collapse::Equal => is_frame || (key.is_none() && !paths.has_facets()),
             Collapse::OnlyChild => is_frame,
         };
         let first_step = self.steps.len() as u32;
-        let samples = node.samples.start as usize..node.samples.end as usize;
         let mut next = key;
         loop {
             if let Some(key) = next {
                 self.steps.push(key);
-                passed = self.paths.past(passed, key);
+                passed = paths.past(passed, key);
             }
             if may_merge {
-                passed = self.pass_shared_frames(tables, samples.clone(), passed);
+                passed = self.pass_shared_frames(source, items, passed);
             }
-            self.count_branches(tables, samples.clone(), passed);
-            next = self.only_next_frame(options.collapse).filter(|_| may_merge);
+            self.count_branches(source, items, passed);
+            next = self
+                .only_next_frame(paths, options.collapse)
+                .filter(|_| may_merge);
             if next.is_none() {
                 break;
             }
@@ -185,28 +208,23 @@ impl TreeBuilder {
             .max_levels
             .is_none_or(|most| (node.depth as usize) < most)
         {
-            self.split(options, &mut node, is_frame, passed);
+            self.split(source, &mut node, items, is_frame, passed);
         }
         self.nodes[index] = node;
     }
 
-    /// Adds as steps the next frames that all the samples in `range` share. This is the fast path
+    /// Adds as steps the next frames that all of `items` share. This is the fast path
     /// for a long chain of calls: it takes two passes in all, rather than two for each frame.
     fn pass_shared_frames(
         &mut self,
-        tables: &ProfileTables,
-        range: Range<usize>,
+        source: TreeSource<'_>,
+        items: &mut [SampleCursor],
         mut passed: PathProgress,
     ) -> PathProgress {
         /// Chains are seldom longer than this, so looking further would mostly be wasted.
         const MAX_LOOKAHEAD: usize = 32;
-        let Self {
-            paths,
-            walker,
-            shared,
-            ..
-        } = self;
-        let items = &mut self.items[range];
+        let (tables, PathReader { paths, walker }) = (source.tables, source.reader);
+        let shared = &mut self.shared;
         let Some(mut guide) = items.first().map(|item| item.cursor) else {
             return passed;
         };
@@ -241,28 +259,22 @@ impl TreeBuilder {
     }
 
     /// The frame of the only branch that was just counted, if `collapse` merges it into the node.
-    fn only_next_frame(&self, collapse: Collapse) -> Option<u32> {
+    fn only_next_frame(&self, paths: &TreePaths, collapse: Collapse) -> Option<u32> {
         let counts = |branch: &&Branch| branch.key != END || collapse == Collapse::Equal;
         let mut ways = self.branches.iter().filter(counts);
         let only = ways.next().filter(|_| ways.next().is_none())?;
-        self.paths.is_frame(only.key).then_some(only.key)
+        paths.is_frame(only.key).then_some(only.key)
     }
 
-    /// Advances each sample in `range` by a step, and assigns it to the branch for that key.
+    /// Advances each of `items` by a step, and assigns it to the branch for that key.
     fn count_branches(
         &mut self,
-        tables: &ProfileTables,
-        range: Range<usize>,
+        source: TreeSource<'_>,
+        items: &mut [SampleCursor],
         passed: PathProgress,
     ) {
-        let Self {
-            paths,
-            walker,
-            branches,
-            slots,
-            ..
-        } = self;
-        let items = &mut self.items[range];
+        let (tables, PathReader { paths, walker }) = (source.tables, source.reader);
+        let (branches, slots) = (&mut self.branches, &mut self.slots);
         let last = slots.len() - 1;
         branches
             .drain(..)
@@ -295,20 +307,20 @@ impl TreeBuilder {
     /// Gives a node a child for each branch that is kept, and makes each branch's samples adjacent.
     fn split(
         &mut self,
-        options: &TreeOptions<'_>,
+        source: TreeSource<'_>,
         node: &mut TreeNode,
+        items: &mut [SampleCursor],
         is_frame: bool,
         passed: PathProgress,
     ) {
+        let (options, paths) = (source.options, &source.reader.paths);
         let base = if is_frame { node.base } else { node.sum };
         let mut start = node.samples.start;
         for branch in &mut self.branches {
             let samples = start..start + branch.place;
-            branch.place = start;
+            branch.place = start - node.samples.start;
             start = samples.end;
-            if branch.key != END
-                && (options.keep)(branch.sum, base, self.paths.is_frame(branch.key))
-            {
+            if branch.key != END && (options.keep)(branch.sum, base, paths.is_frame(branch.key)) {
                 let child = TreeNode {
                     sum: branch.sum,
                     base,
@@ -332,11 +344,10 @@ impl TreeBuilder {
         node.children = first_child..self.nodes.len() as u32;
         if self.branches.len() > 1 && !node.children.is_empty() {
             self.spare.clear();
-            self.spare
-                .extend(&self.items[node.samples.start as usize..node.samples.end as usize]);
+            self.spare.extend_from_slice(items);
             for item in &self.spare {
                 let place = &mut self.branches[item.branch as usize].place;
-                self.items[*place as usize] = *item;
+                items[*place as usize] = *item;
                 *place += 1;
             }
         }

@@ -1,8 +1,9 @@
 //! Call trees, and their nodes.
 //!
 //! A tree is built by splitting a node's samples among its children (`grow`). A [`Tree`] does that
-//! at once, as far as its pruning allows. A `LazyTree` does it only for the nodes that are asked
-//! for, and needs no samples' indexes, so its `splitter` can move many stacks as one.
+//! at once, as far as its pruning allows, and in parallel (`subtrees`). A `LazyTree` does it only
+//! for the nodes that are asked for, and needs no samples' indexes, so its `splitter` can move many
+//! stacks as one.
 
 pub(crate) mod facet;
 mod grow;
@@ -12,8 +13,9 @@ mod options;
 mod paths;
 #[cfg(feature = "explore")]
 mod splitter;
+mod subtrees;
 
-use grow::{TreeBuilder, TreeNode};
+use grow::{PathReader, TreeNode, TreeSource};
 pub use options::Orientation;
 pub(crate) use options::{Collapse, TreeOptions};
 use paths::{TreePaths, TreeStep};
@@ -38,21 +40,24 @@ pub struct Tree<'p> {
 impl<'p> Tree<'p> {
     /// The tree of the samples with these indexes.
     pub(crate) fn new(profile: &'p Profile, samples: Vec<u32>, options: &TreeOptions<'_>) -> Self {
-        let mut builder = TreeBuilder::new(profile, &samples, options);
-        // Depth first, so that a node's samples are still in the cache when its children are split.
-        while let Some(node) = builder.pending.pop() {
-            let is_small = builder.nodes[node.index].sum.weight < options.min_expanded_weight;
-            if !(is_small && node.key.is_some_and(|key| builder.paths.is_frame(key))) {
-                builder.expand(profile, options, node);
-            }
+        let (reader, mut items) = PathReader::new(profile, &samples, options);
+        let source = TreeSource {
+            tables: &profile.tables,
+            options,
+            reader: &reader,
+        };
+        let built = subtrees::build(source, &mut items);
+        let mut order = samples;
+        for (sample, item) in order.iter_mut().zip(items) {
+            *sample = item.sample;
         }
         Self {
             profile,
             orientation: options.orientation,
-            order: builder.sample_order(),
-            paths: builder.paths,
-            nodes: builder.nodes,
-            steps: builder.steps,
+            order,
+            paths: reader.paths,
+            nodes: built.nodes,
+            steps: built.steps,
         }
     }
 

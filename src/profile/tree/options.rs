@@ -58,7 +58,7 @@ pub(crate) struct TreeOptions<'a> {
     pub min_expanded_weight: u64,
     /// Whether to keep a node, given its sum, the sum of the root or facet above it, and whether
     /// it is a frame. Nothing is built below a node that is not kept.
-    pub keep: &'a dyn Fn(WeightSum, WeightSum, bool) -> bool,
+    pub keep: &'a (dyn Fn(WeightSum, WeightSum, bool) -> bool + Sync),
 }
 
 impl Default for TreeOptions<'_> {

@@ -1,6 +1,8 @@
 //! Divides the stacks of one node of a lazy tree among its children.
 
-use super::grow::{PendingNode, TreeBuilder};
+use super::grow::{
+    PathReader, PendingNode, SampleCursor, TreeBuilder, TreeNode, TreeSource, ending_weight,
+};
 use super::options::{Orientation, TreeOptions};
 use crate::model::{Map, StackBundle, StackBundles};
 use crate::profile::{EntryId, Profile};
@@ -26,7 +28,15 @@ pub struct UnsplitId(usize);
 pub enum Splitter {
     /// Stacks share their callers, so from that end whole bundles of them move at once.
     CallersFirst(StackBundles, Vec<Vec<StackBundle>>),
-    CalleesFirst(Box<TreeBuilder>, Vec<PendingNode>),
+    CalleesFirst(Box<SampleSplitter>),
+}
+
+/// Splits nodes one sample at a time.
+pub struct SampleSplitter {
+    reader: PathReader,
+    items: Vec<SampleCursor>,
+    builder: TreeBuilder,
+    unsplit: Vec<PendingNode>,
 }
 
 fn callees_first() -> TreeOptions<'static> {
@@ -41,10 +51,14 @@ impl Splitter {
 
     pub fn new(profile: &Profile, orientation: Orientation) -> Self {
         if orientation == Orientation::CalleesFirst {
-            let mut builder =
-                TreeBuilder::new(profile, &profile.nonzero_samples(), &callees_first());
-            let root = std::mem::take(&mut builder.pending);
-            return Self::CalleesFirst(builder.into(), root);
+            let (reader, items) =
+                PathReader::new(profile, &profile.nonzero_samples(), &callees_first());
+            return Self::CalleesFirst(Box::new(SampleSplitter {
+                builder: TreeBuilder::new(&reader, TreeNode::root(&items)),
+                unsplit: vec![PendingNode::default()],
+                reader,
+                items,
+            }));
         }
         let samples = profile
             .series
@@ -62,7 +76,7 @@ impl Splitter {
     pub fn split(&mut self, profile: &Profile, node: UnsplitId) -> Vec<Branch> {
         match self {
             Self::CallersFirst(bundles, unsplit) => split_bundles(profile, bundles, unsplit, node),
-            Self::CalleesFirst(builder, unsplit) => split_samples(profile, builder, unsplit, node),
+            Self::CalleesFirst(splitter) => splitter.split(profile, node),
         }
     }
 }
@@ -102,25 +116,30 @@ fn split_bundles(
     branches
 }
 
-fn split_samples(
-    profile: &Profile,
-    builder: &mut TreeBuilder,
-    unsplit: &mut Vec<PendingNode>,
-    node: UnsplitId,
-) -> Vec<Branch> {
-    builder.expand(profile, &callees_first(), unsplit[node.0]);
-    let children = std::mem::take(&mut builder.pending);
-    let branch = |child: PendingNode| {
-        let (own, has_children) = builder.ending_weight(child);
-        unsplit.push(child);
-        Branch {
-            // This tree has no facets, so every key is a row.
-            function: EntryId(child.key.unwrap_or_default()),
-            total: builder.nodes[child.index].sum.weight,
-            own,
-            has_children,
-            unsplit: UnsplitId(unsplit.len() - 1),
-        }
-    };
-    children.into_iter().map(branch).collect()
+impl SampleSplitter {
+    fn split(&mut self, profile: &Profile, node: UnsplitId) -> Vec<Branch> {
+        let source = TreeSource {
+            tables: &profile.tables,
+            options: &callees_first(),
+            reader: &self.reader,
+        };
+        let range_of = |node: &TreeNode| node.samples.start as usize..node.samples.end as usize;
+        let parent = self.unsplit[node.0];
+        let items = &mut self.items[range_of(&self.builder.nodes[parent.index])];
+        self.builder.expand(source, parent, items);
+        let branch = |child: PendingNode| {
+            let node = &self.builder.nodes[child.index];
+            let (own, has_children) = ending_weight(&self.items[range_of(node)]);
+            self.unsplit.push(child);
+            Branch {
+                // This tree has no facets, so every key is a row.
+                function: EntryId(child.key.unwrap_or_default()),
+                total: node.sum.weight,
+                own,
+                has_children,
+                unsplit: UnsplitId(self.unsplit.len() - 1),
+            }
+        };
+        self.builder.pending.drain(..).map(branch).collect()
+    }
 }
