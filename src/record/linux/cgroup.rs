@@ -16,7 +16,7 @@ pub struct MemoryCgroup {
 
 /// The number after `key` in a file with a key and a number on each line.
 pub fn counter(file: &Path, key: &str) -> Option<u64> {
-    let text = std::fs::read_to_string(file).ok()?;
+    let text = super::procfs::read_file(file)?;
     let mut pairs = text.lines().filter_map(|line| line.split_once(' '));
     pairs.find(|(name, _)| *name == key)?.1.parse().ok()
 }

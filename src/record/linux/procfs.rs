@@ -2,6 +2,8 @@
 //! nothing.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -50,8 +52,7 @@ impl TaskStat {
 
     /// The figures of a whole process, which include those of its threads that have ended.
     pub fn of_process(pid: u32) -> Option<Self> {
-        let bytes = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        Self::parse(&String::from_utf8_lossy(&bytes))
+        Self::parse(&read_file(format!("/proc/{pid}/stat").as_ref())?)
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -96,9 +97,15 @@ pub fn path(task: TaskId, name: &str) -> PathBuf {
 
 /// Reads the file `name` in a thread's `/proc` folder.
 pub fn read(task: TaskId, name: &str) -> Option<String> {
-    std::fs::read(path(task, name))
-        .ok()
-        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    read_file(&path(task, name))
+}
+
+/// Reads a file that the kernel makes up. Its size shows as 0, so without a buffer to start from it
+/// would be read 32 bytes at first, and a `status` would take eight system calls.
+pub fn read_file(path: &Path) -> Option<String> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path).ok()?.read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The value of `key` in the text of a `status` file.
