@@ -166,7 +166,7 @@ fn a_thread_that_shares_a_cpu_with_the_ptrace_sampler_runs_between_its_samples()
         let mut recorder = recorder(&scratch, &format!("{flags} -F 50000 -- {program} -"));
         keep_to_one_cpu(&mut recorder);
         LiveRecording::start(&scratch, recorder)
-            .wait_for_samples_in(";spin", 1000.0)
+            .wait_for_samples_in(";spin", 300.0)
             .close_input()
             .fails(7, "Events: ");
         let listing = format!("list -b -A --format json {}", scratch.word("perf.data"));
@@ -174,9 +174,14 @@ fn a_thread_that_shares_a_cpu_with_the_ptrace_sampler_runs_between_its_samples()
         let stacks = listing["events"].as_array().unwrap().iter();
         let stacks = stacks.map(|event| event["backtrace"].to_string());
         let stacks = Vec::from_iter(stacks.filter(|stack| stack.contains("spin")));
-        // No stack has more than 30% of the time, so by chance not even 20 in a row are equal.
-        let longest = stacks.chunk_by(PartialEq::eq).map(<[_]>::len).max();
-        assert!(longest < Some(30), "{flags}: {longest:?} equal samples");
+        // `spin` has four callers with equal shares, so by chance at most a quarter of the samples
+        // repeat the one before. Half is ten standard deviations more.
+        let repeats = stacks.windows(2).filter(|pair| pair[0] == pair[1]).count();
+        assert!(
+            repeats < stacks.len() / 2,
+            "{flags}: {repeats} of {}",
+            stacks.len()
+        );
     }
 }
 
