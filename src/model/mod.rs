@@ -55,7 +55,7 @@ mod time;
 mod weight;
 
 pub(crate) use allocator::AllocatorModel;
-pub(crate) use beside::beside;
+pub(crate) use beside::{beside, beside_in_pool};
 pub(crate) use catalog::{Catalog, SamplingRate, Thread};
 pub(crate) use code::{
     AddressSpace, Addressing, Code, Declaration, Frame, FramePointerUse, FunctionDetails,

@@ -29,7 +29,8 @@ pub struct HugePages;
 
 /// The length of the mapping for a block, if it is large enough to get one.
 fn mapped_length(size: usize, layout: Layout) -> Option<usize> {
-    let step = if size >= HUGE_PAGE {
+    // One huge page is quicker to get than half its size in small pages.
+    let step = if size >= HUGE_PAGE / 2 {
         HUGE_PAGE
     } else {
         LARGE_BLOCK / 4

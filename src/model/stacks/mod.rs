@@ -423,6 +423,15 @@ impl<T: NoUninit, I: Id> Stacks<T, I> {
         Ok(())
     }
 
+    /// Makes room for copies of all the stacks of `others`. A table that starts large can get huge
+    /// pages, and one that grows takes a fault for each small page.
+    pub fn reserve_for<U, J>(&mut self, others: &[Stacks<U, J>]) {
+        let all = |count: fn(&Stacks<U, J>) -> usize| others.iter().map(count).sum();
+        self.frames.reserve(all(|other| other.frames.len()));
+        (self.stacks.all).reserve(all(|other| other.stacks.all.len()));
+        (self.callers.all).reserve(all(|other| other.callers.all.len()));
+    }
+
     /// Frees the lookup tables to save memory. Stacks added later are no longer matched with the
     /// ones already here.
     pub fn seal(&mut self) {

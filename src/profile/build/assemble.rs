@@ -16,7 +16,7 @@ use crate::analysis::{
 use crate::diagnostics::{
     AnalysisNotice, EmptyReason, Error, MissingData, ReportNotice, Result, Warning,
 };
-use crate::model::{EventName, NO_CPU, SharedTids, StrId, TimeRange, Weight, beside};
+use crate::model::{EventName, NO_CPU, SharedTids, StrId, TimeRange, Weight, beside_in_pool};
 use crate::profile::frames::classifier::StackClassifier;
 use crate::profile::groups::{Grouper, label_groups};
 use crate::profile::{
@@ -252,7 +252,7 @@ impl<'a> ProfileBuilder<'a> {
         let (stack_warnings, has_weight) = if weights.rows().len() < MIN_ROWS_FOR_THREAD {
             (check(), self.add_samples(weights, first_heap_row))
         } else {
-            beside(check, || self.add_samples(weights, first_heap_row))
+            beside_in_pool(check, || self.add_samples(weights, first_heap_row))
         };
         let has_weight = has_weight?;
         warnings.extend(stack_warnings);

@@ -55,6 +55,9 @@ impl SymbolizedStacks {
         let mut outcomes = Vec::new();
         for (index, &policy) in policies.iter().enumerate() {
             let location_table = LocationTable::new(recording, &mut entries, policy);
+            if index == 0 && location_table.deduplication == Deduplication::New {
+                stacks.reserve_for(std::slice::from_ref(&recording.stacks));
+            }
             let wanted = recording
                 .stacks
                 .ids()

@@ -19,6 +19,8 @@ pub struct PayloadSignature {
     letters: Vec<u8>,
     /// The payload's size, unless a blob makes it vary.
     fixed_size: Option<usize>,
+    /// How many arguments there are, if all are numbers of eight bytes, as most are.
+    word_count: Option<usize>,
     order: Endianness,
 }
 
@@ -50,8 +52,10 @@ impl PayloadSignature {
             })?;
             size = size.next_multiple_of(alignment) + bytes;
         }
+        let is_word = |&letter: &u8| size_and_alignment(letter) == Some((8, 8));
         Ok(Self {
             fixed_size: (!letters.contains(&b'*')).then_some(size),
+            word_count: (letters.iter().all(is_word)).then_some(letters.len()),
             letters,
             order,
         })
@@ -122,6 +126,13 @@ impl PayloadSignature {
     /// The first `N` arguments as numbers, with 0 for any that is absent or is no number.
     pub fn numbers<const N: usize>(&self, payload: &[u8]) -> [u64; N] {
         let mut numbers = [0; N];
+        if let Some(count) = self.word_count {
+            let words = payload.as_chunks::<8>().0.iter().take(count);
+            for (number, word) in numbers.iter_mut().zip(words) {
+                *number = unsigned(word, self.order);
+            }
+            return numbers;
+        }
         let mut slots = numbers.iter_mut();
         self.walk(payload, |letter, _, bytes| {
             if let Some(slot) = slots.next().filter(|_| !b"p*".contains(&letter)) {

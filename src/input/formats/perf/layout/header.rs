@@ -68,6 +68,7 @@ fn string(input: &[u8]) -> IResult<&[u8], String> {
 }
 
 /// Takes the whole records off the start of `bytes`.
+#[inline(always)]
 pub fn records<'a>(bytes: &mut &'a [u8]) -> impl Iterator<Item = PerfRecord<'a>> {
     std::iter::from_fn(move || {
         let (_, _, size) = PerfRecord::header(bytes).filter(|header| header.2 >= 8)?;

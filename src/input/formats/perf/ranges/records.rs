@@ -63,12 +63,6 @@ impl<'a> RecordReader<'a> {
     }
 }
 
-/// Takes a whole record off the start of `bytes`, if they have one.
-#[inline(always)]
-pub fn split_off_record<'b>(bytes: &mut &'b [u8]) -> Option<&'b [u8]> {
-    bytes.split_off(..size_within(bytes, bytes.len() as u64)?)
-}
-
 /// The size of the record that `bytes` start with, if its header is possible and it fits in `room`.
 #[inline(always)]
 fn size_within(bytes: &[u8], room: u64) -> Option<usize> {

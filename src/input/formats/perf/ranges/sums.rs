@@ -15,7 +15,7 @@ use crate::input::formats::perf::events::{BorrowedCode, EventBuilder, SampleSum}
 use crate::input::formats::perf::stacks::truncation::TruncationCounts;
 use crate::model::{
     Callers, Catalog, Deduplication, FRAMES_PER_STRETCH, Fingerprint, Fingerprints, FrameId,
-    Interner, ModuleId, StackId, StackSummaries, Stacks, ThreadId, beside, prefetch,
+    Interner, ModuleId, StackId, StackSummaries, Stacks, ThreadId, beside_in_pool, prefetch,
 };
 
 /// How many sums ahead of the one in hand are prefetched.
@@ -112,7 +112,7 @@ struct SumSubject {
     stack: StackId,
 }
 
-/// Samples that wait while the slots of their fingerprints are prefetched.
+/// Samples that are looked up together, so that their misses of the cache and the TLB overlap.
 #[derive(Default)]
 pub(super) struct SumBatch {
     /// The frames of the waiting samples end to end, then those of the next one, and then room.
@@ -164,11 +164,10 @@ impl SumBatch {
 
     /// Adds the sample whose frames have just been appended.
     #[inline(always)]
-    pub fn push(&mut self, sums: &SampleSums, key: SumKey, first: Position, period: u64) {
+    pub fn push(&mut self, key: SumKey, first: Position, period: u64) {
         let fingerprint = Fingerprint::of(bytemuck::cast_slice(self.stack()))
             .with(u64::from(key.thread.0) << 32 | u64::from(key.cpu))
             .with(u64::from(key.attr) << 1 | u64::from(key.is_in_slice));
-        sums.index.prefetch(fingerprint);
         self.next.start = self.next.end;
         self.samples.push(WaitingSample {
             fingerprint,
@@ -215,6 +214,9 @@ impl SampleSums {
 
     /// Adds the samples of `batch`, and empties it.
     pub fn add_all(&mut self, batch: &mut SumBatch) -> Result<()> {
+        for sample in &batch.samples {
+            self.index.prefetch(sample.fingerprint);
+        }
         let mut start = 0;
         for sample in &mut batch.samples {
             sample.sum = self.index.number(sample.fingerprint);
@@ -349,7 +351,7 @@ impl SampleSums {
         };
         let (copied, sent) = match order.len() {
             ..MIN_PARALLEL_SUMS => (copy(), send()),
-            _ => beside(copy, send),
+            _ => beside_in_pool(copy, send),
         };
         sender.finish(code);
         builder.count_summed(&self.truncations, self.malformed);
@@ -384,6 +386,7 @@ impl<'a, 'm> StackCopier<'a, 'm> {
         tables: &[Stacks<FrameNumber>],
         subjects: impl Iterator<Item = &'s SumSubject>,
     ) -> Result<()> {
+        self.code.stacks.reserve_for(tables);
         let mut copied: Vec<_> = tables.iter().map(StackSummaries::new).collect();
         for subject in subjects.filter(|subject| subject.stack != StackId::default()) {
             let copied = &mut copied[subject.table as usize];

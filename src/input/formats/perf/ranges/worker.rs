@@ -9,12 +9,13 @@ use std::ops::Range;
 
 use super::Position;
 use super::history::{MachineHistory, ThreadMoment};
-use super::records::{RecordReader, split_off_record};
+use super::records::RecordReader;
 use super::skim::PlainSample;
 use super::sums::{FrameNumber, FrameNumbers, SampleSums, SumBatch, SumKey};
 use crate::diagnostics::{Error, Result};
 use crate::input::formats::perf::events::SummingContext;
 use crate::input::formats::perf::layout::attr::SampleId;
+use crate::input::formats::perf::layout::header::records;
 use crate::input::formats::perf::layout::markers::{ChainContext, FIRST_MARKER, is_marked_cut};
 use crate::input::formats::perf::layout::words::PerfRecord;
 use crate::input::formats::perf::machine::VersionedSpace;
@@ -91,9 +92,8 @@ impl<'a> RangeWorker<'a> {
         let mut offset = offsets.start;
         while offset < offsets.end {
             let mut block = self.reader.block(offset, offsets.end)?;
-            let block_start = offset;
-            while let Some(bytes) = split_off_record(&mut block) {
-                let record = PerfRecord::new(bytes);
+            let (block_start, block_end) = (offset, offset + block.len() as u64);
+            while let Some(record) = { records(&mut block).next() } {
                 if let Some(plain) = PlainSample::of(adder.work.context.attrs, &record) {
                     let next_ip = plain.attr.likely_ip(block);
                     adder.add(&record, plain, offset, next_ip);
@@ -101,7 +101,7 @@ impl<'a> RangeWorker<'a> {
                         adder.sums.add_all(&mut adder.batch)?;
                     }
                 }
-                offset += bytes.len() as u64;
+                offset = block_end - block.len() as u64;
             }
             if offset == block_start {
                 return Err(Error::input(format!(
@@ -183,7 +183,7 @@ impl SampleAdder<'_> {
             cpu: if context.summing.cpus { cpu } else { NO_CPU },
             is_in_slice,
         };
-        self.batch.push(&self.sums, key, position, sample.period);
+        self.batch.push(key, position, sample.period);
     }
 }
 

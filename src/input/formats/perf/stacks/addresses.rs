@@ -52,21 +52,23 @@ impl<'a> SampleAddresses<'a> {
         sample: &'a PerfSample<'a>,
         user_part: &'a UserPart,
     ) -> Self {
-        let mut addresses = Self {
+        let with = |linked_caller| Self {
             sample,
             user_part,
             own: match record.is_in_kernel() {
                 true => ChainContext::Kernel,
                 false => ChainContext::User,
             },
-            linked_caller: None,
+            linked_caller,
         };
-        if attr.has_link_register() {
-            addresses.linked_caller = addresses.find_linked_caller(attr, |leaf, link| {
+        // The value that is returned is built last, since moving one that has just been written
+        // stalls the CPU.
+        with(match attr.has_link_register() {
+            true => with(None).find_linked_caller(attr, |leaf, link| {
                 unwinder.caller_in_register(catalog, user, leaf, link)
-            });
-        }
-        addresses
+            }),
+            false => None,
+        })
     }
 
     /// On AArch64, a function that has made no frame has its caller in a register. `caller_of` is
