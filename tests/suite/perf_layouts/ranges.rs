@@ -135,6 +135,64 @@ fn samples_that_do_not_fit_and_huge_periods_are_handled_as_in_order() {
 }
 
 #[test]
+fn a_sample_that_does_not_fit_is_not_the_start_or_the_end_of_the_recording() {
+    const SECOND: u64 = 1_000_000_000;
+    for (time, slice) in [(5, "--until +1s"), (100 * SECOND, "--since -1s")] {
+        let mut pipe = start(SAMPLE_TYPE, 0, 0);
+        pipe.extend(record(9, 2, &[THREAD, time, u64::MAX], b""));
+        pipe.extend(
+            [10, 20]
+                .map(|at| sample(at * SECOND, &[USER, 0x1010]))
+                .concat(),
+        );
+        let view = format!("flame -x --weight samples {slice}");
+        assert_eq!(assert_same(&view, &pipe, &Scratch::new()).out, "[a] 1\n");
+    }
+}
+
+#[test]
+fn an_address_next_to_a_context_marker_does_not_hide_that_marker() {
+    let mut pipe = start(SAMPLE_TYPE | 1, 0, 0);
+    pipe.extend(record(9, 2, &[KERNEL - 1, THREAD, 1, 0], b""));
+    let chain = [USER, 0x1010, KERNEL, 0xffff_0000_0000_0000];
+    pipe.extend(record(
+        9,
+        2,
+        &[&[0x1010, THREAD, 2, 4], &chain[..]].concat(),
+        b"",
+    ));
+    let run = assert_same("flame -x --weight samples", &pipe, &Scratch::new());
+    let depths = run.out.lines().map(|line| line.split(';').count());
+    assert_eq!(depths.max(), Some(2));
+}
+
+#[test]
+fn mappings_that_perf_synthesized_at_the_end_hold_from_the_start() {
+    let mut pipe = start(SAMPLE_TYPE, 0, 0);
+    for round in 0..100 {
+        pipe.extend((1..=1000).flat_map(|time| sample(1000 * round + time, &[USER, 1 << 20])));
+        pipe.extend(record(68, 0, &[], b""));
+    }
+    let map = [
+        THREAD,
+        1 << 20,
+        1 << 12,
+        0,
+        name("/c".to_owned()),
+        THREAD,
+        0,
+    ];
+    pipe.extend(record(1, 2, &map, b""));
+    let scratch = Scratch::new();
+    let path = scratch.write("tail.data", as_file(&pipe));
+    // Stitching needs the samples in order.
+    for flags in ["", "--stitch"] {
+        let run = trace(&format!("flame -x --weight samples {flags} {path}")).ok();
+        assert_eq!(run.out, "[c] 100000\n", "{flags}");
+    }
+}
+
+#[test]
 fn damage_in_a_later_range_keeps_the_samples_before_it() {
     let one = sample(1, &[USER, 0x1010]);
     let count = 3 * RANGE_BYTES / one.len();

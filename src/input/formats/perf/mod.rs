@@ -40,7 +40,9 @@ mod ranges;
 mod scan;
 mod stacks;
 pub(crate) mod sums;
+mod tail;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{channel, sync_channel};
@@ -61,7 +63,7 @@ use scan::stream::RecordStream;
 
 use crate::diagnostics::{Error, Result};
 use crate::input::io::origin::{file_part, file_source, spool};
-use crate::input::io::ranges::{length_of, range_bytes};
+use crate::input::io::ranges::length_of;
 use crate::input::io::source::ByteWindow;
 use crate::input::{InputFormat, ReadContext, ReadProgress, Unwind};
 use crate::model::sums::PastLosses;
@@ -130,10 +132,12 @@ fn read(
             (PerfHeader::read(&file, progress)?, Some(file))
         }
     };
-    if let Some(file) = file.as_deref()
+    let whole =
+        (file.as_deref()).and_then(|file| Some((file, whole_data(file, &header, pinned_length)?)));
+    if let Some((file, data)) = whole.clone()
         && sink.summing().is_some()
         && !unwinder.stitches()
-        && let Some(skim) = skim(file, &header, pinned_length)
+        && let Some(skim) = Skim::new(file, data, &header.attrs)
     {
         let damage = header.damage.clone();
         let mut builder = EventBuilder::new(catalog, sink, unwinder, header, Some(file));
@@ -170,17 +174,28 @@ fn read(
             .zip(names)
             .map(|(source, name)| RecordStream::new(source, format!(" of {name}"), 0, None)),
     );
-    read_streams(streams, header, file.as_deref(), (catalog, unwinder, sink))?;
+    let trusts_rounds =
+        whole.is_none_or(|(file, data)| !tail::is_synthesized(file, &data, &header.attrs));
+    read_streams(
+        streams,
+        trusts_rounds,
+        header,
+        file.as_deref(),
+        (catalog, unwinder, sink),
+    )?;
     Ok(())
 }
 
-/// Skims a file that holds all its records, if they can be read by ranges.
-fn skim(file: &std::fs::File, header: &PerfHeader, pinned_length: Option<u64>) -> Option<Skim> {
+/// Where the records are, in a file that holds all of them.
+fn whole_data(
+    file: &std::fs::File,
+    header: &PerfHeader,
+    pinned_length: Option<u64>,
+) -> Option<Range<u64>> {
     let size = header.data_size.filter(|_| !header.is_folder)?;
     let length = length_of(file, pinned_length)?;
     let end = header.data_offset.checked_add(size)?;
-    let data = (end <= length).then_some(header.data_offset..end)?;
-    Skim::new(file, data, &header.attrs, range_bytes(size))
+    (end <= length).then_some(header.data_offset..end)
 }
 
 /// Reads `records` as if they were the data of `file`, which `trace record` is writing. Returns
@@ -197,13 +212,15 @@ pub(crate) fn read_records(
     let mut catalog = Catalog::new(FORMAT.conventions);
     let mut source = ByteWindow::new(records);
     let streams = vec![RecordStream::new(&mut source, String::new(), 0, None)];
-    let losses = read_streams(streams, header, None, (&mut catalog, unwinder, sink))?;
+    let losses = read_streams(streams, true, header, None, (&mut catalog, unwinder, sink))?;
     Ok((catalog, losses))
 }
 
 /// Sends the events of all `streams`. `file` is given if stack copies can be read from it again.
+/// Without `trusts_rounds`, a record may be older than those of any round before it.
 fn read_streams(
     streams: Vec<RecordStream<'_>>,
+    trusts_rounds: bool,
     header: PerfHeader,
     file: Option<&std::fs::File>,
     (catalog, unwinder, sink): (&mut Catalog, &dyn Unwind, &mut dyn Sink),
@@ -218,7 +235,8 @@ fn read_streams(
     let read = move || scan::scan(streams, attrs, wants_stacks, ChunkChannels { full, spent });
     let (cuts, outcome) = beside(read, || {
         let mut sorter = RecordSorter::new(give_back);
-        for chunk in received {
+        for mut chunk in received {
+            chunk.safe_time.take_if(|_| !trusts_rounds);
             builder.add_chains(&chunk.new_chains)?;
             sorter.add(chunk, |batch| builder.take(batch))?;
         }

@@ -25,9 +25,10 @@
 //!
 //! The scanning thread works out the safe times, and sorts each chunk. [`RecordSorter`] keeps the
 //! chunks whole, and sorts only small keys that point into them. It may let several rounds gather,
-//! so that a batch is worth its cost. Some inputs have no safe times: a file without rounds, and
-//! the folder of `perf record --threads`. There the older half of the records is emitted whenever
-//! [`MAX_PENDING_BYTES`] are pending, so a record that comes later still can be out of order.
+//! so that a batch is worth its cost. Some inputs have no safe times: a file without rounds, one of
+//! `perf record --tail-synthesize`, and the folder of `--threads`. There the older half of the
+//! records is emitted whenever [`MAX_PENDING_BYTES`] are pending, so a record that comes later
+//! still can be out of order.
 
 use std::sync::mpsc::Sender;
 

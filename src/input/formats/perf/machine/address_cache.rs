@@ -1,5 +1,6 @@
 //! A cache from addresses to numbers, which is faster than a hash table.
 
+use crate::input::formats::perf::layout::markers::FIRST_MARKER;
 use crate::model::prefetch;
 
 /// The cache has two to the power of this many slots.
@@ -43,7 +44,10 @@ impl AddressCache {
                 std::hint::cold_path();
                 self.bring_to(at, owner, address).unwrap_or_else(|| {
                     let number = find();
-                    self.0[at] = [address, u64::from(owner) << 32 | u64::from(number + 1)];
+                    // `numbers_of_calls` must find nothing for a context marker, less one.
+                    if address < FIRST_MARKER - 1 {
+                        self.0[at] = [address, u64::from(owner) << 32 | u64::from(number + 1)];
+                    }
                     number
                 })
             }

@@ -137,12 +137,13 @@ impl MachineHistory {
     }
 }
 
-/// Works out beforehand about how many mappings a [`MachineHistory`] would copy. A process that
+/// Works out beforehand how many mappings a [`MachineHistory`] would copy at most. A process that
 /// keeps mapping new addresses as it runs needs a number that grows with the square of its mappings.
 #[derive(Default)]
 pub(super) struct SnapshotBudget {
-    /// Where the mappings of each process start, and under `None` those of the kernel.
-    starts: Map<Option<u32>, Rc<Set<u64>>>,
+    /// Where the mappings of each process start and end, and under `None` those of the kernel. A
+    /// mapping may cut another in pieces, but each piece starts at one of these.
+    edges: Map<Option<u32>, Rc<Set<u64>>>,
     sampled: Set<Option<u32>>,
     copied: usize,
 }
@@ -154,7 +155,7 @@ impl SnapshotBudget {
     pub fn note_sample(&mut self, pid: u32) {
         for owner in [None, Some(pid)] {
             if self.sampled.insert(owner) {
-                self.copied += self.starts.get(&owner).map_or(0, |starts| starts.len());
+                self.copied += self.edges.get(&owner).map_or(0, |edges| edges.len());
             }
         }
     }
@@ -163,29 +164,78 @@ impl SnapshotBudget {
         let Some((pid, _)) = changed_by(record) else {
             return;
         };
-        let (owner, start) = match record.kind {
+        let mut words = numbers(record.body);
+        let (owner, start, length) = match record.kind {
             record::COMM => return,
             record::FORK => {
                 let parent = LittleEndianCursor(&record.body[4..]).u32();
-                if let Some(inherited) = self.starts.get(&parent).cloned() {
-                    self.starts.insert(Some(pid), inherited);
-                }
-                return;
+                return self.note_fork(pid, parent.filter(|&parent| parent != pid));
             }
-            record::KSYMBOL => (None, numbers(record.body).next()),
+            record::KSYMBOL => (
+                None,
+                words.next(),
+                words.next().map(|word| word as u32 as u64),
+            ),
             _ => (
                 Some(pid).filter(|_| !record.is_in_kernel()),
-                numbers(record.body).nth(1),
+                words.nth(1),
+                words.next(),
             ),
         };
-        let starts = self.starts.entry(owner).or_default();
-        if self.sampled.contains(&owner) || Rc::strong_count(starts) > 1 {
-            self.copied += starts.len();
+        let end = start
+            .zip(length)
+            .map(|(start, length)| start.saturating_add(length));
+        self.add_edges(owner, start.into_iter().chain(end));
+    }
+
+    /// A child gets the mappings of its `parent`, and keeps its own if perf made the record up.
+    fn note_fork(&mut self, child: u32, parent: Option<u32>) {
+        let Some(inherited) = parent.and_then(|parent| self.edges.get(&Some(parent)).cloned())
+        else {
+            return;
+        };
+        if self.edges.contains_key(&Some(child)) || self.sampled.contains(&Some(child)) {
+            self.copied += inherited.len();
+            self.add_edges(Some(child), inherited.iter().copied());
+        } else {
+            self.edges.insert(Some(child), inherited);
         }
-        Rc::make_mut(starts).extend(start);
+    }
+
+    fn add_edges(&mut self, owner: Option<u32>, new: impl Iterator<Item = u64>) {
+        let edges = self.edges.entry(owner).or_default();
+        if self.sampled.contains(&owner) || Rc::strong_count(edges) > 1 {
+            self.copied += edges.len();
+        }
+        Rc::make_mut(edges).extend(new);
     }
 
     pub fn is_kept(&self) -> bool {
         self.copied <= Self::MAX_COPIED
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether a sampled process stays within the budget if it maps each of `ranges` in turn.
+    fn is_kept(ranges: impl Iterator<Item = (u64, u64)>) -> bool {
+        let mut budget = SnapshotBudget::default();
+        budget.note_sample(5);
+        for (start, length) in ranges {
+            let header = u64::from(record::MMAP) | 2 << 32 | 32 << 48;
+            let bytes = [header, 5 << 32 | 5, start, length].map(u64::to_le_bytes);
+            budget.note_record(&PerfRecord::new(bytes.as_flattened()));
+        }
+        budget.is_kept()
+    }
+
+    #[test]
+    fn the_pieces_that_a_mapping_leaves_of_others_are_counted() {
+        let pages = || (1..4000).rev().map(|page| page << 12);
+        assert!(is_kept(pages().map(|_| (1 << 30, 1 << 12))));
+        assert!(!is_kept(pages().map(|start| (start, 1 << 12))));
+        assert!(!is_kept(pages().map(|length| (1 << 30, length))));
     }
 }

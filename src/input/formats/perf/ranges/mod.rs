@@ -24,6 +24,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use history::MachineHistory;
+pub use records::{RecordReader, guess_start};
 pub use skim::Skim;
 use skim::{Aside, AsideItem};
 use sums::{FrameNumbers, SampleSums};

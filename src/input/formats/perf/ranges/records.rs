@@ -69,3 +69,21 @@ fn size_within(bytes: &[u8], room: u64) -> Option<usize> {
     let (kind, _, size) = PerfRecord::header(bytes)?;
     (size >= 8 && size as u64 <= room && (1..=0xffff).contains(&kind)).then_some(size)
 }
+
+/// The first offset in `block` at which records seem to start.
+pub fn guess_start(block: &[u8]) -> Option<usize> {
+    /// Stack copies can hold anything, but hardly this many headers that lead to one another.
+    const HEADERS_TO_CHECK: usize = 8;
+    let leads_on = |&start: &usize| {
+        let mut at = start;
+        for _ in 0..HEADERS_TO_CHECK {
+            match block.get(at..).and_then(PerfRecord::header) {
+                Some((1..128, _, size @ 8..)) if size % 8 == 0 => at += size,
+                Some(_) => return false,
+                None => break,
+            }
+        }
+        true
+    };
+    (0..block.len()).step_by(8).find(leads_on)
+}

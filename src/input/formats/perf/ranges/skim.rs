@@ -14,11 +14,12 @@ use rayon::prelude::*;
 
 use super::Position;
 use super::history::SnapshotBudget;
-use super::records::RecordReader;
+use super::records::{RecordReader, guess_start};
 use crate::input::formats::perf::layout::attr::{EventAttr, EventAttrs, SampleHead, SampleId};
 use crate::input::formats::perf::layout::record;
 use crate::input::formats::perf::layout::words::PerfRecord;
 use crate::input::formats::perf::machine::maps_jit_dump;
+use crate::input::io::ranges::range_bytes;
 use crate::model::Map;
 
 /// A file with more than this to set aside is read in order, which takes less memory.
@@ -94,15 +95,11 @@ impl<'a> PlainSample<'a> {
 
 impl Skim {
     /// Skims the records at `data` in `file`. Returns `None` if they have to be read in order.
-    pub fn new(
-        file: &File,
-        data: Range<u64>,
-        attrs: &EventAttrs,
-        range_bytes: u64,
-    ) -> Option<Self> {
+    pub fn new(file: &File, data: Range<u64>, attrs: &EventAttrs) -> Option<Self> {
         if attrs.defers_chains || !attrs.all.iter().any(EventAttr::is_plain) {
             return None;
         }
+        let range_bytes = range_bytes(data.end - data.start);
         let count = u32::try_from((data.end - data.start).div_ceil(range_bytes)).ok()?;
         let skimmer = Skimmer {
             attrs,
@@ -138,7 +135,33 @@ impl Skim {
         }
         items.sort_unstable_by_key(|item| item.position);
         let skim = Self { ranges, items };
-        (skimmer.has_room() && skim.has_small_history()).then_some(skim)
+        let is_usable = skimmer.has_room()
+            && skim.has_small_history()
+            && skim.has_whole_outer_samples(&skimmer, &mut reader);
+        is_usable.then_some(skim)
+    }
+
+    /// Whether the first and the last sample can be parsed. They bound the recording's time, from
+    /// which slices are counted, and only their heads have been read so far.
+    fn has_whole_outer_samples(
+        &self,
+        skimmer: &Skimmer<'_>,
+        reader: &mut RecordReader<'_>,
+    ) -> bool {
+        let is_sample = |item: &&AsideItem| matches!(item.aside, Aside::Sample { .. });
+        let mut samples = self.items.iter().filter(is_sample);
+        let mut parse = |item: &AsideItem| {
+            let bytes = reader
+                .whole(item.position.offset, skimmer.data.end)
+                .ok()??;
+            let plain = PlainSample::of(skimmer.attrs, &PerfRecord::new(bytes))?;
+            plain.attr.rest_of_sample(plain.head).map(drop)
+        };
+        let outer = [samples.next(), samples.next_back()];
+        outer
+            .into_iter()
+            .flatten()
+            .all(|item| parse(item).is_some())
     }
 
     fn has_small_history(&self) -> bool {
@@ -248,24 +271,6 @@ impl Skimmer<'_> {
         };
         attr.real_time(sample_id)
     }
-}
-
-/// The first offset in `block` at which records seem to start.
-fn guess_start(block: &[u8]) -> Option<usize> {
-    /// Stack copies can hold anything, but hardly this many headers that lead to one another.
-    const HEADERS_TO_CHECK: usize = 8;
-    let leads_on = |&start: &usize| {
-        let mut at = start;
-        for _ in 0..HEADERS_TO_CHECK {
-            match block.get(at..).and_then(PerfRecord::header) {
-                Some((1..128, _, size @ 8..)) if size % 8 == 0 => at += size,
-                Some(_) => return false,
-                None => break,
-            }
-        }
-        true
-    };
-    (0..block.len()).step_by(8).find(leads_on)
 }
 
 /// The first plain sample of each thread in a range, and the last of any thread.
