@@ -133,12 +133,27 @@ static void phases(void) {
     }
 }
 
+/* Holds a block for over a millisecond, each time straight after a burst of calls. */
+KEEP void hold(void) {
+    void *block = malloc(1000);
+    usleep(1100);
+    free(block);
+}
+
+static void bursts(void) {
+    for (int round = 0; round < 30; round++) {
+        for (int call = 0; call < 100003; call++) free(malloc(16));
+        hold();
+    }
+}
+
 int main(int count, char **words) {
     const char *scene = count > 1 ? words[1] : "";
     if (!strcmp(scene, "holes")) holes();
     if (!strcmp(scene, "kinds")) kinds();
     if (!strcmp(scene, "forks")) forks();
     if (!strcmp(scene, "churn")) churn();
+    if (!strcmp(scene, "bursts")) bursts();
     if (!strcmp(scene, "phases")) phases();
     if (!strcmp(scene, "aligned")) remap(aligned_alloc(4096, 400000), 8 * MIB);
     if (!strcmp(scene, "orphan")) {

@@ -213,3 +213,12 @@ fn touched_bytes_are_exported_under_the_name_of_their_unit() {
     let text = "app 1 1.000001: 4096 touched:\n\t10 fill (/bin/app)\n\n";
     crate::support::fed("convert --weight touched --format perf-script", text).shows("4096 bytes:");
 }
+
+#[test]
+fn a_heap_is_exported_to_perf_script_with_a_sample_for_each_size() {
+    let log = "v 10400 3\ns 1 x\ni 10 1\nt 1 0\na 10 1\na 20 1\n+ 0\n+ 1\n+ 1\n";
+    let run = crate::support::fed("convert --format perf-script", log.as_bytes()).ok();
+    let weights =
+        (run.out.lines()).filter_map(|line| line.split_once(" requested:")?.0.rsplit(' ').next());
+    assert_eq!(Vec::from_iter(weights), ["16", "64"]);
+}

@@ -244,9 +244,7 @@ impl HeapCollector {
     pub fn begin_round(&mut self) -> bool {
         let written = self.reader.refresh(&self.ring);
         self.ring.cycles.0.store(self.clock.refresh(), Relaxed);
-        let is_hurried = written > protocol::SLOTS / 8;
-        self.ring.is_hurried.store(is_hurried.into(), Relaxed);
-        is_hurried
+        written > protocol::SLOTS / 8
     }
 
     /// Passes on the calls that were made by `time`, and frees their slots in the ring.

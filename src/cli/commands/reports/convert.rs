@@ -1,6 +1,6 @@
 //! `trace convert`, which exports a profile in another tool's format.
 
-use crate::analysis::TimeDetail;
+use crate::analysis::{SizeDetail, TimeDetail};
 use crate::cli::console::{Console, with_progress};
 use crate::cli::group_by::GroupBy;
 use crate::cli::options::ReportFlags;
@@ -150,10 +150,10 @@ pub fn convert(
     }
     query.view.frame_format.keeps_everything = matches!(format, Pprof | PerfScript);
     query.view.events.detail.threads = format == Pprof;
-    query.view.events.detail.times = if matches!(format, Speedscope | Chrome | PerfScript) {
-        TimeDetail::Exact
-    } else {
-        TimeDetail::Summed
+    let events = &mut query.view.events;
+    (events.detail.times, events.heap.sizes) = match format {
+        Speedscope | Chrome | PerfScript => (TimeDetail::Exact, SizeDetail::Exact),
+        _ => (TimeDetail::Summed, SizeDetail::Summed),
     };
     let mut profiles = with_progress(&query.inputs.progress, || match format {
         Chrome => profiles_with_spans(&load(&query.inputs, Retain::everything())?, &query.view),

@@ -199,8 +199,9 @@ impl RingSender {
             let is_skipped = ring.is_skipped(head);
             // Read the time before reserving too. The recorder stops at the first entry that is too
             // new, so a later time here could hold up earlier calls in the slots after this one.
-            let shared = self.shared_cycles(tag, head);
-            let cycles = shared.unwrap_or_else(|| sandbox::cycles(ring));
+            // It is a large part of what a call costs, but calls cannot share a reading: nothing
+            // cheaper shows that the thread has paused since, and lifetimes would be wrong.
+            let cycles = sandbox::cycles(ring);
             let moved = ring.head.0.compare_exchange_weak(
                 head,
                 head + 1,
@@ -228,29 +229,6 @@ impl RingSender {
             Ordering::Release,
         );
         true
-    }
-
-    /// The time of the entry before `position`, if that will do for this one too. Reading the
-    /// counter is nearly half of what a call costs.
-    ///
-    /// The entry must be this thread's, so that no call is dated before the start of its thread or
-    /// process. It must also be from the recorder's current round, which bounds the error of a call
-    /// that comes after a pause.
-    #[inline(always)]
-    fn shared_cycles(self, tag: SlotTag, position: u64) -> Option<u64> {
-        const CALLS_PER_READING: u64 = 16;
-        if !matches!(tag.kind, kind::ALLOCATE | kind::FREE)
-            || position.is_multiple_of(CALLS_PER_READING)
-            || self.ring.is_hurried.load(Ordering::Relaxed) == 0
-        {
-            return None;
-        }
-        let slot = self.ring.slot(position - 1);
-        let before = SlotTag::unpack(slot.tag.load(Ordering::Acquire), position - 1)?;
-        let cycles = slot.cycles.load(Ordering::Relaxed);
-        let is_ours =
-            before.tid == thread::id() && slot.writer.load(Ordering::Relaxed) == self.writer.0;
-        (is_ours && cycles > self.ring.cycles.0.load(Ordering::Relaxed)).then_some(cycles)
     }
 
     /// Writes an entry like [`put`](Self::put), and counts it as a lost call if it is dropped.

@@ -107,9 +107,6 @@ pub struct HeapRing {
     /// Not 0 once calls are wanted. Until then hooks only pass them on, so that no process fills
     /// the ring while the recorder is busy hooking another.
     pub is_recording: AtomicU32,
-    /// Not 0 while millions of calls come each second. A thread's calls in a row may then share one
-    /// reading of the time-stamp counter.
-    pub is_hurried: AtomicU32,
     /// The nanoseconds that a thread waits for a recorder that reads nothing, before calls are
     /// dropped.
     pub stall_timeout: AtomicU64,

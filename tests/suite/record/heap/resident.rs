@@ -224,6 +224,18 @@ fn only_what_realloc_moved_is_copied_and_each_block_has_its_own_lifetime() {
 }
 
 #[test]
+fn a_block_that_is_held_after_a_burst_of_calls_is_not_short_lived() {
+    let scratch = Scratch::new();
+    let program = program(&scratch);
+    for sampler in samplers() {
+        record(&scratch, &format!("--heap {sampler} -- {program} bursts")).ok();
+        let held = &memory(&scratch, "--focus /^hold$/")["totals"];
+        assert_eq!(held["allocations"], 30, "{sampler}");
+        assert_eq!(held["short_lived_allocations"], 0, "{sampler}");
+    }
+}
+
+#[test]
 fn a_container_that_grows_gets_the_advice_to_reserve() {
     if !has("c++") {
         return;
