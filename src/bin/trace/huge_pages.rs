@@ -39,50 +39,53 @@ fn mapped_length(size: usize, layout: Layout) -> Option<usize> {
 }
 
 /// Chooses the size of pages for a mapping, of which the part from `fresh` on has not been touched.
-/// Null if it failed.
+/// Returns `address`.
 ///
 /// # Safety
 ///
-/// `address` is what `mmap` or `mremap` just gave for `length` writable bytes.
-unsafe fn advise(address: *mut libc::c_void, length: usize, fresh: usize) -> *mut u8 {
-    if address == libc::MAP_FAILED {
-        return std::ptr::null_mut();
-    }
-    if length < HUGE_PAGE {
-        return address.cast();
+/// `address` is null, or what `mmap` or `mremap` just gave for `length` writable bytes.
+unsafe fn advise(address: *mut u8, length: usize, fresh: usize) -> *mut u8 {
+    if address.is_null() || length < HUGE_PAGE {
+        return address;
     }
     // SAFETY: advice does not change contents, and the byte written is in the mapping and was zero
     // already.
     unsafe {
         if fresh < length && SAVED_MICROSECONDS.load(Relaxed) >= 0 {
-            libc::madvise(address, length, libc::MADV_HUGEPAGE);
+            libc::madvise(address.cast(), length, libc::MADV_HUGEPAGE);
             let start = Instant::now();
             // Below the first huge page, a block that has grown has small ones already.
             address
-                .cast::<u8>()
                 .add(fresh.next_multiple_of(HUGE_PAGE).min(length - 1))
                 .write_volatile(0);
             let taken = start.elapsed().as_micros() as i64;
             SAVED_MICROSECONDS.fetch_add(SMALL_FAULTS_MICROSECONDS - taken, Relaxed);
         }
         if SAVED_MICROSECONDS.load(Relaxed) < 0 {
-            libc::madvise(address, length, libc::MADV_NOHUGEPAGE);
+            libc::madvise(address.cast(), length, libc::MADV_NOHUGEPAGE);
         }
     }
-    address.cast()
+    address
 }
 
-/// Maps `length` bytes of zeroed memory. Returns null if that fails.
-fn map(length: usize) -> *mut u8 {
+/// Maps `length` bytes of zeroed memory, with no advice. Returns null if that fails.
+fn map_small_pages(length: usize) -> *mut u8 {
     let access = libc::PROT_READ | libc::PROT_WRITE;
     let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: a new anonymous mapping touches no existing memory.
-    unsafe {
-        advise(
-            libc::mmap(std::ptr::null_mut(), length, access, kind, -1, 0),
-            length,
-            0,
-        )
+    null_if_failed(unsafe { libc::mmap(std::ptr::null_mut(), length, access, kind, -1, 0) })
+}
+
+/// Maps `length` bytes of zeroed memory, in huge pages if those pay. Returns null if that fails.
+fn map(length: usize) -> *mut u8 {
+    // SAFETY: the mapping is new, and has that length.
+    unsafe { advise(map_small_pages(length), length, 0) }
+}
+
+fn null_if_failed(address: *mut libc::c_void) -> *mut u8 {
+    match address {
+        libc::MAP_FAILED => std::ptr::null_mut(),
+        _ => address.cast(),
     }
 }
 
@@ -97,9 +100,13 @@ unsafe impl GlobalAlloc for HugePages {
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
-        let block = mapped_length(layout.size(), layout)
-            .map_or_else(|| unsafe { System.alloc_zeroed(layout) }, map);
+        let block = match mapped_length(layout.size(), layout) {
+            // SAFETY: the caller's promises are passed on.
+            None => unsafe { System.alloc_zeroed(layout) },
+            // A zeroed block is often a table that stays nearly empty.
+            Some(length) if layout.size() < HUGE_PAGE => map_small_pages(length),
+            Some(length) => map(length),
+        };
         checked(block, layout.size())
     }
 
@@ -123,7 +130,7 @@ unsafe impl GlobalAlloc for HugePages {
             ) {
                 (None, None) => System.realloc(block, layout, size),
                 (Some(old), Some(new)) => advise(
-                    libc::mremap(block.cast(), old, new, libc::MREMAP_MAYMOVE),
+                    null_if_failed(libc::mremap(block.cast(), old, new, libc::MREMAP_MAYMOVE)),
                     new,
                     old,
                 ),

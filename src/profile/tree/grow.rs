@@ -13,6 +13,8 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::options::{Collapse, TreeOptions};
 use super::paths::{END, PathProgress, TreePaths};
 use crate::analysis::WeightSum;
@@ -21,6 +23,8 @@ use crate::profile::{EntryId, Profile, ProfileTables};
 
 /// How many samples ahead of the one in hand a stack is prefetched.
 const PREFETCH_DISTANCE: usize = 16;
+/// With fewer samples in a node than this, waking threads costs more than it saves.
+const MIN_PARALLEL_SAMPLES: usize = 1 << 15;
 
 /// A node as it is stored. Its ranges index the arrays of the tree that it is in.
 #[derive(Debug, Clone, Default)]
@@ -280,12 +284,19 @@ impl TreeBuilder {
             .drain(..)
             .for_each(|branch| slots[last.min(branch.key as usize)] = END);
         // Keys are fetched in a loop of their own, so that many cache misses overlap.
-        for index in 0..items.len() {
-            if let Some(later) = items.get(index + PREFETCH_DISTANCE) {
-                walker.prefetch(&tables.stacks, later.cursor);
+        let fetch_keys = |items: &mut [SampleCursor]| {
+            for index in 0..items.len() {
+                if let Some(later) = items.get(index + PREFETCH_DISTANCE) {
+                    walker.prefetch(&tables.stacks, later.cursor);
+                }
+                let item = &mut items[index];
+                item.branch = paths.next_key(tables, item.sample, passed, walker, &mut item.cursor);
             }
-            let item = &mut items[index];
-            item.branch = paths.next_key(tables, item.sample, passed, walker, &mut item.cursor);
+        };
+        // Near the root there are too few nodes to keep the other threads busy.
+        match items.len() {
+            ..MIN_PARALLEL_SAMPLES => fetch_keys(items),
+            _ => (items.par_chunks_mut(MIN_PARALLEL_SAMPLES / 8)).for_each(fetch_keys),
         }
         for item in items {
             let slot = &mut slots[last.min(item.branch as usize)];

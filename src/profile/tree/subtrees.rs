@@ -13,7 +13,7 @@ use super::grow::{PendingNode, SampleCursor, TreeBuilder, TreeNode, TreeSource};
 use crate::model::Map;
 
 /// With fewer samples than this, handing a node over costs more than it saves.
-const MIN_SUBTREE_SAMPLES: usize = 1024;
+const MIN_SUBTREE_SAMPLES: usize = 256;
 /// Each subtree needs a table of all the keys, so there are at most this many.
 const MAX_SUBTREES: usize = 256;
 
@@ -147,7 +147,7 @@ mod tests {
         let mut random = SeededRandom(1);
         let mut folded = String::new();
         let mut expected: BTreeMap<String, u64> = BTreeMap::new();
-        for leaf in 0..12 * super::MIN_SUBTREE_SAMPLES {
+        for leaf in 0..40_000 {
             // The `via` frames make chains to collapse, at the roots of subtrees too.
             let [a, b, c] = [2, 2, 3].map(|count| random.below(count));
             let stack = format!("a{a};via;b{b};via;c{c};leaf{leaf}");

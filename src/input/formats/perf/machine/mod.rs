@@ -145,7 +145,7 @@ struct EndedProcess {
 
 /// `PERF_RECORD_MISC_FORK_EXEC`, which perf sets on the forks that it synthesizes for processes
 /// that were already running. Those do not inherit their parent's mappings.
-const MISC_FORK_IS_SYNTHESIZED: u16 = 1 << 13;
+pub const MISC_FORK_IS_SYNTHESIZED: u16 = 1 << 13;
 
 impl MachineState {
     /// The space of the process `pid`, or the kernel's for `None`.

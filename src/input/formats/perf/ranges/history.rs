@@ -10,9 +10,11 @@ use std::rc::Rc;
 use super::Position;
 use crate::input::formats::perf::events::EventBuilder;
 use crate::input::formats::perf::layout::record;
-use crate::input::formats::perf::layout::words::{LittleEndianCursor, PerfRecord, numbers};
-use crate::input::formats::perf::machine::{MachineState, VersionedSpace};
-use crate::model::{Map, Set, ThreadId};
+use crate::input::formats::perf::layout::words::{LittleEndianCursor, PerfRecord};
+use crate::input::formats::perf::machine::{
+    MISC_FORK_IS_SYNTHESIZED, MachineState, VersionedSpace,
+};
+use crate::model::{AddressSpace, Map, Mapping, Set, ThreadId};
 
 /// The values that something has had, each with the position from which it held.
 struct Timeline<T>(Vec<(Position, T)>);
@@ -137,13 +139,12 @@ impl MachineHistory {
     }
 }
 
-/// Works out beforehand how many mappings a [`MachineHistory`] would copy at most. A process that
+/// Works out beforehand about how many mappings a [`MachineHistory`] would copy. A process that
 /// keeps mapping new addresses as it runs needs a number that grows with the square of its mappings.
 #[derive(Default)]
 pub(super) struct SnapshotBudget {
-    /// Where the mappings of each process start and end, and under `None` those of the kernel. A
-    /// mapping may cut another in pieces, but each piece starts at one of these.
-    edges: Map<Option<u32>, Rc<Set<u64>>>,
+    /// The mappings of each process, and under `None` those of the kernel.
+    spaces: Map<Option<u32>, Rc<AddressSpace<()>>>,
     sampled: Set<Option<u32>>,
     copied: usize,
 }
@@ -155,59 +156,42 @@ impl SnapshotBudget {
     pub fn note_sample(&mut self, pid: u32) {
         for owner in [None, Some(pid)] {
             if self.sampled.insert(owner) {
-                self.copied += self.edges.get(&owner).map_or(0, |edges| edges.len());
+                self.copied += self.spaces.get(&owner).map_or(0, |space| space.len());
             }
         }
     }
 
-    pub fn note_record(&mut self, record: &PerfRecord<'_>) {
-        let Some((pid, _)) = changed_by(record) else {
-            return;
-        };
-        let mut words = numbers(record.body);
+    /// Returns `None` if the record changes no mappings.
+    pub fn note_record(&mut self, record: &PerfRecord<'_>) -> Option<()> {
+        let (pid, _) = changed_by(record)?;
+        let mut words = LittleEndianCursor(record.body);
         let (owner, start, length) = match record.kind {
-            record::COMM => return,
+            record::COMM => return None,
+            record::FORK if record.misc & MISC_FORK_IS_SYNTHESIZED != 0 => return None,
             record::FORK => {
                 let parent = LittleEndianCursor(&record.body[4..]).u32();
-                return self.note_fork(pid, parent.filter(|&parent| parent != pid));
+                let inherited = self.spaces.get(&parent).cloned().unwrap_or_default();
+                self.spaces.insert(Some(pid), inherited);
+                return Some(());
             }
-            record::KSYMBOL => (
-                None,
-                words.next(),
-                words.next().map(|word| word as u32 as u64),
-            ),
-            _ => (
-                Some(pid).filter(|_| !record.is_in_kernel()),
-                words.nth(1),
-                words.next(),
-            ),
+            record::KSYMBOL => (None, words.u64()?, words.u32()?.into()),
+            _ => {
+                let _ids = words.u64()?;
+                let owner = Some(pid).filter(|_| !record.is_in_kernel());
+                (owner, words.u64()?, words.u64()?)
+            }
         };
-        let end = start
-            .zip(length)
-            .map(|(start, length)| start.saturating_add(length));
-        self.add_edges(owner, start.into_iter().chain(end));
-    }
-
-    /// A child gets the mappings of its `parent`, and keeps its own if perf made the record up.
-    fn note_fork(&mut self, child: u32, parent: Option<u32>) {
-        let Some(inherited) = parent.and_then(|parent| self.edges.get(&Some(parent)).cloned())
-        else {
-            return;
-        };
-        if self.edges.contains_key(&Some(child)) || self.sampled.contains(&Some(child)) {
-            self.copied += inherited.len();
-            self.add_edges(Some(child), inherited.iter().copied());
-        } else {
-            self.edges.insert(Some(child), inherited);
+        let space = self.spaces.entry(owner).or_default();
+        if self.sampled.contains(&owner) || Rc::strong_count(space) > 1 {
+            self.copied += space.len();
         }
-    }
-
-    fn add_edges(&mut self, owner: Option<u32>, new: impl Iterator<Item = u64>) {
-        let edges = self.edges.entry(owner).or_default();
-        if self.sampled.contains(&owner) || Rc::strong_count(edges) > 1 {
-            self.copied += edges.len();
-        }
-        Rc::make_mut(edges).extend(new);
+        Rc::make_mut(space).map(Mapping {
+            start,
+            end: start.saturating_add(length),
+            offset: 0,
+            module: (),
+        });
+        Some(())
     }
 
     pub fn is_kept(&self) -> bool {
@@ -232,9 +216,10 @@ mod tests {
     }
 
     #[test]
-    fn the_pieces_that_a_mapping_leaves_of_others_are_counted() {
+    fn the_pieces_that_a_mapping_leaves_of_others_count_and_what_it_covers_does_not() {
         let pages = || (1..4000).rev().map(|page| page << 12);
         assert!(is_kept(pages().map(|_| (1 << 30, 1 << 12))));
+        assert!(is_kept(pages().rev().map(|length| (1 << 30, length))));
         assert!(!is_kept(pages().map(|start| (start, 1 << 12))));
         assert!(!is_kept(pages().map(|length| (1 << 30, length))));
     }

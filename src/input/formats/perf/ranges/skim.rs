@@ -169,7 +169,7 @@ impl Skim {
         self.items.iter().all(|item| {
             match item.aside {
                 Aside::Record { range, start, end } => {
-                    budget.note_record(&PerfRecord::new(self.bytes(range, start..end)))
+                    budget.note_record(&PerfRecord::new(self.bytes(range, start..end)));
                 }
                 Aside::Sample { pid, .. } => budget.note_sample(pid),
             }
