@@ -112,7 +112,7 @@ pub struct RecordArgs {
     /// cpu-clock records both, and --pid hooks a running process
     #[arg(long, conflicts_with_all = CONFLICTS_WITH_HEAP)]
     heap: bool,
-    /// As --heap, but sample one byte in SIZE, such as 512KiB, which costs next to nothing
+    /// As --heap, but sample one byte in SIZE, such as 512KiB, which costs far less
     #[arg(
         long,
         value_name = "SIZE",
