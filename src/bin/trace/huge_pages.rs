@@ -29,7 +29,7 @@ pub struct HugePages;
 
 /// The length of the mapping for a block, if it is large enough to get one.
 fn mapped_length(size: usize, layout: Layout) -> Option<usize> {
-    // One huge page is quicker to get than half its size in small pages.
+    // One fault for a huge page takes less time than the 256 faults for 1 MiB of small pages.
     let step = if size >= HUGE_PAGE / 2 {
         HUGE_PAGE
     } else {

@@ -65,8 +65,8 @@ pub struct SampleCursor {
     branch: u32,
 }
 
-/// The weight of the stacks among a pending node's `items` that end at it, and whether any others
-/// go on.
+/// Given the samples of a node that has not been expanded, returns the weight of those whose stacks
+/// end at that node, and whether any stack has further frames.
 #[cfg(feature = "explore")]
 pub fn ending_weight(items: &[SampleCursor]) -> (u64, bool) {
     let (mut weight, mut goes_on) = (0, false);
@@ -105,7 +105,7 @@ pub struct PathReader {
 }
 
 impl PathReader {
-    /// Also returns a cursor at the root for each of the `samples` with these indexes.
+    /// Returns a reader, and a cursor at the root for each of the `samples` with these indexes.
     pub fn new(
         profile: &Profile,
         samples: &[u32],
@@ -127,7 +127,7 @@ impl PathReader {
     }
 }
 
-/// What stays the same while a tree is built. The reader must be that of the other two.
+/// What a tree is built from. `reader` must have been made from the same profile and options.
 #[derive(Clone, Copy)]
 pub struct TreeSource<'a> {
     pub tables: &'a ProfileTables,

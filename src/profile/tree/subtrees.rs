@@ -34,7 +34,7 @@ struct SharedWork<'a> {
     done: Mutex<Map<(u32, u32), Subtree>>,
 }
 
-/// Nodes of one depth share no sample, so no other node has the same.
+/// A key that no other node of the tree has, since the nodes of one depth share no sample.
 fn identity(node: &TreeNode) -> (u32, u32) {
     (node.depth, node.samples.start)
 }

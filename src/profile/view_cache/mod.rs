@@ -47,8 +47,8 @@ struct WideView {
 }
 
 impl WideView {
-    /// It builds on rayon's pool while it holds a lock, and so does `rewritten`. A thread of that
-    /// pool must not call either, since it could take up a job that wants the same lock.
+    /// This and `rewritten` hold a lock while they wait for rayon's pool. A thread of that pool must
+    /// not call them, since it could steal a job that needs the same lock, and deadlock.
     fn profile(&self, recording: &Recording) -> Option<&Profile> {
         let build = || evaluate(recording, &self.view).ok();
         self.profile.get_or_init(build).as_ref()

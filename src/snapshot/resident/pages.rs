@@ -6,7 +6,7 @@ use crate::snapshot::memory::PAGE;
 
 /// The pages of a [`PageGroup`], which has a bit for each.
 const GROUP_PAGES: u64 = u64::BITS as u64;
-/// The groups in 2 MiB.
+/// The number of groups in 2 MiB, which is the unit of [`PageTable::chunks`].
 const CHUNK_GROUPS: u64 = (2 << 20) / PAGE / GROUP_PAGES;
 
 /// Whose memory a page is.

@@ -217,7 +217,7 @@ pub(crate) fn read_records(
 }
 
 /// Sends the events of all `streams`. `file` is given if stack copies can be read from it again.
-/// Without `trusts_rounds`, a record may be older than those of any round before it.
+/// Without `trusts_rounds`, `FINISHED_ROUND` records are ignored, since older records may follow.
 fn read_streams(
     streams: Vec<RecordStream<'_>>,
     trusts_rounds: bool,
@@ -236,7 +236,9 @@ fn read_streams(
     let (cuts, outcome) = beside(read, || {
         let mut sorter = RecordSorter::new(give_back);
         for mut chunk in received {
-            chunk.safe_time.take_if(|_| !trusts_rounds);
+            if !trusts_rounds {
+                chunk.safe_time = None;
+            }
             builder.add_chains(&chunk.new_chains)?;
             sorter.add(chunk, |batch| builder.take(batch))?;
         }

@@ -199,8 +199,8 @@ impl RingSender {
             let is_skipped = ring.is_skipped(head);
             // Read the time before reserving too. The recorder stops at the first entry that is too
             // new, so a later time here could hold up earlier calls in the slots after this one.
-            // It is a large part of what a call costs, but calls cannot share a reading: nothing
-            // cheaper shows that the thread has paused since, and lifetimes would be wrong.
+            // Every call reads the counter, although that is slow. Reusing the previous call's time
+            // would give a wrong lifetime whenever the thread has paused in between.
             let cycles = sandbox::cycles(ring);
             let moved = ring.head.0.compare_exchange_weak(
                 head,

@@ -44,7 +44,8 @@ impl AddressCache {
                 std::hint::cold_path();
                 self.bring_to(at, owner, address).unwrap_or_else(|| {
                     let number = find();
-                    // `numbers_of_calls` must find nothing for a context marker, less one.
+                    // `numbers_of_calls` looks up each word minus one, and stops at a context
+                    // marker only because that lookup misses.
                     if address < FIRST_MARKER - 1 {
                         self.0[at] = [address, u64::from(owner) << 32 | u64::from(number + 1)];
                     }
