@@ -176,6 +176,11 @@ int main(int argc, char **argv) {
         for (long count = 0; count < 400000; count++) free(held = malloc(60000));
         kill(getppid(), SIGCONT);
     }
+    if (!strcmp(how, "burst")) {
+        puts("ready"), fflush(stdout);
+        getchar();
+        for (long count = 0; count < 400000; count++) free(held = malloc(60000));
+    }
     if (!strcmp(how, "forks")) {
         for (int count = 0; count < 50; count++) {
             if (fork() == 0) {

@@ -335,7 +335,7 @@ impl HeapCollector {
     /// Hooks any allocator in the executable of a process that has preloaded the library, and that
     /// waits for this.
     pub(super) fn hook_executable(&mut self, writer: WriterId) {
-        self.ring.set_heartbeat(true);
+        self.ring.set_long_pause(true);
         let process = self.processes.get(&writer.number());
         let addresses = process.and_then(|process| {
             let inherited = &process.inherited;
@@ -357,7 +357,7 @@ impl HeapCollector {
             self.note_hooks(writer.number(), hooked);
         }
         self.ring.answer(writer).fetch_add(1, Relaxed);
-        self.ring.set_heartbeat(false);
+        self.ring.set_long_pause(false);
     }
 
     fn note_hooks(&mut self, number: u32, hooked: Result<HookedAllocators, Refusal>) {

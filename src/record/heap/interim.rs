@@ -97,9 +97,9 @@ impl HeapCollector {
         due.sort_unstable();
         for (bytes, number) in due.into_iter().rev() {
             let (process, started) = (procfs::name_of(self.processes[&number].pid), Instant::now());
-            self.ring.set_heartbeat(true);
+            self.ring.set_long_pause(true);
             let outcome = self.take_snapshot(observer, number, time);
-            self.ring.set_heartbeat(false);
+            self.ring.set_long_pause(false);
             self.scan_progress
                 .iter()
                 .for_each(|progress| progress.end());

@@ -22,6 +22,7 @@
 mod executable;
 mod forks;
 mod gaps;
+mod heartbeat;
 mod hooked;
 mod inject;
 mod interim;
@@ -167,7 +168,14 @@ impl HeapCollector {
             }
         };
         let is_attached = matches!(route, LibraryRoute::Attach(_));
-        let mut ring = SharedRing::new().map_err(|error| {
+        // A record of every call is worth a long wait, but not to a server that is in use. Sampling
+        // is left on in production.
+        let stall_timeout = match (interval, is_attached) {
+            (0, false) => Duration::from_secs(10),
+            (0, true) => Duration::from_millis(500),
+            (1.., _) => Duration::from_millis(50),
+        };
+        let mut ring = SharedRing::new(stall_timeout).map_err(|error| {
             Error::system(
                 "make the shared memory for --heap in /dev/shm or TMPDIR",
                 error,
@@ -175,14 +183,6 @@ impl HeapCollector {
         })?;
         ring.interval.store(interval, Relaxed);
         ring.is_recording.store((!is_attached).into(), Relaxed);
-        // A record of every call is worth a long wait, but not to a server that is in use. Sampling
-        // is left on in production.
-        let stall_timeout = match (interval, is_attached) {
-            (0, false) => 10 * SECOND,
-            (0, true) => SECOND / 2,
-            (1.., _) => SECOND / 20,
-        };
-        ring.stall_timeout.store(stall_timeout, Relaxed);
         ring.polls_procfs.store(polls_procfs.into(), Relaxed);
         let scans = scan_progress.is_some();
         ring.scans.store(scans.into(), Relaxed);
@@ -541,7 +541,7 @@ impl HeapCollector {
         }
         let running = BTreeMap::from_iter(self.writer_numbers.clone());
         for &number in running.values() {
-            self.ring.set_heartbeat(true);
+            self.ring.set_long_pause(true);
             self.processes
                 .entry(number)
                 .and_modify(|process| process.measure_resident());

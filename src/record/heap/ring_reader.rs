@@ -178,6 +178,10 @@ mod tests {
     use super::super::shared_ring::SharedRing;
     use super::*;
 
+    fn new_ring() -> SharedRing {
+        SharedRing::new(std::time::Duration::from_secs(1)).unwrap()
+    }
+
     /// Reserves a position as the library does.
     fn reserve(ring: &HeapRing) -> u64 {
         std::iter::repeat_with(|| ring.head.0.fetch_add(1, Ordering::Relaxed))
@@ -207,7 +211,7 @@ mod tests {
     /// Writers reserve and publish in a seeded random order, over several laps of the ring.
     #[test]
     fn every_published_entry_is_read_once_in_the_next_round() {
-        let ring = SharedRing::new().unwrap();
+        let ring = new_ring();
         let mut reader = RingReader::default();
         let mut state = 1u64;
         let mut random = |bound: u64| {
@@ -243,7 +247,7 @@ mod tests {
 
     #[test]
     fn an_entry_from_the_previous_lap_is_not_read_again() {
-        let ring = SharedRing::new().unwrap();
+        let ring = new_ring();
         fill(&ring, 5, 1);
         assert!(entry_at(&ring, 5).is_some());
         assert!(entry_at(&ring, 5 + SLOTS).is_none());
@@ -251,7 +255,7 @@ mod tests {
 
     #[test]
     fn a_writer_that_is_stopped_for_laps_holds_nobody_up_and_loses_nothing() {
-        let ring = SharedRing::new().unwrap();
+        let ring = new_ring();
         let mut reader = RingReader::default();
         let write_laps = |reader: &mut RingReader, laps: u64| {
             for round in 0..2 * laps {

@@ -125,7 +125,7 @@ impl HeapCollector {
             self.answer(ending);
             return outcome;
         };
-        self.ring.set_heartbeat(true);
+        self.ring.set_long_pause(true);
         let mut ending = ending;
         let stored = if self.processes[&number].inherited.was_attached {
             self.scan_with_older_blocks(observer, number, ScanKind::Last, &mut ending, time)
@@ -145,7 +145,7 @@ impl HeapCollector {
         self.processes
             .entry(number)
             .and_modify(|process| process.unscanned = unscanned);
-        self.ring.set_heartbeat(false);
+        self.ring.set_long_pause(false);
         progress.end();
         outcome
     }

@@ -15,13 +15,14 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use memmap2::MmapRaw;
 use tempfile::TempDir;
 
+use super::heartbeat;
 use super::protocol::{HeapRing, TOKEN_BYTES};
 
 pub const FOLDER_PREFIX: &str = "trace-heap-ring-";
@@ -33,7 +34,7 @@ pub struct SharedRing {
     /// the file.
     pub setup: OsString,
     /// The thread that holds the ring's futex, until this end of its channel is dropped. The
-    /// channel tells it whether to beat.
+    /// channel tells it of long pauses.
     holder: Option<(Sender<bool>, JoinHandle<()>)>,
     file: File,
     /// The folder, and a lock on it that says that it is in use.
@@ -63,8 +64,10 @@ impl Deref for SharedRing {
 }
 
 impl SharedRing {
-    pub fn new() -> io::Result<Self> {
-        Self::new_in(Path::new("/dev/shm")).or_else(|_| Self::new_in(&std::env::temp_dir()))
+    /// A writer gives up once the recorder has shown no sign of life for `stall_timeout`.
+    pub fn new(stall_timeout: Duration) -> io::Result<Self> {
+        Self::new_in(Path::new("/dev/shm"), stall_timeout)
+            .or_else(|_| Self::new_in(&std::env::temp_dir(), stall_timeout))
     }
 
     /// Removes the file's name, for a recording in which no program opens it by that. Nothing is
@@ -90,14 +93,14 @@ impl SharedRing {
         )
     }
 
-    /// Starts or stops the heartbeat, which keeps writers waiting while nothing is read.
-    pub fn set_heartbeat(&self, is_on: bool) {
+    /// Begins or ends a pause in reading, such as a scan, that writers wait for however long it is.
+    pub fn set_long_pause(&self, has_begun: bool) {
         if let Some((sender, _)) = &self.holder {
-            sender.send(is_on).ok();
+            sender.send(has_begun).ok();
         }
     }
 
-    fn new_in(parent: &Path) -> io::Result<Self> {
+    fn new_in(parent: &Path, stall_timeout: Duration) -> io::Result<Self> {
         remove_abandoned(parent);
         let folder = tempfile::Builder::new()
             .prefix(FOLDER_PREFIX)
@@ -119,12 +122,14 @@ impl SharedRing {
         nix::fcntl::posix_fallocate(&file, 0, size_of::<HeapRing>() as _)?;
         file.write_all_at(token.as_bytes(), 0)?;
         let memory = Arc::new(RingMapping(MmapRaw::map_raw(&file)?));
+        let nanoseconds = stall_timeout.as_nanos() as u64;
+        memory.stall_timeout.store(nanoseconds, Ordering::Relaxed);
 
         // The second path serves a child that has a `/dev` or a `/tmp` of its own.
         let mut setup = OsString::from(token + ":");
         setup.extend([path, ":".into(), path_through_us(&file)].map(PathBuf::into_os_string));
         Ok(Self {
-            holder: Some(hold_futex(memory.clone())?),
+            holder: Some(hold_futex(memory.clone(), stall_timeout)?),
             memory,
             setup,
             file,
@@ -148,10 +153,13 @@ impl Drop for SharedRing {
 
 /// Starts a thread that owns the ring's robust futex. The kernel marks that when the thread ends,
 /// even by SIGKILL, so a program learns without a system call that nobody reads any more. The
-/// thread also makes the heartbeat.
+/// thread also makes the [`heartbeat`].
 ///
 /// A robust `pthread_mutex_t` would keep pointers of ours in memory that the program can write to.
-fn hold_futex(memory: Arc<RingMapping>) -> io::Result<(Sender<bool>, JoinHandle<()>)> {
+fn hold_futex(
+    memory: Arc<RingMapping>,
+    stall_timeout: Duration,
+) -> io::Result<(Sender<bool>, JoinHandle<()>)> {
     /// The kernel's `robust_list_head`, and the one entry of its circular list.
     #[repr(C)]
     #[derive(Default)]
@@ -161,9 +169,10 @@ fn hold_futex(memory: Arc<RingMapping>) -> io::Result<(Sender<bool>, JoinHandle<
         pending: usize,
         entry: usize,
     }
-    let (release, released) = channel();
+    let (sender, long_pauses) = channel();
     let (started, has_started) = channel::<()>();
-    let thread = std::thread::Builder::new().spawn(move || {
+    let builder = std::thread::Builder::new().name("heartbeat".into());
+    let thread = builder.spawn(move || {
         // The kernel reads the list after the thread's own code has ended.
         let list: &mut RobustList = Box::leak(Box::default());
         list.first = &raw const list.entry as usize;
@@ -182,19 +191,10 @@ fn hold_futex(memory: Arc<RingMapping>) -> io::Result<(Sender<bool>, JoinHandle<
             )
         };
         drop(started);
-        let mut period = Duration::MAX;
-        loop {
-            match released.recv_timeout(period) {
-                Ok(true) => period = Duration::from_millis(100),
-                Ok(false) => period = Duration::MAX,
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
-            }
-            memory.heartbeat.0.fetch_add(1, Ordering::Relaxed);
-        }
+        heartbeat::beat(&memory, stall_timeout, &long_pauses);
     })?;
     has_started.recv().ok();
-    Ok((release, thread))
+    Ok((sender, thread))
 }
 
 /// Removes the rings that killed recorders of this user have left, since they hold memory.

@@ -173,6 +173,36 @@ impl<'a> LiveRecording<'a> {
         })
     }
 
+    /// Runs `meanwhile` while the recorder is alive but does no work, as if it were waiting for a
+    /// CPU or a disk. All its threads are stopped but the one that makes the heartbeat.
+    pub fn hold_workers(self, meanwhile: impl FnOnce(Self) -> Self) -> Self {
+        let ptrace = |request, tid: i32| {
+            // SAFETY: none of these requests takes a pointer.
+            unsafe { libc::ptrace(request, tid, 0usize, 0usize) == 0 }
+        };
+        let tasks = std::fs::read_dir(format!("/proc/{}/task", self.recorder.0.id())).unwrap();
+        let held: Vec<i32> = tasks
+            .map(|task| task.unwrap().path())
+            .filter(|task| {
+                std::fs::read(task.join("comm")).is_ok_and(|name| name != b"heartbeat\n")
+            })
+            .map(|task| task.file_name().unwrap().to_str().unwrap().parse().unwrap())
+            // A thread may have ended since it was listed.
+            .filter(|&tid| ptrace(libc::PTRACE_SEIZE, tid))
+            .collect();
+        assert!(!held.is_empty());
+        for &tid in &held {
+            ptrace(libc::PTRACE_INTERRUPT, tid);
+            // SAFETY: the status is not asked for.
+            unsafe { libc::waitpid(tid, std::ptr::null_mut(), libc::__WALL) };
+        }
+        let live = meanwhile(self);
+        for tid in held {
+            ptrace(libc::PTRACE_DETACH, tid);
+        }
+        live
+    }
+
     /// Sends the recorder the signal called `name`.
     pub fn signal(self, name: &str) -> Self {
         self.recorder.signal(name);

@@ -241,7 +241,7 @@ impl RingSender {
         is_put
     }
 
-    /// Waits until the recorder has moved on from `tail`, has shown that it is busy with a scan, or
+    /// Waits until the recorder has moved on from `tail`, has shown that it is only busy, or
     /// `is_done`. Returns false if it has stalled, is gone, or wants no more calls.
     #[cold]
     fn wait_for_recorder(self, tail: u64, is_done: impl Fn() -> bool) -> bool {

@@ -57,8 +57,8 @@
 //! and all writers then drop their calls, counting them in `dropped`, until it does. If the
 //! recorder dies, the kernel marks the `recorder` futex, and writers stop for good.
 //!
-//! A scan of a large heap keeps the recorder from the ring for seconds. `heartbeat` moves
-//! meanwhile, and a writer that sees it move starts its wait anew.
+//! A recorder that is only busy, as with the scan of a large heap, keeps `heartbeat` moving. A
+//! writer that sees it move starts its wait anew.
 
 pub mod functions;
 pub mod state;
@@ -107,8 +107,8 @@ pub struct HeapRing {
     /// Not 0 once calls are wanted. Until then hooks only pass them on, so that no process fills
     /// the ring while the recorder is busy hooking another.
     pub is_recording: AtomicU32,
-    /// The nanoseconds that a thread waits for a recorder that reads nothing, before calls are
-    /// dropped.
+    /// The nanoseconds that a thread waits for a recorder that neither reads nor beats, before
+    /// calls are dropped.
     pub stall_timeout: AtomicU64,
     /// A robust futex that the recorder holds. The kernel marks it when the recorder finishes or is
     /// killed.
@@ -125,7 +125,7 @@ pub struct HeapRing {
     /// One more than the `tail` at which some process gave up waiting for room. Until that moves,
     /// nobody waits.
     pub stalled_at: PaddedCounter,
-    /// Counts up for as long as the recorder is busy with a scan.
+    /// Counts up for as long as the recorder is worth waiting for.
     pub heartbeat: PaddedCounter,
     /// How many calls were dropped because the ring was full.
     pub dropped: PaddedCounter,

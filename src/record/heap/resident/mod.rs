@@ -200,12 +200,12 @@ impl HeapCollector {
             return Ok(());
         }
         let start = thread_time();
-        self.ring.set_heartbeat(true);
+        self.ring.set_long_pause(true);
         let number = pending.number;
         let outcome = self.store_account(observer, pending, |all, pages| {
             all.divide(number, pages, false)
         });
-        self.ring.set_heartbeat(false);
+        self.ring.set_long_pause(false);
         self.resident.finished_at = now();
         self.resident.cost += thread_time() - start;
         outcome

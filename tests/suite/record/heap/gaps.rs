@@ -1,8 +1,10 @@
 //! What `--heap` could not see is stored, and no budget passes on it.
 
-use super::super::live::wait_until;
+use std::time::Duration;
+
+use super::super::live::{LiveRecording, wait_until};
 use super::super::machine::{has_perf_events, samplers};
-use super::super::{folded, not_seen};
+use super::super::{folded, not_seen, start_recording};
 use super::{MIB, build, memory, record, record_until_resident};
 use crate::support::{Run, Scratch, trace};
 
@@ -86,6 +88,43 @@ fn a_stopped_recorder_does_not_stall_a_sampled_program_and_counts_what_was_dropp
         false
     );
     gate(&scratch, "--fail-above 1GiB").fails(4, "stopped or starved");
+}
+
+/// Starts to sample a program that, at a line of input, makes far more calls than the ring holds.
+fn start_burst<'a>(scratch: &'a Scratch, sampler: &str) -> LiveRecording<'a> {
+    let program = build(scratch, "cc", "confined.c", &["-fno-builtin", "-ldl"]);
+    let flags = format!("--heap-sample 64KiB {sampler} -- {program} burst");
+    start_recording(scratch, &flags).wait_for_message("ready")
+}
+
+#[test]
+fn a_busy_recorder_loses_no_call_of_a_sampled_program() {
+    for sampler in samplers() {
+        let scratch = Scratch::new();
+        let live = start_burst(&scratch, sampler).hold_workers(|live| {
+            let live = live.send_line();
+            // A stopped recorder is given a tenth of this.
+            std::thread::sleep(Duration::from_millis(500));
+            live
+        });
+        let run = live.close_input().ok();
+        assert!(!run.err.contains("could not be recorded"), "{}", run.err);
+        let estimate = folded(&scratch, "--weight allocations").through("main");
+        assert!((396_000.0..404_000.0).contains(&estimate), "{estimate}");
+    }
+}
+
+#[test]
+fn a_recorder_that_hangs_does_not_hang_a_sampled_program() {
+    let scratch = Scratch::new();
+    start_burst(&scratch, "")
+        .hold_workers(|live| live.send_line().wait_for_message("done"))
+        .close_input()
+        .ok();
+    assert_eq!(
+        memory(&scratch, "")["not_seen"][0]["cause"],
+        "recorder_stalled"
+    );
 }
 
 #[test]
