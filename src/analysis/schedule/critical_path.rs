@@ -13,8 +13,9 @@ use crate::model::{Catalog, TimeRange, Waker};
 /// A wait for an exit is matched against at most this many of the threads that ended last before
 /// the waiter resumed.
 const MAX_EXITS_TRIED: usize = 16;
-/// An exiting process closes its files and signals its parent within this time of its last event.
-const MAX_EXIT_DELAY_NS: u64 = 50_000_000;
+/// On an idle machine, an exiting process closes its files and signals its parent within this time
+/// of its last event.
+const IDLE_EXIT_DELAY_NS: u64 = 50_000_000;
 
 /// Tells the walk what only the function names on a stack can show. It is implemented where stacks
 /// have been symbolized.
@@ -93,6 +94,7 @@ pub fn critical_path<'s>(
         catalog,
         classifier,
         exits,
+        max_exit_delay: max_exit_delay(schedule),
         records_wakes: catalog.has_all_wakeups(),
         unvisited: schedule
             .tracks
@@ -116,6 +118,15 @@ pub fn critical_path<'s>(
     }
     walk.segments.reverse();
     walk.segments
+}
+
+/// How long after an exit the thread that it woke may resume. On a busy machine both have to wait
+/// for a CPU, unseen, and the one that exits may have to do so twice.
+fn max_exit_delay(schedule: &Schedule) -> u64 {
+    let pauses = schedule.tracks.iter().flat_map(|track| &track.pauses);
+    let preempted = pauses.filter(|pause| pause.kind == PauseKind::Preempted);
+    let longest = preempted.map(|pause| pause.time.length()).max();
+    IDLE_EXIT_DELAY_NS.saturating_add(longest.unwrap_or(0).saturating_mul(3))
 }
 
 /// Of the selected threads, the one that ran last before the end of the time slice.
@@ -142,6 +153,7 @@ struct PathWalk<'s, 'w> {
     classifier: &'w mut dyn WaitClassifier,
     /// The end of each thread that ended, in time order.
     exits: Vec<TrackTime>,
+    max_exit_delay: u64,
     /// Whether every wake-up by a recorded thread is in the input.
     records_wakes: bool,
     /// For each track, how many of its pauses the walk has yet to pass. Crossing a pause lowers the
@@ -310,7 +322,7 @@ impl<'s> PathWalk<'s, '_> {
                         .is_none_or(|start| pid(start.parent) == own)
             }
             WaitDependency::Message => {
-                let is_recent = self.at.time - exit.time < MAX_EXIT_DELAY_NS;
+                let is_recent = self.at.time - exit.time < self.max_exit_delay;
                 is_recent && pause.attribution.waking.is_none() && pid(exit.track) != own
             }
             WaitDependency::Nobody | WaitDependency::Somebody => false,

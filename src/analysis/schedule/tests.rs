@@ -6,7 +6,7 @@ use super::{Pause, Schedule};
 use crate::analysis::testing::{Random, TestInput};
 use crate::analysis::{Driver, EventFilter, RowDetail, ThreadPhase, critical_path_rows};
 
-use crate::model::{Meaning, SwitchReason, TimeRange, Waker, Weight};
+use crate::model::{Meaning, SwitchReason, Thread, TimeRange, Waker, Weight};
 
 /// Takes every wake-up to be its thread's own, and every wait to have this dependency.
 struct FixedClassifier(WaitDependency);
@@ -55,6 +55,28 @@ fn the_path_goes_through_the_thread_that_ended_a_wait() {
             (1, 45, ThreadPhase::Running)
         ]
     );
+}
+
+#[test]
+fn a_wait_that_ends_long_after_an_exit_was_for_that_exit_only_on_a_busy_machine() {
+    const MS: u64 = 1_000_000;
+    for (preempted_for, first_thread) in [(MS, 1), (80 * MS, 5)] {
+        let mut input = TestInput::new();
+        let name = input.catalog.strings.intern("child");
+        let (id, pid) = (5, Some(5));
+        input.catalog.thread(Thread { id, pid, name });
+        input.push(0, 5, Meaning::Plain);
+        input.push(MS, 1, Meaning::SwitchOut(SwitchReason::Blocked));
+        input.push(2 * MS, 5, Meaning::SwitchOut(SwitchReason::Preempted));
+        input.push(2 * MS + preempted_for, 5, Meaning::SwitchIn);
+        input.push(1000 * MS, 5, Meaning::ThreadEnd);
+        input.push(1150 * MS, 1, Meaning::SwitchIn);
+        input.push(1151 * MS, 1, Meaning::Plain);
+        let schedule = schedule_of(&mut input);
+        let mut classifier = FixedClassifier(WaitDependency::Message);
+        let path = critical_path(&schedule, &input.catalog, &mut classifier);
+        assert_eq!(schedule[path[0].track].thread.0, first_thread);
+    }
 }
 
 #[test]
