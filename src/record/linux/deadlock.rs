@@ -64,7 +64,9 @@ impl DeadlockTracker {
                 return true;
             }
             let first = task_of(&known.cycle[0]);
-            if known.cycle.len() == 1 && procfs::run_count(first) != known.run_count {
+            // A thread that has been woken may still be waiting for a CPU.
+            let has_got_out = || !is_there || procfs::run_count(first) != known.run_count;
+            if known.cycle.len() == 1 && has_got_out() {
                 self.parked.insert(first.tid);
             }
             known.lasted = known.since.elapsed();
