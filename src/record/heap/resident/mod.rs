@@ -247,6 +247,9 @@ impl HeapCollector {
         divide: impl FnOnce(&Self, ResidentPages) -> PageAccount,
     ) -> Result<()> {
         let account = divide(self, pending.pages);
+        // Readers pair an account with the latest reading as of its time. The log may have passed
+        // the time of `pending`, and with it a reading of an older size.
+        let time = self.out.cut(observer, pending.time)?;
         let Some(process) = self.processes.get_mut(&pending.number) else {
             return Ok(());
         };
@@ -268,15 +271,11 @@ impl HeapCollector {
             ended.retain(|&pid| self.programs.get(pid).is_none() && !procfs::is_running(pid));
             let sizes = ended.into_iter().map(|pid| (pid, ResidentSize::default()));
             for (pid, size) in sizes.chain([(task.pid, size)]) {
-                self.take_size(
-                    observer,
-                    RecordStamp::new(TaskId::main(pid), pending.time),
-                    size,
-                )?;
+                self.take_size(observer, RecordStamp::new(TaskId::main(pid), time), size)?;
             }
         }
         self.out
-            .store_account(observer, RecordStamp::new(task, pending.time), &account)
+            .store_account(observer, RecordStamp::new(task, time), &account)
     }
 
     /// Calls `work` with what the log knows of the memory of a process.
