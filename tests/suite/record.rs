@@ -38,7 +38,11 @@ fn without_root(scratch: &Scratch, flags: &str) -> Command {
     }
     std::fs::set_permissions(scratch.path(""), PermissionsExt::from_mode(0o777)).unwrap();
     if !scratch.path("trace").exists() {
-        std::fs::copy(crate::support::TRACE, scratch.path("trace")).unwrap();
+        // Another test's child could inherit a file that we had open for writing, which would make
+        // it busy.
+        let mut copy = Command::new("cp");
+        copy.arg(crate::support::TRACE).arg(scratch.path("trace"));
+        assert!(copy.status().unwrap().success());
     }
     let mut as_nobody = Command::new(scratch.path("trace"));
     as_nobody.args(recorder.get_args()).uid(65534).gid(65534);
@@ -183,6 +187,18 @@ fn a_thread_that_shares_a_cpu_with_the_ptrace_sampler_runs_between_its_samples()
             stacks.len()
         );
     }
+}
+
+#[test]
+fn the_ptrace_sampler_does_not_blame_the_clock_at_which_time_slices_end() {
+    let scratch = Scratch::new();
+    let program = scratch.compile("times");
+    let mut recorder = recorder(&scratch, &format!("--sampler ptrace -- {program} kernel"));
+    keep_to_one_cpu(&mut recorder);
+    Run::from(recorder.output().unwrap()).ok();
+    // The clock takes about a thousandth of the time.
+    let share = samples(&scratch, ";cpu_milliseconds") / samples(&scratch, "");
+    assert!(share < 0.04, "{share}");
 }
 
 /// Has `command`, and all that it starts, run on a single CPU.

@@ -27,10 +27,10 @@ pub const FP: usize = if cfg!(target_arch = "aarch64") { 29 } else { 6 };
 
 pub type UserRegisters = [u64; COUNT];
 
-/// The registers of a thread that we have stopped, and whether it is on its way out of a system
-/// call.
+/// The registers of a thread that we have stopped, and the number of any system call that it is on
+/// its way out of.
 #[cfg(target_arch = "x86_64")]
-pub fn read(thread: Pid) -> nix::Result<(UserRegisters, bool)> {
+pub fn read(thread: Pid) -> nix::Result<(UserRegisters, Option<libc::c_long>)> {
     let r = nix::sys::ptrace::getregs(thread)?;
     let low = [
         r.rax, r.rbx, r.rcx, r.rdx, r.rsi, r.rdi, r.rbp, r.rsp, r.rip, r.eflags, r.cs, r.ss,
@@ -43,22 +43,22 @@ pub fn read(thread: Pid) -> nix::Result<(UserRegisters, bool)> {
             high[index - low.len()]
         }
     });
-    Ok((all, r.orig_rax as i64 >= 0))
+    Ok((all, Some(r.orig_rax as i64).filter(|&call| call >= 0)))
 }
 
 /// The registers of a thread that we have stopped. It is never reported to be in a system call.
 #[cfg(target_arch = "aarch64")]
-pub fn read(thread: Pid) -> nix::Result<(UserRegisters, bool)> {
+pub fn read(thread: Pid) -> nix::Result<(UserRegisters, Option<libc::c_long>)> {
     let r = nix::sys::ptrace::getregs(thread)?;
     let mut all = [0; COUNT];
     all[..SP].copy_from_slice(&r.regs);
     all[SP] = r.sp;
     all[PC] = r.pc;
-    Ok((all, false))
+    Ok((all, None))
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-pub fn read(_: Pid) -> nix::Result<(UserRegisters, bool)> {
+pub fn read(_: Pid) -> nix::Result<(UserRegisters, Option<libc::c_long>)> {
     Err(nix::errno::Errno::ENOSYS)
 }
 

@@ -107,8 +107,8 @@ struct ThreadSnapshot {
     stack: Vec<u8>,
     /// Its CPU time, if it was stopped for this.
     cpu_time: Option<u64>,
-    /// Whether it was stopped in a call that it was waking from or going to sleep in.
-    is_between_sleeps: bool,
+    /// Whether it was stopped at a place that says little of where it uses the CPU.
+    is_misleading: bool,
 }
 
 /// The state of the sampling loop.
@@ -371,7 +371,7 @@ impl PtraceSampler<'_, '_> {
             |StoppedThread {
                  task,
                  registers,
-                 is_in_call,
+                 call,
              }| {
                 let thread = self
                     .processes
@@ -380,9 +380,11 @@ impl PtraceSampler<'_, '_> {
                 let Some(thread) = thread else { return };
                 let has_slept = thread.has_slept(task);
                 thread.run_count_at_release = procfs::run_count(task);
-                let is_between_sleeps = !self.settings.wall
-                    && is_in_call
-                    && thread.is_between_sleeps(&registers, has_slept);
+                let is_misleading = !self.settings.wall
+                    && call.is_some_and(|call| {
+                        thread.is_between_sleeps(&registers, has_slept)
+                            || thread.was_preempted_at_clock(call)
+                    });
                 let snapshot = snapshot(self.settings, task, &registers, thread);
                 let counters = procfs::scheduler_counters(task);
                 if let Some(counters) = counters {
@@ -393,7 +395,7 @@ impl PtraceSampler<'_, '_> {
                 }
                 snapshots.push(ThreadSnapshot {
                     cpu_time: counters.map(|counters| counters.on_cpu),
-                    is_between_sleeps,
+                    is_misleading,
                     ..snapshot
                 });
             },
@@ -430,7 +432,7 @@ impl PtraceSampler<'_, '_> {
             true => thread.elapsed,
             // The thread did not spend its CPU time here. That time goes to its next sample, unless
             // none comes for long.
-            false if snapshot.is_between_sleeps && unsampled < 30 * interval => 0,
+            false if snapshot.is_misleading && unsampled < 30 * interval => 0,
             false => unsampled,
         };
         if period == 0 {
@@ -501,8 +503,24 @@ impl TracedThread {
     /// and was only waiting for a CPU when it was asked to stop, or it has since gone on into its
     /// next sleep.
     fn is_between_sleeps(&self, registers: &UserRegisters, has_slept: bool) -> bool {
-        registers::is_interrupted(registers)
-            || (has_slept && self.run_count_at_release != self.run_count)
+        registers::is_interrupted(registers) || (has_slept && self.was_off_cpu_when_asked())
+    }
+
+    /// Whether a thread that has stopped in `call` was waiting for a CPU there, after reading its
+    /// own CPU time. That makes the scheduler notice that a time slice is over, so on a busy machine
+    /// most slices end there, however cheap the call is.
+    fn was_preempted_at_clock(&self, call: libc::c_long) -> bool {
+        let clocks = [
+            libc::SYS_clock_gettime,
+            libc::SYS_getrusage,
+            libc::SYS_times,
+        ];
+        clocks.contains(&call) && self.was_off_cpu_when_asked()
+    }
+
+    /// Whether it had to be put on a CPU to make the stop that it is in.
+    fn was_off_cpu_when_asked(&self) -> bool {
+        self.run_count_at_release != self.run_count
     }
 
     /// Whether it is still waiting for a CPU after its last stop. If it were asked to stop now, it
@@ -535,7 +553,7 @@ fn snapshot(
         chain: Vec::new(),
         stack: Vec::new(),
         cpu_time: None,
-        is_between_sleeps: false,
+        is_misleading: false,
     };
     let copy = |bytes: usize| memory.read(registers[registers::SP], bytes);
     match settings.walk {

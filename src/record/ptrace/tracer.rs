@@ -62,8 +62,8 @@ pub struct Tracer<'a> {
 pub struct StoppedThread {
     pub task: TaskId,
     pub registers: UserRegisters,
-    /// Whether it is on its way out of a system call.
-    pub is_in_call: bool,
+    /// The number of the system call that it is on its way out of, if any.
+    pub call: Option<libc::c_long>,
 }
 
 /// What the tracing thread shares with the thread that reaps seized threads that have died.
@@ -368,11 +368,11 @@ impl Tracer<'_> {
                     false
                 }
                 WaitState::Stopped(signal) => {
-                    if let Ok((registers, is_in_call)) = registers::read(thread(task.tid)) {
+                    if let Ok((registers, call)) = registers::read(thread(task.tid)) {
                         on_stop(StoppedThread {
                             task,
                             registers,
-                            is_in_call,
+                            call,
                         });
                     }
                     // SAFETY: this request reads no memory: its last argument is the signal to

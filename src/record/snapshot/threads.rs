@@ -86,7 +86,8 @@ pub(super) fn stop_all(
 fn state_of(task: TaskId) -> Option<ThreadState> {
     use nix::sys::ptrace::{getregs, getregset, regset};
     let thread = Pid::from_raw(task.tid as i32);
-    let (registers, is_in_call) = registers::read(thread).ok()?;
+    let (registers, call) = registers::read(thread).ok()?;
+    let is_in_call = call.is_some();
     let vectors = (!is_in_call).then(|| getregset::<regset::NT_PRFPREG>(thread).ok());
     Some(ThreadState {
         activity: match is_in_call {

@@ -82,12 +82,12 @@ impl StoppedProcess {
         // Should we be killed from now on, no call is left looking interrupted.
         tracer.repair_calls();
         let halted = |task: TaskId| {
-            let (values, is_in_call) = registers::read(Pid::from_raw(task.tid as i32)).ok()?;
+            let (values, call) = registers::read(Pid::from_raw(task.tid as i32)).ok()?;
             Some(HaltedThread {
                 task,
                 pc: values[registers::PC],
                 sp: values[registers::SP],
-                is_in_call,
+                is_in_call: call.is_some(),
             })
         };
         let threads: Vec<_> = tracer.stopped().filter_map(halted).collect();
