@@ -171,12 +171,18 @@ impl OverviewBuilder<'_, '_> {
             return Ok(());
         };
         let has_heap = self.recording.offers(&Weight::Requested);
-        let has_grown = has_heap && self.grown_sites(&growth)?;
+        let risen_bytes = match has_heap {
+            true => self.grown_sites(&growth)?,
+            false => None,
+        };
+        let has_grown = risen_bytes.is_some();
         let mut kinds = catalog.kinds.iter();
         let has_faults = Weight::Touched
             .event_name()
             .is_some_and(|name| kinds.any(|kind| kind.matches_name(name)));
-        if is_oom && !has_grown && has_faults {
+        // A rise that is far larger than the process is of blocks that it was still filling.
+        let was_filling = risen_bytes.is_none_or(|bytes| bytes / 2 > growth.peak());
+        if is_oom && was_filling && has_faults {
             self.touching_sites(&growth)?;
         }
         let has_snapshot = catalog
@@ -192,8 +198,8 @@ impl OverviewBuilder<'_, '_> {
         Ok(())
     }
 
-    /// Adds the topics on the code whose live bytes rose, and returns whether there is any.
-    fn grown_sites(&mut self, growth: &ProcessGrowth) -> Result<bool> {
+    /// Adds the topics on the code whose live bytes rose, and returns the bytes of the larger rise.
+    fn grown_sites(&mut self, growth: &ProcessGrowth) -> Result<Option<u64>> {
         let of_blocks = self.latest_rise(growth, None)?;
         // A runtime such as Python's takes most of its memory straight from the kernel.
         let explains_most = of_blocks
@@ -208,7 +214,7 @@ impl OverviewBuilder<'_, '_> {
             ("grown_mappings", "Mapping", of_mappings),
         ];
         rises.sort_by_key(|(.., rise)| Reverse(rise.as_ref().map(|rise| rise.bytes)));
-        let has_grown = rises[0].2.is_some();
+        let risen_bytes = rises[0].2.as_ref().map(|rise| rise.bytes);
         for (kind, what, rise) in rises {
             let Some(rise) = rise else { continue };
             let findings = self.risen_functions(&rise)?;
@@ -218,18 +224,18 @@ impl OverviewBuilder<'_, '_> {
             (topic.total, topic.whole, topic.interval) = (rise.bytes, rise.bytes, None);
         }
         self.heaps = HeapViews::default();
-        if has_grown {
+        if risen_bytes.is_some() {
             let pid = growth.pid.to_string();
             self.suggest(
                 &["memory", "--timeline", "--pid", &pid],
                 "how each stack grew",
             );
         }
-        Ok(has_grown)
+        Ok(risen_bytes)
     }
 
     /// Adds the code that touched new pages. A process can grow without allocating, by filling a
-    /// block that it has had from its start.
+    /// block that it already has.
     fn touching_sites(&mut self, growth: &ProcessGrowth) -> Result<()> {
         let since = growth.life.start + growth.life.length() / 2;
         let view = of_process(self.view.clone().weight(Weight::Touched), growth.pid)

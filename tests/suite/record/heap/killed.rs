@@ -93,9 +93,16 @@ fn a_process_that_only_fills_an_old_block_has_the_code_named_that_does() {
     };
     let (scratch, program) = greedy();
     let enter = inside(&scratch, &cgroup);
-    record(&scratch, &format!("--heap -- {enter} {program} F")).fails(137, "OOM killer");
-    let found = overview(&scratch, "perf.data");
-    assert_eq!(labels(&found, "touched"), ["fill"]);
+    // A block that comes late in the life of the process also counts as growth of its heap.
+    for wrapper in ["", r#"sh -c 'sleep 0.3; exec "$0" "$1"'"#] {
+        record(
+            &scratch,
+            &format!("--heap -- {enter} {wrapper} {program} F"),
+        )
+        .fails(137, "OOM killer");
+        let found = overview(&scratch, "perf.data");
+        assert_eq!(labels(&found, "touched"), ["fill"], "{wrapper}");
+    }
 }
 
 #[test]
