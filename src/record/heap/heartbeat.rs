@@ -32,7 +32,9 @@ pub fn beat(ring: &HeapRing, stall_timeout: Duration, long_pauses: &Receiver<boo
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        if is_in_long_pause || progressed_at.elapsed() < MAX_UNANNOUNCED_PAUSE {
+        // With nothing unread, a writer that still waits will get no answer, and must time out.
+        let has_unread = ring.head.0.load(Relaxed) != ring.tail.0.load(Relaxed);
+        if is_in_long_pause || has_unread && progressed_at.elapsed() < MAX_UNANNOUNCED_PAUSE {
             ring.heartbeat.0.fetch_add(1, Relaxed);
         }
     }
