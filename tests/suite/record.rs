@@ -38,8 +38,8 @@ fn without_root(scratch: &Scratch, flags: &str) -> Command {
     }
     std::fs::set_permissions(scratch.path(""), PermissionsExt::from_mode(0o777)).unwrap();
     if !scratch.path("trace").exists() {
-        // Another test's child could inherit a file that we had open for writing, which would make
-        // it busy.
+        // Another test's child could inherit a file that we had open for writing, and running the
+        // copy would then fail with ETXTBSY.
         let mut copy = Command::new("cp");
         copy.arg(crate::support::TRACE).arg(scratch.path("trace"));
         assert!(copy.status().unwrap().success());

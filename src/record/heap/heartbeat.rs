@@ -1,4 +1,5 @@
-//! Tells the writers that a recorder which reads nothing is only busy, and is worth waiting for.
+//! Increments the ring's heartbeat counter, which tells a recorded program that the recorder is
+//! busy rather than stopped. The program then keeps waiting for room, and drops no calls.
 //!
 //! A sampled program waits just 50 ms for a recorder that has been stopped. Ordinary work takes
 //! longer than that: reading the page table of a large process, or waiting for a CPU. So the beats
@@ -13,12 +14,13 @@ use super::protocol::HeapRing;
 /// The beats end once the reader has made no progress for this long, unless it has announced a long
 /// pause. A disk that hangs must not hang the program too.
 const MAX_UNANNOUNCED_PAUSE: Duration = Duration::from_secs(2);
-/// A writer does not give up because a few beats were late.
+/// Several beats fit in one timeout, so that a late one does not make a writer give up.
 const BEATS_PER_TIMEOUT: u32 = 5;
 
-/// Beats until `long_pauses` is closed. That says whether the reader is in a pause of any length.
+/// Beats until `long_pauses` is closed. The reader sends `true` on that channel before work that
+/// may take any time, such as a scan, and `false` after it.
 pub fn beat(ring: &HeapRing, stall_timeout: Duration, long_pauses: &Receiver<bool>) {
-    // The reader moves the tail as it reads, and stores the cycles in each round.
+    // The reader moves `tail` as it reads, and updates `cycles` each time that it polls the ring.
     let progress = || [&ring.tail, &ring.cycles].map(|counter| counter.0.load(Relaxed));
     let (mut last_progress, mut progressed_at) = (progress(), Instant::now());
     let mut is_in_long_pause = false;

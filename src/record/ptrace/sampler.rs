@@ -107,7 +107,7 @@ struct ThreadSnapshot {
     stack: Vec<u8>,
     /// Its CPU time, if it was stopped for this.
     cpu_time: Option<u64>,
-    /// Whether it was stopped at a place that says little of where it uses the CPU.
+    /// Whether it was stopped where it had been off the CPU, so that a sample would be biased.
     is_misleading: bool,
 }
 

@@ -125,7 +125,7 @@ pub struct HeapRing {
     /// One more than the `tail` at which some process gave up waiting for room. Until that moves,
     /// nobody waits.
     pub stalled_at: PaddedCounter,
-    /// Counts up for as long as the recorder is worth waiting for.
+    /// Counts up while the recorder is busy, to show that it has not been stopped.
     pub heartbeat: PaddedCounter,
     /// How many calls were dropped because the ring was full.
     pub dropped: PaddedCounter,
